@@ -1,0 +1,1 @@
+"""Transformation models and causal DAGs of them, for statsmodels."""
