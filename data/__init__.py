@@ -1,0 +1,1 @@
+"""The bundled data sets; read them through :mod:`tramdag_sm.datasets`."""
