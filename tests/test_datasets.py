@@ -17,7 +17,7 @@ SIMULATORS = [datasets.vaca, datasets.triangle, datasets.carefl, datasets.stroke
 def test_bundled_frames_are_complete_and_fresh(name):
     load = getattr(datasets, name)
     spoilt = load()
-    spoilt.drop(columns=spoilt.columns[0], inplace=True)
+    del spoilt[spoilt.columns[0]]
     assert load().shape == SHAPES[name]
     assert load().notna().all().all()
 
