@@ -1,0 +1,140 @@
+"""From a log density and its Laplace approximation to checked draws."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tramdag_sm.transport.dirt import DEFENSIVE, DIRT, MAX_DIM, Report
+from tramdag_sm.transport.modes import cover_modes
+from tramdag_sm.transport.proposals import Gaussian
+from tramdag_sm.transport.sampling import Chain, importance_sample, independence_sample
+from tramdag_sm.transport.target import LogDensity, Seed, Target, check_count
+
+_TRIAL_DRAWS = 500
+_LAPLACE_HELLINGER = 0.1  # closer than this, building a transport costs more than it saves
+_GOOD_SHARE = 0.25  # of effective draws; below it the transport is refined
+_REFINEMENTS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class PosteriorSample(Chain):
+    """A `Chain`, with how it was made and whether it can be trusted.
+
+    Attributes
+    ----------
+    method : {"laplace", "dirt"}
+        The proposal that was used.
+    report : Report or None
+        The transport's ranks, layers and cost; None for "laplace".
+    evaluations : int
+        Of the log density in all, trial runs and the chain included.
+    problem : str or None
+        Why the draws must not be summarised; None when they are reliable.
+    """
+
+    method: str
+    report: Report | None
+    evaluations: int
+    problem: str | None
+
+    @property
+    def reliable(self) -> bool:
+        """Whether the chain and its weights have enough effective draws to summarise."""
+        return self.problem is None
+
+
+def sample_posterior(
+    log_density: LogDensity,
+    mode: ArrayLike,
+    cov: ArrayLike,
+    *,
+    method: str = "auto",
+    draws: int = 10_000,
+    rng: Seed = None,
+    progress: bool = True,
+) -> PosteriorSample:
+    """Metropolis-corrected draws from a density, with nothing to tune.
+
+    Parameters
+    ----------
+    log_density : callable
+        Takes points, (m, dim), and returns (m,) values that are finite or -inf.
+    mode : array_like, (dim,)
+    cov : array_like, (dim, dim)
+        The Laplace approximation. It only has to be roughly right for "dirt" and "auto".
+    method : {"auto", "laplace", "dirt"}
+        The proposal. "auto" takes Laplace where that is close to the target, else DIRT.
+        A DIRT whose chain is poor gets more layers of higher rank. It is limited to 100
+        coordinates; above that "auto" means "laplace".
+    draws : int
+        Length of the chain, at least 100.
+    rng : int or numpy.random.Generator, optional
+    progress : bool
+        Show progress bars for stages that take over two seconds.
+
+    Returns
+    -------
+    PosteriorSample
+        Check ``reliable`` before using the draws.
+    """
+    if method not in ("auto", "laplace", "dirt"):
+        raise ValueError(f"method must be 'auto', 'laplace' or 'dirt', not {method!r}")
+    check_count("draws", draws, 100)
+    rng = np.random.default_rng(rng)
+    laplace = Gaussian(mode, cov, DEFENSIVE)
+    target = Target(log_density)
+
+    def result(chain: Chain, report: Report | None, cause: str) -> PosteriorSample:
+        used, problem = "dirt" if report else "laplace", _problem(chain, cause)
+        return PosteriorSample(
+            chain.proposed, chain.states, used, report, target.evaluations, problem
+        )
+
+    too_large = laplace.dim > MAX_DIM
+    settled = method == "laplace" or (method == "auto" and too_large)
+    if settled or (method == "auto" and _laplace_is_close(target, laplace, rng)):
+        chain = independence_sample(target, laplace, draws, rng, progress)
+        if settled or _effective(chain) >= 2 * _GOOD_SHARE * draws:
+            advice = f"DIRT takes at most {MAX_DIM} parameters." if too_large else "Use 'dirt'."
+            return result(chain, None, f"The Laplace proposal is far from the posterior. {advice}")
+
+    dirt = DIRT(target, mode, cov, rng=rng, progress=progress)
+    for refinement in range(_REFINEMENTS + 1):
+        if refinement:
+            dirt.refine()
+        chain = independence_sample(target, dirt, draws, rng, progress)
+        if _effective(chain) >= _GOOD_SHARE * draws:
+            break
+    report = dirt.report
+    cause = (
+        f"DIRT got no closer than Hellinger distance {report.hellinger:.2f}. "
+        "Fewer parameters or a tighter prior would help."
+    )
+    return result(chain, report, cause)
+
+
+def _laplace_is_close(target: Target, laplace: Gaussian, rng: np.random.Generator) -> bool:
+    """Whether a short trial fits well and no second mode turns up."""
+    trial = importance_sample(target, laplace, _TRIAL_DRAWS, rng, progress=False)
+    return (
+        trial.hellinger < _LAPLACE_HELLINGER
+        and cover_modes(target, laplace.mean, laplace.cov, rng) is None
+    )
+
+
+def _effective(chain: Chain) -> float:
+    """The worse of two views: a chain can look fine while a few weights dominate."""
+    return min(float(chain.ess.min()), chain.proposed.ess)
+
+
+def _problem(chain: Chain, cause: str) -> str | None:
+    steps = len(chain.states)
+    needed = max(steps / 25, min(400, steps / 5))
+    if _effective(chain) >= needed:
+        return None
+    return (
+        f"The draws are not reliable: {steps:,} steps gave {_effective(chain):.0f} effective "
+        f"draws, and {needed:.0f} are needed (acceptance {chain.acceptance:.2f}, largest IACT "
+        f"{chain.iact.max():.1f}, largest weight {chain.proposed.max_weight:.1%}). {cause}"
+    )
