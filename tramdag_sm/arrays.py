@@ -1,0 +1,9 @@
+"""Type names shared by every layer."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Seed: TypeAlias = int | np.random.Generator | None

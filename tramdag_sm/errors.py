@@ -1,0 +1,65 @@
+"""Named errors and warnings."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from statsmodels.tools.sm_exceptions import ConvergenceWarning, PerfectSeparationError
+
+__all__ = [
+    "ConvergenceWarning",
+    "ExtrapolationWarning",
+    "FewClustersWarning",
+    "SeparationError",
+    "SeparationWarning",
+]
+
+_PACKAGE = str(Path(__file__).parent / "_")[:-1]
+
+
+class SeparationError(PerfectSeparationError, ValueError):
+    """The parents predict the outcome without error, so no estimate exists."""
+
+
+class SeparationWarning(UserWarning):
+    """Some coefficients are infinite; the others take their limiting values."""
+
+
+class ExtrapolationWarning(UserWarning):
+    """An answer rests on the model's form, well outside the fitted data."""
+
+
+class FewClustersWarning(UserWarning):
+    """There are too few clusters to trust cluster-robust errors."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Issue a warning that points at the user's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Quote the first few items for a message."""
+    quoted = [repr(item) for item in items]
+    return ", ".join(quoted[:most]) + (", ..." if len(quoted) > most else "")
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> str:
+    """Word the message for an unknown name, suggesting the nearest known one."""
+    choices = list(known)
+    folded = {str(choice).strip().lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(name).lower(), folded, n=1)
+    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    return f"Unknown {kind} {name!r}.{hint} Known: {listing(choices) or 'none'}."
+
+
+def check_choice(kind: str, name: object, known: Iterable[object]) -> None:
+    """Raise ``ValueError`` unless ``name`` is one of ``known``."""
+    choices = list(known)
+    if name not in choices:
+        raise ValueError(unknown(kind, name, choices))

@@ -1,0 +1,1 @@
+"""The likelihood of a transformation model and its maximisation, on arrays."""

@@ -1,0 +1,109 @@
+"""Covariances of estimates: model-based, and sandwiches for dependent rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.curvature import Inverse
+from tramdag_sm.estimation.threads import row_blocks
+
+COV_TYPES = ("nonrobust", "HC0", "HC1", "cluster", "HAC")
+
+#: A matrix as a sum of products ``left.T @ right``, which may be too large to form.
+Products = list[tuple[Any, Any]]
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """How rows depend on one another, for the middle of a sandwich."""
+
+    cov_type: str = "nonrobust"
+    #: Cluster codes from zero, for one or two ways of clustering: ways by rows.
+    groups: Array | None = None
+    maxlags: int = 0
+    use_correction: bool = False
+
+    def take(self, rows: Array | slice) -> "Dependence":
+        """Select rows."""
+        groups = None if self.groups is None else self.groups[:, rows]
+        return Dependence(self.cov_type, groups, self.maxlags, self.use_correction)
+
+    @cached_property
+    def n_clusters(self) -> int | None:
+        """The number of clusters, in the way that has fewer."""
+        if self.groups is None:
+            return None
+        return min(int(np.count_nonzero(np.bincount(codes))) for codes in self.groups)
+
+    def correction(self, n_rows: float, n_params: float, n_clusters: int | None = None) -> float:
+        """Return statsmodels' small-sample factor."""
+        if not self.use_correction:
+            return 1.0
+        if n_clusters is None:
+            return n_rows / (n_rows - n_params)
+        return n_clusters / (n_clusters - 1) * (n_rows - 1) / (n_rows - n_params)
+
+    def products(self, scores: Any, counts: Array | None, n_params: float) -> Products:
+        """Estimate the variance of the sum of weighted ``scores``, dense or sparse.
+
+        A row with frequency weight ``counts`` stands for that many rows.
+        """
+        n = scores.shape[0]
+        n_rows = n if counts is None else float(counts.sum())
+        if self.groups is not None:
+            ways = [(1.0, codes) for codes in self.groups]
+            if len(ways) == 2:
+                ways.append((-1.0, self.groups[0] * (self.groups[1].max() + 1) + self.groups[1]))
+            products = []
+            for sign, codes in ways:
+                distinct, codes = np.unique(codes, return_inverse=True)
+                members = sparse.csc_array((np.ones(n), codes, np.arange(n + 1)))
+                totals = members.tocsr() @ scores
+                factor = sign * self.correction(n_rows, n_params, distinct.size)
+                products.append((totals, factor * totals))
+            return products
+        lags = np.arange(-self.maxlags, self.maxlags + 1)
+        # Bartlett's weights; with no lags this is the plain heteroscedastic sandwich.
+        bands = [np.full(n - abs(lag), 1 - abs(lag) / (self.maxlags + 1)) for lag in lags]
+        kernel = sparse.diags(bands if counts is None else [1 / counts], lags.tolist())
+        return [(scores, sparse.csr_array(kernel * self.correction(n_rows, n_params)) @ scores)]
+
+
+def multiply_out(products: Products) -> Array:
+    """Form the matrix that ``products`` stand for."""
+    size = products[0][0].shape[1]
+    total = np.zeros((size, size))
+    for left, right in products:
+        for rows in row_blocks(left.shape[0], 2_000_000 // size + 1):
+            a, b = (x[rows].toarray() if sparse.issparse(x) else x[rows] for x in (left, right))
+            total += a.T @ b
+    return (total + total.T) / 2
+
+
+class Sandwich:
+    """A robust covariance of thousands of cutpoints, applied without being formed."""
+
+    def __init__(self, bread: Inverse, products: Products) -> None:
+        self.bread, self.products, self.size = bread, products, bread.size
+
+    def dot(self, vectors: Array) -> Array:
+        """Multiply by a vector or a matrix."""
+        inner = self.bread.dot(vectors)
+        return self.bread.dot(sum(left.T @ (right @ inner) for left, right in self.products))
+
+    def diagonal(self) -> Array:
+        """Return the diagonal, a few columns at a time."""
+        diagonal = np.zeros(self.size)
+        longest = max(self.size, *(left.shape[0] for left, _ in self.products))
+        for block in row_blocks(self.size, 4_000_000 // longest + 1):
+            columns = self.bread.dot(np.eye(self.size, block.stop - block.start, -block.start))
+            for left, right in self.products:
+                diagonal[block] += np.einsum("ij,ij->j", left @ columns, right @ columns)
+        return diagonal
+
+
+Covariance = Inverse | Sandwich

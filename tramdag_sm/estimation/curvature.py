@@ -1,0 +1,180 @@
+"""Solving with the information matrix, under the constraint that h increases."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import optimize, sparse
+from scipy.linalg import lapack
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.sums import Sums
+from tramdag_sm.estimation.transformation import Family
+
+# Multiples of the diagonal, tried in turn until the information is positive definite.
+_DAMPING = (0.0, 1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 1e-1, 1.0, 1e1, 1e3, 1e6)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A Newton step that keeps h increasing."""
+
+    direction: Array
+    #: The score times the step: twice the gain expected of it.
+    decrement: float
+    #: The length of the score, less what pushes against active constraints.
+    gradient_norm: float
+    damping: float
+
+
+def _cholesky(matrix: Array, held: Array | None = None) -> tuple[Array, Array, float]:
+    """Factor ``matrix`` scaled to a unit diagonal: the factor, the scales and the damping.
+
+    Curvature along ``held`` coordinates does not matter, so they are stiffened first.
+    """
+    scales = 1 / np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1e-30))
+    scaled = matrix * scales * scales[:, None]
+    factor, failed = lapack.dpotrf(scaled)
+    if not failed:
+        return factor, scales, 0.0
+    for damping in _DAMPING[1:]:
+        for stiffness in (0.0,) if held is None else (0.0, 1e8 * held):
+            factor, failed = lapack.dpotrf(scaled + np.eye(scales.size) * (damping + stiffness))
+            if not failed:
+                return factor, scales, damping
+    raise np.linalg.LinAlgError("The information matrix is not finite.")
+
+
+def _inverse(matrix: Array, held: Array | None = None) -> tuple[Array, float]:
+    if not matrix.size:
+        return matrix, 0.0
+    factor, scales, damping = _cholesky(matrix, held)
+    root = lapack.dtrtri(factor)[0] * scales[:, None]
+    return root @ root.T, damping
+
+
+def _fix(sums: Sums, fixed: Array | None) -> Sums:
+    """Return sums under which a Newton step leaves the ``fixed`` parameters alone."""
+    if fixed is None:
+        return sums
+    score, border = sums.score.copy(), sums.border.copy()
+    score[fixed], border[fixed], border[:, fixed] = 0.0, 0.0, 0.0
+    border[fixed, fixed] = 1.0
+    return Sums(sums.loglik, score, border, sums.corner, sums.tridiagonal)
+
+
+class DenseInverse:
+    """An inverse information matrix, held whole."""
+
+    def __init__(self, matrix: Array) -> None:
+        self.matrix, self.size = matrix, matrix.shape[0]
+
+    def dot(self, vectors: Array) -> Array:
+        """Multiply by a vector or a matrix."""
+        return self.matrix @ vectors
+
+    def diagonal(self) -> Array:
+        """Return the diagonal."""
+        return self.matrix.diagonal()
+
+
+class BorderedInverse:
+    """The inverse of a tridiagonal matrix with a border, in linear time and memory."""
+
+    def __init__(self, border: Array, corner: Array) -> None:
+        self.border, self.corner, self.size = border, corner, border.shape[0]
+        m = border.shape[1]
+        for damping in _DAMPING:
+            self._main, self._off = corner[:, 1] + damping * np.abs(corner[:, 1]), corner[:-1, 2]
+            *self._factor, failed = lapack.dpttrf(self._main, self._off)
+            if not failed:
+                break
+        self._coupling = self._solve_corner(border[m:]) if m else border
+        self._outer, outer_damping = _inverse(border[:m] - border[m:].T @ self._coupling)
+        self.damping = max(damping, outer_damping)
+
+    def _solve_corner(self, vectors: Array) -> Array:
+        return lapack.dpttrs(*self._factor, vectors)[0]
+
+    def dot(self, vectors: Array) -> Array:
+        """Multiply by a vector or a matrix."""
+        m = self.border.shape[1]
+        outer = self._outer @ (vectors[:m] - self._coupling.T @ vectors[m:])
+        return np.concatenate([outer, self._solve_corner(vectors[m:]) - self._coupling @ outer])
+
+    def diagonal(self) -> Array:
+        """Return the diagonal, from the pivots of eliminating from each end."""
+        backward = lapack.dpttrf(self._main[::-1], self._off[::-1])[0][::-1]
+        own = 1 / (self._factor[0] + backward - self._main)
+        shared = ((self._coupling @ self._outer) * self._coupling).sum(axis=1)
+        return np.concatenate([self._outer.diagonal(), own + shared])
+
+
+Inverse = DenseInverse | BorderedInverse
+
+
+class Geometry:
+    """The coordinates in which the constraints are bounds.
+
+    They are the parameters before the baseline, its anchors, and last its increments,
+    which may not be negative. Thousands of plain cutpoints need none of this: each
+    level's own rows keep its cutpoints apart.
+    """
+
+    def __init__(self, family: Family) -> None:
+        self.family = family
+        self.n_free = family.layout.n_outer + len(family.transformation.baselines)
+
+    def _with_outer(self, block: Array) -> Any:
+        m = self.family.layout.n_outer
+        matrix = np.zeros((m + block.shape[0], m + block.shape[1]))
+        matrix[:m, :m], matrix[m:, m:] = np.eye(m), block
+        return sparse.csr_array(matrix) if matrix.shape[0] > 300 else matrix
+
+    @cached_property
+    def expand(self) -> Any:
+        """The matrix from these coordinates to the parameters."""
+        return self._with_outer(self.family.transformation.increments[0])
+
+    @cached_property
+    def reduce(self) -> Any:
+        """The matrix from the parameters to these coordinates."""
+        return self._with_outer(self.family.transformation.increments[1])
+
+    def _reduced(self, sums: Sums, params: Array) -> tuple[Array, Array, Array, Array]:
+        gradient = sums.score @ self.expand
+        slack = np.maximum((self.reduce @ params)[self.n_free :], 0.0)
+        held = np.zeros(gradient.size, bool)
+        held[self.n_free :] = (slack < 1e-11) & (gradient[self.n_free :] <= 0)
+        return self.expand.T @ sums.information() @ self.expand, gradient, slack, held
+
+    def step(self, sums: Sums, params: Array, fixed: Array | None = None) -> Step:
+        """Maximise the quadratic approximation at ``params`` within the constraints."""
+        sums = _fix(sums, fixed)
+        if sums.tridiagonal:
+            inverse = BorderedInverse(sums.border, sums.corner)
+            direction, norm = inverse.dot(sums.score), float(np.linalg.norm(sums.score))
+            return Step(direction, float(direction @ sums.score), norm, inverse.damping)
+        information, gradient, slack, held = self._reduced(sums, params)
+        factor, scales, damping = _cholesky(information, held)
+        half = lapack.dtrtrs(factor, gradient * scales, trans=1)[0]
+        move = lapack.dtrtrs(factor, half)[0] * scales
+        bounded = slice(self.n_free, None)
+        if slack.size and (move[bounded] + slack).min() < 0:
+            # The factor's last block is the increments' problem with the rest eliminated.
+            block, now = factor[bounded, bounded], slack / scales[bounded]
+            after = optimize.nnls(block, half[bounded] + block @ now, maxiter=30 * now.size)[0]
+            half[bounded] = block @ (after - now)
+            move = lapack.dtrtrs(factor, half)[0] * scales
+            move[bounded] = after * scales[bounded] - slack
+        gradient[held] = 0.0
+        norm = float(np.sqrt(gradient @ gradient))
+        return Step(self.expand @ move, abs(float(gradient @ move)), norm, damping)
+
+    def inverse(self, sums: Sums, params: Array) -> Inverse:
+        """Invert the information. As in R's tram, active constraints are ignored."""
+        if sums.tridiagonal:
+            return BorderedInverse(sums.border, sums.corner)
+        information, _, _, held = self._reduced(sums, params)
+        return DenseInverse(self.expand @ _inverse(information, held)[0] @ self.expand.T)

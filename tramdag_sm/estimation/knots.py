@@ -1,0 +1,222 @@
+"""Choosing a baseline for an outcome."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.axis import Warp
+from tramdag_sm.estimation.baselines import (
+    Baseline,
+    bernstein_baseline,
+    discrete_baseline,
+    spline_baseline,
+    with_cells,
+)
+from tramdag_sm.estimation.marginal import Marginal
+from tramdag_sm.estimation.ties import find_atoms
+
+MAX_ORDER = 50  # beyond it, Bernstein polynomials lose digits in the power basis
+_FREE_CUTPOINTS = 30
+_VALUES_PER_PIECE = 3
+_UNIT = np.linspace(0.0, 1.0, 129)
+
+
+@dataclass(frozen=True)
+class BaselineChoice:
+    """The user's options for a baseline."""
+
+    kind: str = "spline"  # or "bernstein" or "cutpoints"
+    ties: str = "auto"
+    order: int = 6
+    prob: tuple[float, float] = (0.1, 0.9)
+    support: tuple[float, float] | None = None
+    log_first: bool = False
+    #: Start the time axis at the first delayed entry. Right for proportional hazards,
+    #: which leave the hazard before it unidentified.
+    from_first_entry: bool = False
+    #: The most pieces that a spline or a grouped baseline may have.
+    most_pieces: int = 100
+
+
+def _knot_levels(n_rows: float, most: int) -> Array:
+    """Probabilities from 3/n to 1 - 3/n, halfway between even and even in logit."""
+    count = min(max(round(1.5 * n_rows ** (1 / 3)), 5), most)
+    reach = np.log(max(n_rows / 3 - 1, 2.0))
+    grid = expit((2 * _UNIT - 1) * reach)
+    blend = (_UNIT + (grid - grid[0]) / (grid[-1] - grid[0])) / 2
+    return expit((2 * np.interp(np.arange(count) / (count - 1), blend, _UNIT) - 1) * reach)
+
+
+def _spaced(indices: Array, n_values: int) -> Array:
+    """Drop cuts until each piece holds enough distinct values to be identified."""
+    kept, previous = [], -1
+    for index in indices.tolist():
+        if min(index - previous, n_values - 1 - index) >= _VALUES_PER_PIECE:
+            kept.append(previous := index)
+    return np.array(kept, dtype=int)
+
+
+def _choose_warp(points: Array, probabilities: Array, values: Array) -> Warp:
+    """Pick the scale on which the quantiles ``points`` are most evenly spread.
+
+    Cubic pieces cannot follow a logarithm across orders of magnitude. Every candidate
+    moves with the data's units and origin, so neither changes the fit.
+    """
+    steps = np.diff(logit(probabilities))
+
+    def unevenness(warp: Warp) -> float:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            spread = np.log(np.diff(warp(points)) / steps)
+            return float(np.nan_to_num(spread.var(), nan=np.inf))
+
+    if points.size < 5 or (plain := unevenness(Warp())) < 1.0:
+        return Warp()
+    low, high = values[0], values[-1]
+    below, above = low - (values[1] - low), high + (high - values[-2])
+    quarter, middle, three_quarters = points[np.array([1, 2, 3]) * (points.size - 1) // 4]
+    if 0 < low < 1e-9 * middle:
+        below = 0.0
+    if 0 < -high < -1e-9 * middle:
+        above = 0.0
+    near = np.diff(points)[(points.size - 1) // 2]
+    candidates = [
+        Warp("log", below),
+        Warp("reflected", 0.0, above),
+        Warp("logit", below, above),
+        Warp("asinh", middle, 2 * near),
+        Warp("asinh", middle, min(middle - quarter, three_quarters - middle)),
+    ]
+    best = min(candidates, key=unevenness)
+    return best if unevenness(best) < plain - 0.5 else Warp()
+
+
+def _floor(marginal: Marginal, choice: BaselineChoice) -> float | None:
+    """The value below which the outcome cannot lie, if there is one."""
+    if choice.from_first_entry and marginal.entries is not None:
+        first_entry = float(marginal.entries.values[0])
+        if first_entry > -np.inf:
+            return first_entry
+    lowest = np.inf if marginal.lower_ends is None else marginal.lower_ends[0]
+    if marginal.survivors is not None:
+        lowest = min(lowest, marginal.survivors.values[0])
+    return 0.0 if marginal.events.values[0] > 0 and lowest >= 0 else None
+
+
+def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> Baseline:
+    every_value, cdf = marginal.events.values, marginal.cdf()
+    values, counts = every_value, marginal.events.counts
+    if marginal.lower_ends is not None:
+        # Beyond the last lower end nothing bounds h, so no knot goes there.
+        known = slice(max(np.searchsorted(values, marginal.lower_ends[1], "right"), 2))
+        every_value, values, counts, cdf = values[known], values[known], counts[known], cdf[known]
+    placement = cdf
+    if atoms is not None or marginal.is_censored:
+        smooth = slice(None) if atoms is None else ~atoms
+        mass = np.diff(cdf, prepend=0.0)[smooth]
+        values, counts = values[smooth], counts[smooth]
+        # Half the weight goes to the events themselves, so that no piece runs short.
+        placement = np.cumsum(mass / mass.sum() + counts / counts.sum()) / 2
+        placement *= 1 - 0.5 / max(counts.sum(), 1.0)
+    levels = _knot_levels(counts.sum(), choice.most_pieces)
+    cuts = _spaced(np.searchsorted(placement, levels * placement[-1] * (1 - 1e-9)), values.size)
+    marks = np.concatenate([[0], cuts, [values.size - 1]])
+    warp = _choose_warp(values[marks], placement[marks], every_value)
+    inner = warp.inverse((warp(values[cuts]) + warp(values[cuts + 1])) / 2)
+    inner = np.clip(inner, values[cuts], values[cuts + 1])
+    heaps = every_value[:0] if atoms is None else every_value[atoms]
+    edges = np.concatenate([every_value[:1], heaps, every_value[-1:]])
+    runs, start = [], []
+    for low, high in zip(edges[:-1], edges[1:], strict=True):
+        knots = np.concatenate([[low], inner[(inner > low) & (inner < high)], [high]])
+        runs.append(knots if low < high else knots[:1])
+        if low < high:
+            at = np.searchsorted(every_value, knots, "right") - 1
+            at[-1] -= high in heaps
+            start.append(cdf[at])
+    return spline_baseline(runs, warp, _floor(marginal, choice), np.concatenate(start))
+
+
+def _quantiles(marginal: Marginal, probabilities: Array) -> Array:
+    """R's default quantiles, or Kaplan-Meier's within follow-up."""
+    values = marginal.events.values
+    if marginal.is_censored:
+        cdf = marginal.cdf()
+        return values[np.searchsorted(cdf, probabilities * cdf[-1])]
+    below = np.cumsum(marginal.events.counts)
+    rank = probabilities * max(below[-1] - 1, 0.0)
+    floor = np.floor(rank)
+    low, high = values[
+        np.minimum(np.searchsorted(below, [floor, floor + 1], "right"), below.size - 1)
+    ]
+    return low + (rank - floor) * (high - low)
+
+
+def _bernstein(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> Baseline:
+    values = marginal.events.values
+    if choice.log_first and _floor(marginal, BaselineChoice()) is None:
+        raise ValueError("has values that are not positive, and this model takes its logarithm")
+    if values.size <= choice.order:
+        raise ValueError(f"has {values.size} distinct values, too few for order={choice.order}")
+    support = np.array(choice.support or _quantiles(marginal, np.array(choice.prob)), dtype=float)
+    if support[0] == support[1]:
+        support = values[[0, -1]]  # one value holds all of the central mass
+    warp = Warp("log") if choice.log_first else Warp()
+    # Start on the chord between the extremes, which keeps outliers' latent values small.
+    cdf, ends = marginal.cdf()[[0, -1]], warp(values[[0, -1]])
+    places = (np.linspace(*warp(support), choice.order + 1) - ends[0]) / (ends[1] - ends[0])
+    low, high = np.clip(logit(cdf), -4.0, 4.0)
+    start = expit(np.clip(low + places * max(high - low, 1.0), -30.0, 30.0))
+    baseline = bernstein_baseline(support, warp, start)
+    return baseline if atoms is None else with_cells(baseline, values, atoms)
+
+
+def _discrete(marginal: Marginal, most_pieces: int | None) -> Baseline:
+    """Cutpoints; beyond a few dozen, those between knots follow the marginal logits."""
+    levels, cdf = marginal.events.values, marginal.cdf()
+    if marginal.follow_up < np.inf:
+        # Those who outlive every event are placed one step after the end of follow-up.
+        step = np.diff(levels).min() if levels.size > 1 else 1.0
+        levels = np.append(levels, marginal.follow_up + step)
+    cdf = cdf[: levels.size - 1]
+    chosen = np.arange(cdf.size)
+    if most_pieces is None or cdf.size <= min(_FREE_CUTPOINTS, most_pieces):
+        return discrete_baseline(levels, chosen.astype(float), cdf)
+    # Straight pieces need more knots than cubic ones.
+    targets = _knot_levels(8 * marginal.events.counts.sum(), most_pieces)
+    cuts = np.searchsorted(cdf, cdf[0] + targets * (cdf[-1] - cdf[0]))
+    chosen = np.unique(np.concatenate([[0], cuts, [cdf.size - 1]]))
+    boundaries = np.interp(logit(cdf), logit(cdf[chosen]), np.arange(chosen.size))
+    return discrete_baseline(levels, boundaries, cdf[chosen])
+
+
+def choose_baseline(marginal: Marginal, choice: BaselineChoice) -> Baseline:
+    """Build the baseline that ``choice`` asks for.
+
+    Raises
+    ------
+    ValueError
+        With a message that continues "The outcome ...".
+    """
+    n_values = marginal.events.values.size
+    if n_values == 0:
+        raise ValueError("is censored in every row, so nothing bounds it from above")
+    if marginal.lower_ends is not None and marginal.lower_ends[1] < marginal.events.values[0]:
+        raise ValueError("is censored in every row, and one value fits all the intervals")
+    if n_values == 1 and marginal.follow_up == np.inf:
+        raise ValueError("is constant")
+    if choice.kind == "cutpoints" or n_values == 1:
+        return _discrete(marginal, None)
+    atoms = None
+    if choice.ties != "exact" and marginal.lower_ends is None:
+        atoms = find_atoms(marginal.events, force=choice.ties == "interval")
+    is_discrete = atoms is not None and atoms.all()
+    if is_discrete and choice.kind == "spline":
+        return _discrete(marginal, choice.most_pieces)
+    if is_discrete and n_values - 1 < choice.order + 1:
+        return _discrete(marginal, None)
+    if atoms is not None and marginal.follow_up < np.inf:
+        atoms[-1] = False  # its cell cannot be open-ended: some rows outlive it
+    build = _spline if choice.kind == "spline" else _bernstein
+    return build(marginal, choice, atoms if atoms is not None and atoms.any() else None)

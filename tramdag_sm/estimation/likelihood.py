@@ -1,0 +1,286 @@
+"""The likelihood of rows in memory: parameters in, sums out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.covariates import Covariates
+from tramdag_sm.estimation.events import Events, locate_events
+from tramdag_sm.estimation.marginal import Response
+from tramdag_sm.estimation.sums import INFORMATION, SCORE, VALUE, Sums
+from tramdag_sm.estimation.threads import row_blocks, thread_map
+from tramdag_sm.estimation.transformation import Family, Points
+from tramdag_sm.kernels import sums as kernels
+
+_NO_CURVES = np.empty((0, 0))
+
+
+class Evaluator(Protocol):
+    """What fitting needs of a likelihood, wherever its rows are."""
+
+    @property
+    def family(self) -> Family:
+        """The model whose likelihood this is."""
+
+    def evaluate(self, params: Array, order: int = INFORMATION) -> Sums:
+        """Sum the log-likelihood, and its derivatives up to ``order``, over the rows."""
+
+    def gram(self) -> Array:
+        """Sum the weighted products of the covariates and, last, the strata's indicators."""
+
+
+class _Derivatives(NamedTuple):
+    """A block's derivatives, and minus its second derivatives.
+
+    ``terms`` is as in ``kernels.links``, but in h at the two ends. The other fields have
+    a row for the shift and, if there are scale terms, more for the log scale.
+    """
+
+    terms: Array
+    slopes: Array
+    curves: Array
+    with_upper: Array
+    with_lower: Array | None
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Encoded rows under a family."""
+
+    family: Family
+    covariates: Covariates
+    events: Events
+    #: Survival to the delayed entry, whose log probability is subtracted.
+    entries: Events | None = None
+    weights: Array | None = None
+
+    @classmethod
+    def of(
+        cls,
+        family: Family,
+        covariates: Covariates,
+        response: Response,
+        weights: Array | None = None,
+        snap: bool = False,
+    ) -> "Likelihood":
+        """Locate ``response``; ``snap`` scores unseen rounded values by their cell."""
+        events = locate_events(family.transformation, response, covariates, snap)
+        entries = None
+        if response.entry is not None:
+            survival = Response(response.entry, np.full(covariates.n_rows, np.inf))
+            entries = locate_events(family.transformation, survival, covariates)
+        return cls(family, covariates, events, entries, weights)
+
+    def take(self, rows: Array | slice, factor: Array | None = None) -> "Likelihood":
+        """Select rows, multiplying their weights by ``factor``."""
+        weights = None if self.weights is None else self.weights[rows]
+        if factor is not None:
+            weights = factor if weights is None else weights * factor
+        entries = None if self.entries is None else self.entries.take(rows)
+        return replace(
+            self,
+            covariates=self.covariates.take(rows),
+            events=self.events.take(rows),
+            entries=entries,
+            weights=weights,
+        )
+
+    @cached_property
+    def _blocks(self) -> list[slice]:
+        # Each block has its own sums, so larger sums need longer blocks to pay off.
+        family = self.family
+        entries = family.n_params * (
+            family.layout.n_outer + 4 if family.tridiagonal else family.n_params
+        )
+        return row_blocks(self.covariates.n_rows, min(max(16_384, entries // 4), 262_144))
+
+    @cached_property
+    def _constant(self) -> float:
+        slopes = self.events.log_jacobian
+        return float(slopes.sum() if self.weights is None else (slopes * self.weights).sum())
+
+    def _parts(self, rows: slice) -> Iterator[tuple[Events, Array | float | None]]:
+        weights = None if self.weights is None else self.weights[rows]
+        yield self.events, weights
+        if self.entries is not None:
+            yield self.entries, -1.0 if weights is None else -weights
+
+    def evaluate(self, params: Array, order: int = INFORMATION) -> Sums:
+        """Sum the log-likelihood, and its derivatives up to ``order``, over the rows."""
+        family = self.family
+        polynomials = family.transformation.polynomials(params[family.layout.n_outer :])
+
+        def block(rows: slice) -> Sums:
+            size = family.transformation.size
+            sums = Sums.zeros(family.layout.n_outer, size, family.tridiagonal, order)
+            with np.errstate(all="ignore"):  # a trial step may be infeasible
+                for events, weights in self._parts(rows):
+                    found = self._derivatives(params, polynomials, events, weights, rows, order)
+                    sums.loglik += float(found.terms[0].sum())
+                    if order > VALUE:
+                        self._accumulate(found, events, rows, sums)
+            return sums
+
+        total = reduce(add, thread_map(block, self._blocks))
+        total.loglik = total.loglik + self._constant if total.loglik == total.loglik else -np.inf
+        return total
+
+    def _derivatives(
+        self,
+        params: Array,
+        polynomials: Array,
+        events: Events,
+        weights: Array | float | None,
+        rows: slice,
+        order: int,
+    ) -> _Derivatives:
+        covariates, layout = self.covariates, self.family.layout
+        shift = covariates.shift(layout, params, rows)
+        precision = covariates.precision(layout, params, rows)
+        censored = None if events.censored is None else events.censored[rows]
+        a = events.upper.evaluate(polynomials, covariates.curve_weights, rows)
+        b = events.lower.evaluate(polynomials, covariates.curve_weights, rows)
+        a += shift
+        if censored is not None:
+            moves = censored.astype(float)  # an exact row's slope does not move with the shift
+            b += shift * moves
+        if precision is not None:
+            a *= precision
+            b *= precision
+        terms = self.family.link.row_terms(a, b, censored)
+        if weights is not None:
+            terms *= weights
+        if order == VALUE or (censored is None and precision is None):
+            return _Derivatives(terms, terms[1:2], terms[3:4], terms[3:4], None)
+        kinds = 1 if precision is None else 2
+        slopes, upper, lower = np.empty((3, kinds, a.size))
+        curves = np.empty((2 * kinds - 1, a.size))
+        if precision is not None:
+            _, by_a, by_b, aa, bb, ab = terms
+            upper[1], lower[1] = by_a - aa * a - ab * b, by_b - ab * a - bb * b
+            slopes[1], curves[2] = -(by_a * a + by_b * b), -(a * upper[1] + b * lower[1])
+            for values in (terms[1:], terms[3:], upper[1], lower[1]):
+                values *= precision
+        if censored is None:
+            moves = np.zeros(a.size)
+        kernels.chain_shift(terms, moves, slopes[0], upper[0], lower[0], curves[0])
+        if precision is not None:
+            curves[1] = upper[1] + moves * lower[1]
+        return _Derivatives(terms, slopes, curves, upper, lower)
+
+    def _add_covariates(
+        self, levels: Array | None, rows: slice, slopes: Array, curves: Array, sums: Sums
+    ) -> None:
+        layout = self.family.layout
+        shared = (self.covariates.dense, rows.start, layout.n_dense_shift, layout.columns)
+        kernels.add_covariate_sums(*shared, slopes, curves, sums.score, sums.border)
+        if levels is not None:
+            kernels.add_factor_sums(levels, *shared, slopes, curves, sums.score, sums.border)
+
+    def _accumulate(self, found: _Derivatives, events: Events, rows: slice, sums: Sums) -> None:
+        covariates, layout = self.covariates, self.family.layout
+        transformation, terms = self.family.transformation, found.terms
+        second = sums.corner.size > 0
+        curves = found.curves if second else _NO_CURVES
+        self._add_covariates(covariates.levels, rows, found.slopes, curves, sums)
+
+        dense = covariates.dense
+        height = 1 + second * (transformation.width + dense.shape[0])
+        by_piece = np.zeros((transformation.first.size, height, transformation.basis.shape[2]))
+        corner = (
+            sums.corner.reshape(-1),
+            *((1, 2) if sums.tridiagonal else (0, transformation.size)),
+        )
+        shares = covariates.curve_weights
+        needs_values = second and not (
+            events.censored is None and shares is None and covariates.levels is None
+        )
+        seen: list[tuple[int, Array | float, Array, Array]] = []
+        for end, points, mixed in (
+            (0, events.upper, found.with_upper),
+            (1, events.lower, found.with_lower),
+        ):
+            for slot in range(points.piece.shape[0]):
+                piece, t = points.piece[slot, rows], points.t[rows]
+                slope, curve, share = terms[1 + end], terms[3 + end], 1.0
+                cross = found.with_upper if mixed is None else mixed
+                if shares is not None:
+                    share = shares[slot, rows]
+                    slope, curve, cross = slope * share, curve * share * share, cross * share
+                kernels.add_piece_sums(
+                    transformation.basis, piece, t, slope, curve, cross, dense, rows.start,
+                    layout.n_dense_shift, transformation.width * second,
+                    dense.shape[0] * (second and mixed is not None), by_piece,
+                )  # fmt: skip
+                if not needs_values:
+                    continue
+                values, first = transformation.values(piece, t)
+                if covariates.levels is not None and mixed is not None:
+                    for level in covariates.levels[:, rows]:
+                        kernels.add_level_sums(level, values, first, cross[0], sums.border)
+                for other_end, other_share, *other in seen:
+                    if other_end == end or events.censored is not None:
+                        weight = terms[3 + end if other_end == end else 5]
+                        weight = weight if shares is None else weight * share * other_share
+                        width = transformation.width
+                        kernels.add_pair_sums(values, first, *other, width, weight, *corner)
+                seen.append((end, share, values, first))
+        kernels.fold_piece_sums(
+            by_piece, transformation.first, transformation.width, layout.columns,
+            sums.score, sums.border, *corner,
+        )  # fmt: skip
+
+    def gram(self) -> Array:
+        """Sum the weighted products of the covariates and, last, the strata's indicators."""
+        covariates, m = self.covariates, self.family.layout.n_outer
+        size = m + len(self.family.transformation.baselines)
+        levels = covariates.levels
+        if covariates.stratum is not None:
+            indicators = (m + covariates.stratum)[None].astype(np.int32)
+            levels = indicators if levels is None else np.vstack([levels, indicators])
+
+        def block(rows: slice) -> Array:
+            sums = Sums.zeros(size, 0, False, INFORMATION)
+            weights = np.empty((3 if self.family.layout.n_scale else 1, rows.stop - rows.start))
+            weights[:] = 1.0 if self.weights is None else self.weights[rows]
+            self._add_covariates(levels, rows, weights, weights, sums)
+            if covariates.stratum is None:
+                sums.score[m] = weights[0].sum()
+                sums.border[m] = sums.border[:, m] = sums.score
+            return sums.border
+
+        return reduce(add, thread_map(block, self._blocks))
+
+    def _by_row(self, params: Array, order: int) -> Iterator[tuple[Events, _Derivatives]]:
+        rows, family = slice(0, self.covariates.n_rows), self.family
+        polynomials = family.transformation.polynomials(params[family.layout.n_outer :])
+        for events, weights in self._parts(rows):
+            with np.errstate(all="ignore"):
+                found = self._derivatives(params, polynomials, events, weights, rows, order)
+            yield events, found
+
+    def row_values(self, params: Array) -> Array:
+        """Return each row's weighted log-likelihood."""
+        slopes = self.events.log_jacobian
+        total = sum(found.terms[0] for _, found in self._by_row(params, VALUE))
+        return total + (slopes if self.weights is None else slopes * self.weights)
+
+    def shift_scores(self, params: Array) -> Array:
+        """Return the derivative of each row's weighted log-likelihood in its shift."""
+        return reduce(add, (found.slopes[0] for _, found in self._by_row(params, SCORE)))
+
+    def row_scores(self, params: Array) -> sparse.csr_array:
+        """Return each row's weighted score: rows by parameters."""
+        parts = list(self._by_row(params, SCORE))
+        slopes = reduce(add, (found.slopes for _, found in parts))
+        by_points: list[tuple[Points, Array]] = []
+        for events, found in parts:
+            by_points += [(events.upper, found.terms[1]), (events.lower, found.terms[2])]
+        by_scale = slopes[1] if self.family.layout.n_scale else None
+        return self.family.row_jacobian(self.covariates, slopes[0], by_scale, by_points)

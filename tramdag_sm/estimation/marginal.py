@@ -1,0 +1,121 @@
+"""Responses, and the estimate of their marginal distribution that places the knots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+
+
+@dataclass(frozen=True)
+class Response:
+    """Outcomes known to lie in ``(lower, upper]``, or exactly where the two are equal."""
+
+    lower: Array
+    upper: Array
+    #: Rows were seen only because they outlived this value.
+    entry: Array | None = None
+
+    @classmethod
+    def exact(cls, y: Array) -> "Response":
+        """Fully observed outcomes."""
+        return cls(y, y)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether no row can be censored."""
+        return self.lower is self.upper
+
+    def take(self, rows: Array | slice) -> "Response":
+        """Select rows."""
+        upper = self.upper[rows]
+        lower = upper if self.is_exact else self.lower[rows]
+        return Response(lower, upper, None if self.entry is None else self.entry[rows])
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Distinct values in increasing order, and the number of rows at each."""
+
+    values: Array
+    counts: Array
+
+    @classmethod
+    def of(cls, values: Array, counts: Array | None = None) -> "Tally":
+        """Count ``values``, each standing for ``counts`` rows."""
+        if counts is not None:
+            distinct, inverse = np.unique(values, return_inverse=True)
+            return cls(distinct, np.bincount(inverse, counts, distinct.size))
+        ordered = np.sort(values)
+        changes = ordered[1:] != ordered[:-1]
+        if changes.all():
+            return cls(ordered, np.broadcast_to(1.0, ordered.shape))
+        edges = np.concatenate([[0], changes.nonzero()[0] + 1, [ordered.size]])
+        return cls(ordered[edges[:-1]], (edges[1:] - edges[:-1]).astype(float))
+
+    def at_least(self, thresholds: Array) -> Array:
+        """Count the rows at or above each threshold."""
+        above = np.append(np.cumsum(self.counts[::-1])[::-1], 0.0)
+        return above[np.searchsorted(self.values, thresholds)]
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """What a baseline needs to know of the outcome, ignoring covariates."""
+
+    #: Exact values, and the upper ends of left- and interval-censored rows.
+    events: Tally
+    #: Times of right censoring.
+    survivors: Tally | None = None
+    entries: Tally | None = None
+    #: The least and greatest lower end, if some row has a censored, finite upper end.
+    lower_ends: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, response: Response, counts: Array | None) -> "Marginal":
+        """Tally a response; ``counts`` are frequency weights."""
+
+        def tally(values: Array, rows: Array | slice) -> Tally:
+            return Tally.of(values[rows], None if counts is None else counts[rows])
+
+        entries = None if response.entry is None else tally(response.entry, slice(None))
+        if response.is_exact:
+            return cls(Tally.of(response.upper, counts), None, entries)
+        ended = response.upper < np.inf
+        survivors = None if ended.all() else tally(response.lower, ~ended)
+        lower_ends = None
+        if (ended & (response.lower < response.upper)).any():
+            finite = response.lower[response.lower > -np.inf]
+            lower_ends = (finite.min(initial=np.inf), finite.max(initial=-np.inf))
+        return cls(tally(response.upper, ended), survivors, entries, lower_ends)
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether the events' own distribution misstates the outcome's."""
+        return self.survivors is not None or self.entries is not None
+
+    @property
+    def last_value(self) -> float:
+        """The greatest value at which any row was seen."""
+        return float(self.follow_up if self.follow_up < np.inf else self.events.values[-1])
+
+    @property
+    def follow_up(self) -> float:
+        """The last censoring time, if some row outlives every event; else infinity."""
+        if self.survivors is None or self.survivors.values[-1] < self.events.values[-1]:
+            return np.inf
+        return float(self.survivors.values[-1])
+
+    def cdf(self) -> Array:
+        """Estimate P(Y <= value) at each event by Kaplan-Meier, kept below one."""
+        values, counts = self.events.values, self.events.counts
+        if not self.is_censored:
+            below = np.cumsum(counts)
+            below /= below[-1] + 0.5
+            return below
+        at_risk = self.events.at_least(values) + 0.5
+        if self.survivors is not None:
+            at_risk += self.survivors.at_least(values)
+        if self.entries is not None:
+            at_risk = np.maximum(at_risk - self.entries.at_least(values), counts + 0.5)
+        return np.minimum(-np.expm1(np.cumsum(np.log1p(-counts / at_risk))), 1 - 1e-12)

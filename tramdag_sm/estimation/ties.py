@@ -1,0 +1,35 @@
+"""Which values of an outcome are point masses."""
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.marginal import Tally
+
+# A heap is a value with this share of the rows and this many: (4%, 5) or (2%, 30).
+_HEAPS = ((0.04, 5), (0.02, 30))
+
+
+def _on_lattice(values: Array) -> bool:
+    """Whether the values are whole multiples of one step, as counts in any unit are."""
+    gaps = np.diff(values)
+    steps = gaps / gaps.min()
+    return bool(steps.sum() <= 50 * values.size and np.abs(steps - steps.round()).max() < 1e-2)
+
+
+def find_atoms(events: Tally, force: bool) -> Array | None:
+    """Flag the distinct values that are point masses, or return None if ties are slight.
+
+    Heaps among otherwise distinct values (zeros, a top code) are point masses within a
+    continuous outcome. If the other values are counts or mostly tied too, all are.
+    """
+    counts = events.counts
+    total = counts.sum()
+    least = min(max(share * total, rows) for share, rows in _HEAPS)
+    if counts.size > 2 and counts.max() < least:
+        return np.ones(counts.size, bool) if force else None
+    heaps = counts >= least
+    # Distinct values, not rows, vote: repeating every row changes nothing.
+    rest = counts[~heaps]
+    if rest.size < 10 or (rest > rest.min()).mean() > 0.3 or _on_lattice(events.values):
+        return np.ones(counts.size, bool)
+    return heaps

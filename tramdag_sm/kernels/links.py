@@ -1,0 +1,160 @@
+"""Each row's log-likelihood and its derivatives, for the four latent distributions.
+
+A row enters through two numbers, ``a`` and ``b``. An exact row contributes
+``log f(a) + log b``, where ``b`` is the slope of the transformation. A censored row
+contributes ``log(F(a) - F(b))``, with open ends at plus or minus ``FAR``.
+
+Every kernel fills the six rows of ``out``: the value, its derivatives in ``a`` and
+``b``, and minus its second derivatives in ``aa``, ``bb`` and ``ab``. The ``exact``
+kernels write every row; the ``censored`` kernels then overwrite the rows flagged.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import erfcx
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.kernels.jit import inlined, kernel
+from tramdag_sm.kernels.vector import exp_and_expm1, log
+
+# Finite, so that a vanishing derivative times an open end is zero, not NaN.
+FAR = 1e100
+
+_LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+_MILLS_TERMS = 24
+
+
+def _mills_series() -> Array:
+    """Interpolate (1 + x) times Mills' ratio as a polynomial in (x - 5) / (x + 5)."""
+    t = np.cos(np.pi * (np.arange(_MILLS_TERMS) + 0.5) / _MILLS_TERMS)
+    x = 5 * (1 + t) / (1 - t)
+    return np.linalg.solve(np.vander(t), (1 + x) * erfcx(x / math.sqrt(2)) * math.sqrt(np.pi / 2))
+
+
+_MILLS_SERIES = _mills_series()
+
+
+@inlined
+def _mills(x: float) -> float:
+    """The normal's upper tail over its density, for ``x >= 0``."""
+    t = (x - 5.0) / (x + 5.0)
+    series = 0.0
+    for k in range(_MILLS_TERMS):
+        series = series * t + _MILLS_SERIES[k]
+    return series / (1.0 + x)
+
+
+@kernel
+def logistic_exact(a: Array, b: Array, out: Array) -> None:
+    """Exact rows under the logistic distribution."""
+    for i in range(a.size):
+        tail = exp_and_expm1(-abs(a[i]))[0]
+        larger = 1.0 / (1.0 + tail)
+        inverse = 1.0 / b[i]
+        out[0, i] = log(b[i] * larger * larger) - abs(a[i])
+        out[1, i] = math.copysign((1.0 - tail) * larger, -a[i])
+        out[2, i] = inverse
+        out[3, i] = 2.0 * tail * larger * larger
+        out[4, i] = inverse * inverse
+        out[5, i] = 0.0
+
+
+@kernel
+def logistic_censored(a: Array, b: Array, censored: Array, out: Array) -> None:
+    """Censored rows, from F(a) - F(b) = F(a) (1 - F(b)) (1 - exp(b - a))."""
+    for i in range(a.size):
+        upper, lower = a[i], b[i]
+        tail_a, tail_b = exp_and_expm1(-abs(upper))[0], exp_and_expm1(-abs(lower))[0]
+        larger_a, larger_b = 1.0 / (1.0 + tail_a), 1.0 / (1.0 + tail_b)
+        ratio, minus_gap = exp_and_expm1(lower - upper)
+        odds = -ratio / minus_gap
+        shared = odds * (1.0 + odds)
+        value = log(-minus_gap * larger_a * larger_b)
+        value += (upper if upper < 0.0 else 0.0) - (lower if lower > 0.0 else 0.0)
+        if censored[i]:
+            out[0, i] = value
+            out[1, i] = odds + larger_a * (tail_a if upper > 0.0 else 1.0)
+            out[2, i] = -odds - larger_b * (1.0 if lower > 0.0 else tail_b)
+            out[3, i] = shared + tail_a * larger_a * larger_a
+            out[4, i] = shared + tail_b * larger_b * larger_b
+            out[5, i] = -shared
+
+
+@kernel
+def normal_exact(a: Array, b: Array, out: Array) -> None:
+    """Exact rows under the normal distribution."""
+    for i in range(a.size):
+        inverse = 1.0 / b[i]
+        out[0, i] = log(b[i]) - 0.5 * a[i] * a[i] - _LOG_ROOT_2PI
+        out[1, i] = -a[i]
+        out[2, i] = inverse
+        out[3, i] = 1.0
+        out[4, i] = inverse * inverse
+        out[5, i] = 0.0
+
+
+@kernel
+def normal_censored(a: Array, b: Array, censored: Array, out: Array) -> None:
+    """Censored rows, mirrored into the lower tail, where Mills' ratio is accurate."""
+    for i in range(a.size):
+        mirrored = a[i] + b[i] > 0.0
+        near, far = (-b[i], -a[i]) if mirrored else (a[i], b[i])
+        log_density = -0.5 * near * near - _LOG_ROOT_2PI
+        density = exp_and_expm1(log_density)[0]
+        ratio = exp_and_expm1(0.5 * (near - far) * (near + far))[0]
+        near_tail, far_tail = _mills(abs(near)), ratio * _mills(abs(far))
+        straddles = near > 0.0
+        mass = 1.0 - density * (near_tail + far_tail) if straddles else near_tail - far_tail
+        mass = mass if near > far else 0.0
+        value = log(mass) + (0.0 if straddles else log_density)
+        at_near = (density if straddles else 1.0) / mass
+        at_far = at_near * ratio
+        curve_near, curve_far = at_near * (at_near + near), at_far * (at_far - far)
+        if censored[i]:
+            out[0, i] = value
+            out[1, i] = at_far if mirrored else at_near
+            out[2, i] = -at_near if mirrored else -at_far
+            out[3, i] = curve_far if mirrored else curve_near
+            out[4, i] = curve_near if mirrored else curve_far
+            out[5, i] = -at_near * at_far
+
+
+@kernel
+def extreme_exact(a: Array, b: Array, side: float, out: Array) -> None:
+    """Exact rows under the minimum (``side=1``) or maximum (``-1``) extreme value law."""
+    for i in range(a.size):
+        hazard = exp_and_expm1(side * a[i])[0]
+        inverse = 1.0 / b[i]
+        out[0, i] = log(b[i]) + side * a[i] - hazard
+        out[1, i] = side * (1.0 - hazard)
+        out[2, i] = inverse
+        out[3, i] = hazard
+        out[4, i] = inverse * inverse
+        out[5, i] = 0.0
+
+
+@kernel
+def extreme_censored(a: Array, b: Array, censored: Array, side: float, out: Array) -> None:
+    """Censored rows; the maximum law is the mirror image of the minimum law."""
+    mirrored = side < 0.0
+    for i in range(a.size):
+        upper, lower = (-b[i], -a[i]) if mirrored else (a[i], b[i])
+        hazard_up = exp_and_expm1(upper if upper < 350.0 else 350.0)[0]
+        hazard_low = exp_and_expm1(lower if lower < 350.0 else 350.0)[0]
+        ratio, minus_gap = exp_and_expm1(lower - upper)
+        between = -hazard_up * minus_gap
+        survives, minus_dies = exp_and_expm1(-between)
+        tiny = upper < -36.0  # 1 - exp(-between) is between, which may underflow
+        value = log(-minus_gap if tiny else -minus_dies) + (upper if tiny else 0.0) - hazard_low
+        at_up = -1.0 / minus_gap if tiny else -hazard_up * survives / minus_dies
+        excess = at_up * ratio
+        at_low = hazard_low + excess
+        curve_up, curve_low = at_up * (at_up + hazard_up - 1.0), at_low * (1.0 + excess)
+        if censored[i]:
+            out[0, i] = value
+            out[1, i] = at_low if mirrored else at_up
+            out[2, i] = -at_up if mirrored else -at_low
+            out[3, i] = curve_low if mirrored else curve_up
+            out[4, i] = curve_up if mirrored else curve_low
+            out[5, i] = -at_up * at_low

@@ -1,0 +1,108 @@
+"""Evaluating and inverting piecewise polynomials.
+
+``polynomials[piece]`` holds the coefficients of one piece, lowest power first, in a
+local coordinate ``t``.
+"""
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.kernels.jit import kernel
+
+
+@kernel
+def combine(basis: Array, first: Array, theta: Array, polynomials: Array) -> None:
+    """Add each piece's basis polynomials, weighted by ``theta``, to ``polynomials``."""
+    for piece in range(basis.shape[0]):
+        for lane in range(min(basis.shape[2], theta.size - first[piece])):
+            coefficient = theta[first[piece] + lane]
+            for power in range(basis.shape[1]):
+                polynomials[piece, power] += coefficient * basis[piece, power, lane]
+
+
+@kernel
+def evaluate(polynomials: Array, piece: Array, t: Array, out: Array) -> None:
+    """Evaluate each row's piece at its ``t``."""
+    degree = polynomials.shape[1] - 1
+    if degree == 3:  # the default baseline, unrolled
+        for i in range(t.size):
+            j, x = np.uint32(piece[i]), t[i]
+            high = polynomials[j, 2] + x * polynomials[j, 3]
+            out[i] = polynomials[j, 0] + x * (polynomials[j, 1] + x * high)
+        return
+    for i in range(t.size):
+        j, value = np.uint32(piece[i]), 0.0
+        for power in range(degree, -1, -1):
+            value = value * t[i] + polynomials[j, np.uint32(power)]
+        out[i] = value
+
+
+@kernel
+def count_at_most(points: Array, values: Array, out: Array) -> None:
+    """``searchsorted(points, values, "right")`` without unpredictable branches."""
+    for i in range(values.size):
+        out[i] = 0
+    for start in range(0, values.size, 1024):
+        found, wanted = out[start : start + 1024], values[start : start + 1024]
+        length = points.size
+        while length > 0:
+            half = max(length // 2, 1)
+            for i in range(wanted.size):
+                found[i] += half * (points[np.uint64(found[i] + half - 1)] <= wanted[i])
+            length -= half
+
+
+@kernel
+def invert(
+    polynomials: Array,
+    starts: Array,
+    lowest: Array,
+    weights: Array,
+    n_inner: Array,
+    target: Array,
+    out: Array,
+) -> None:
+    """Find the least position at which a mixture of increasing curves reaches ``target``.
+
+    Row ``i`` mixes the curves whose lower tails are the pieces ``lowest[:, i]``, by
+    ``weights[:, i]``. Each has ``n_inner[i]`` unit pieces between two linear tails.
+    ``starts`` holds every piece's value at its left end.
+    """
+    n_terms = polynomials.shape[1]
+    mixed = np.empty(n_terms)
+    for i in range(target.size):
+        below, above = 0, n_inner[i] + 2
+        while above - below > 1:
+            middle, value = (below + above) // 2, 0.0
+            for slot in range(lowest.shape[0]):
+                value += weights[slot, i] * starts[lowest[slot, i] + middle]
+            if value < target[i]:
+                below = middle
+            else:
+                above = middle
+        for power in range(n_terms):
+            mixed[power] = 0.0
+            for slot in range(lowest.shape[0]):
+                mixed[power] += weights[slot, i] * polynomials[lowest[slot, i] + below, power]
+        gap = target[i] - mixed[0]
+        if below == 0 or below == n_inner[i] + 1:
+            edge = 0.0 if below == 0 else n_inner[i]
+            out[i] = edge + (0.0 if gap == 0.0 else gap / abs(mixed[1]))
+            continue
+        t, left, right = 0.0, -0.5, 0.5
+        for _ in range(100):  # Newton's method, bisecting when it leaves the bracket
+            value, slope = 0.0, 0.0
+            for power in range(n_terms - 1, -1, -1):
+                slope = slope * t + value
+                value = value * t + mixed[power]
+            if value < target[i]:
+                left = t
+            else:
+                right = t
+            proposal = t + (target[i] - value) / slope
+            if not left <= proposal <= right:
+                proposal = 0.5 * (left + right)
+            moved, t = abs(proposal - t), proposal
+            if moved < 1e-13:
+                break
+        out[i] = below - 0.5 + t
