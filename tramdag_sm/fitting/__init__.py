@@ -1,0 +1,1 @@
+"""One node, from its specification and data to its estimate, without statsmodels."""

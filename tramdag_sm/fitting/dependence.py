@@ -1,0 +1,85 @@
+"""Reading ``cov_type`` and ``cov_kwds``."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.errors import FewClustersWarning, check_choice, warn
+from tramdag_sm.estimation.covariance import COV_TYPES, Dependence
+from tramdag_sm.fitting.sample import Sample
+from tramdag_sm.fitting.specification import check_keywords
+from tramdag_sm.formula.table import missing_rows
+
+FEW_CLUSTERS = 15
+_KEYWORDS = {"cluster": ("groups", "use_correction"), "HAC": ("maxlags", "use_correction")}
+
+
+def check_cov_type(cov_type: str, cov_kwds: Mapping[str, Any] | None) -> tuple[str, dict[str, Any]]:
+    """Return the type in its usual spelling, and its checked keywords."""
+    cov_type = {name.lower(): name for name in COV_TYPES}.get(str(cov_type).lower(), cov_type)
+    check_choice("cov_type", cov_type, COV_TYPES)
+    keywords, known = dict(cov_kwds or {}), _KEYWORDS.get(cov_type, ())
+    check_keywords(f"cov_type={cov_type!r}", keywords, known)
+    if known and keywords.get(known[0]) is None:
+        raise ValueError(f"cov_type={cov_type!r} needs cov_kwds={{{known[0]!r}: ...}}.")
+    return cov_type, keywords
+
+
+def cluster_ways(groups: Any) -> dict[str, Any]:
+    """Split ``groups`` into one or two per-row options, by the name used in messages."""
+    ways = [groups]
+    if isinstance(groups, pd.DataFrame):
+        ways = [series for _, series in groups.items()]
+    elif isinstance(groups, np.ndarray) and groups.ndim == 2:
+        ways = list(groups.T)
+    elif isinstance(groups, list | tuple) and len(groups) <= 2:
+        ways = list(groups)
+    if not 1 <= len(ways) <= 2:
+        raise ValueError("`groups` takes one or two ways of clustering.")
+    return dict(zip(("cluster groups", "second cluster groups"), ways, strict=False))
+
+
+def with_clusters(sample: Sample, keywords: Mapping[str, Any]) -> Sample:
+    """Return ``sample``, less any rows whose cluster is missing."""
+    if "groups" not in keywords:
+        return sample
+    ways = cluster_ways(keywords["groups"])
+    gaps = {k: way for k, way in ways.items() if missing_rows(sample.values(way, k)) is not None}
+    return sample.requiring(gaps) if gaps else sample
+
+
+def check_cluster_count(n_clusters: int) -> None:
+    """Refuse a single cluster, and warn of few."""
+    if n_clusters < 2:
+        raise ValueError("`groups` holds a single cluster; robust errors need at least two.")
+    if n_clusters < FEW_CLUSTERS:
+        warn(
+            f"With only {n_clusters} clusters, robust errors are likely too small, and no joint "
+            f"test can have more than {n_clusters - 1} degrees of freedom.",
+            FewClustersWarning,
+        )
+
+
+def read_dependence(sample: Sample, cov_type: str, keywords: Mapping[str, Any]) -> Dependence:
+    """Resolve checked options for the rows of ``sample``, with statsmodels' defaults."""
+    if cov_type == "cluster":
+        ways = cluster_ways(keywords["groups"]).items()
+        codes = np.array([pd.factorize(sample.values(way, name))[0] for name, way in ways])
+        dependence = Dependence(cov_type, codes, 0, keywords.get("use_correction", True))
+        check_cluster_count(dependence.n_clusters or 0)
+        return dependence
+    if cov_type == "HAC":
+        maxlags = operator.index(keywords["maxlags"])
+        if sample.repeats is not None:
+            raise ValueError(
+                "HAC errors need rows in time order, which `freq_weights` do not have."
+            )
+        if not 0 <= maxlags < sample.table.n_rows:
+            raise ValueError(f"`maxlags` must be from 0 to {sample.table.n_rows - 1}.")
+        return Dependence(cov_type, None, maxlags, keywords.get("use_correction", False))
+    if cov_type == "nonrobust" and sample.counts.has_sample_weights:
+        cov_type = "HC0"
+    return Dependence(cov_type, use_correction=cov_type == "HC1")

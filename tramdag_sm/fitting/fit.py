@@ -1,0 +1,179 @@
+"""A fitted node: what every query, summary and saved file starts from."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.conditional import Conditional
+from tramdag_sm.estimation.covariance import Covariance, Dependence, Sandwich, multiply_out
+from tramdag_sm.estimation.curvature import DenseInverse, Inverse
+from tramdag_sm.estimation.newton import Optimum, maximize
+from tramdag_sm.fitting.problem import Problem
+from tramdag_sm.fitting.sample import RowCounts
+from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.table import Table
+
+
+@dataclass(frozen=True)
+class ChiSquare:
+    """A chi-squared test."""
+
+    statistic: float
+    df: float
+    method: str
+
+    @property
+    def pvalue(self) -> float:
+        """The upper tail probability."""
+        return float(special.chdtrc(self.df, max(self.statistic, 0.0)))
+
+
+@dataclass(frozen=True, eq=False)
+class NodeFit:
+    """An estimate and its covariance, both in the internal coordinates."""
+
+    structure: Structure
+    params: Array
+    loglik: float
+    #: The inverse of the information plus the penalty: the sandwich's bread.
+    inverse: Inverse
+    covariance: Covariance
+    counts: RowCounts
+    #: What the solver did.
+    report: dict[str, Any]
+    #: The effective number of parameters, in all and before the baseline's.
+    df: float
+    df_model: float
+    cov_type: str = "nonrobust"
+    n_clusters: int | None = None
+    #: Parameters, by index, that are infinite; and that are nearly collinear.
+    separated: list[int] = field(default_factory=list)
+    collinear: list[int] = field(default_factory=list)
+    penalty: Array | None = None
+    #: The empty model's log-likelihood, kept when the rows are removed.
+    known_null: float | None = None
+    #: The rows, and how they depend on one another. None once the data are removed.
+    problem: Problem | None = None
+    dependence: Dependence | None = None
+
+    def require_rows(self, purpose: str) -> Problem:
+        """Return the fitted rows, or say that ``purpose`` needs them."""
+        if self.problem is None:
+            raise ValueError(
+                f"{purpose} needs the fitted rows, which were removed from this result. Pass rows "
+                "yourself, or save with `remove_data=False`."
+            )
+        return self.problem
+
+    def without_rows(self) -> "NodeFit":
+        """Return the fit with nothing that describes single rows."""
+        if self.problem is None:
+            return self
+        covariance = self.covariance
+        if isinstance(covariance, Sandwich):  # it holds the rows' scores
+            covariance = DenseInverse(covariance.dot(np.eye(covariance.size)))
+        return replace(
+            self, covariance=covariance, problem=None, dependence=None, known_null=self.null_loglik
+        )
+
+    def conditional(self, table: Table | None = None) -> Conditional:
+        """Return the outcome's distribution in each row of ``table``, or in the fitted rows."""
+        if table is not None:
+            return self.structure.conditional(table, self.params)
+        covariates = self.require_rows("This prediction").likelihood.covariates
+        return Conditional(self.structure.family, self.params, covariates)
+
+    @cached_property
+    def public_params(self) -> Array:
+        """The parameters as reported."""
+        return self.structure.coordinates.to_public(self.params)
+
+    @cached_property
+    def public_errors(self) -> Array:
+        """The reported parameters' standard errors; infinite under separation."""
+        variances = self.structure.coordinates.public_variances(self.params, self.covariance)
+        variances[self.separated] = np.inf
+        return np.sqrt(np.maximum(variances, 0.0))
+
+    def variance_of(self, gradients: Array) -> Array:
+        """Return the covariance of functions with these internal ``gradients``, one per row."""
+        return gradients @ self.covariance.dot(gradients.T)
+
+    def influence(self, gradients: Array) -> Array:
+        """Return each fitted row's weighted effect on such functions: rows by functions."""
+        scores = self.require_rows("A robust variance").likelihood.row_scores(self.params)
+        return scores @ self.inverse.dot(gradients.T)
+
+    def with_dependence(self, dependence: Dependence) -> "NodeFit":
+        """Return the same estimate with the covariance that ``dependence`` asks for."""
+        covariance: Covariance = self.inverse
+        if dependence.cov_type != "nonrobust":
+            problem = self.require_rows("A robust covariance")
+            products = problem.score_variance(self.params, dependence, self.df)
+            if self.penalty is not None:  # the penalty's bias counts, as in the plain covariance
+                select = np.eye(self.penalty.shape[0], self.params.size)
+                products.append((select, self.penalty @ select))
+            if isinstance(self.inverse, DenseInverse):
+                bread = self.inverse.matrix
+                covariance = DenseInverse(_definite(bread @ multiply_out(products) @ bread))
+            else:
+                covariance = Sandwich(self.inverse, products)
+        return replace(
+            self,
+            covariance=covariance,
+            dependence=dependence,
+            cov_type=dependence.cov_type,
+            n_clusters=dependence.n_clusters,
+        )
+
+    def refit(self, fixed: Array, start: Array) -> Optimum:
+        """Maximise again with the parameters ``fixed``, by index, held as in ``start``."""
+        problem = self.require_rows("Refitting")
+        return maximize(problem.likelihood.evaluate, problem.geometry, start, self.penalty, fixed)
+
+    @cached_property
+    def null_loglik(self) -> float:
+        """The log-likelihood with the same baseline and offset, but no shift or scale."""
+        n_outer = self.structure.family.layout.n_outer
+        if not n_outer or self.known_null is not None:
+            return self.loglik if self.known_null is None else self.known_null
+        start = self.require_rows("The empty model").start()
+        return self.refit(np.arange(n_outer), start).sums.loglik
+
+    def wald(self, estimates: Array, covariance: Array) -> ChiSquare:
+        """Test that ``estimates`` are all zero, whatever their units."""
+        scales = np.sqrt(covariance.diagonal())
+        values, vectors = np.linalg.eigh(covariance / scales / scales[:, None])
+        if self.n_clusters is not None and estimates.size >= self.n_clusters:
+            raise ValueError(
+                f"With {self.n_clusters} clusters, no joint test can have more than "
+                f"{self.n_clusters - 1} degrees of freedom; this one has {estimates.size}."
+            )
+        kept = values > 1e-13 * values[-1]
+        rotated = (estimates / scales) @ vectors[:, kept]
+        return ChiSquare(float(rotated**2 @ (1 / values[kept])), int(kept.sum()), "Wald")
+
+    @cached_property
+    def overall_test(self) -> ChiSquare | None:
+        """The test against the empty model, where there is a valid one."""
+        n_outer = self.structure.family.layout.n_outer
+        if not n_outer or not self.report["converged"]:
+            return None
+        if self.cov_type == "nonrobust":
+            return ChiSquare(2 * (self.loglik - self.null_loglik), self.df_model, "LR")
+        if self.separated or n_outer >= (self.n_clusters or np.inf):
+            return None
+        return self.wald(self.params[:n_outer], self.variance_of(np.eye(n_outer, self.params.size)))
+
+
+def _definite(matrix: Array) -> Array:
+    """Symmetrise; and drop negative eigenvalues if two-way clustering left a negative variance."""
+    matrix = (matrix + matrix.T) / 2
+    if matrix.diagonal().min() >= 0:
+        return matrix
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.maximum(values, 0.0)) @ vectors.T

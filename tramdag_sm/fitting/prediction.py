@@ -1,0 +1,182 @@
+"""What can be predicted of a node, from its distribution in each row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.errors import check_choice
+from tramdag_sm.estimation.conditional import Conditional
+from tramdag_sm.estimation.expectation import means
+from tramdag_sm.estimation.threads import row_blocks, thread_map
+from tramdag_sm.fitting.newdata import NewRows
+from tramdag_sm.fitting.problem import Problem
+from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.table import Table
+
+AT_VALUES = ("cdf", "sf", "pdf", "logpdf", "hazard", "cumhazard", "trafo")
+KINDS = ("mean", "quantile", *AT_VALUES, "prob", "linear", "rmst")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A checked request for one kind of prediction."""
+
+    which: str
+    #: Probabilities, or the outcome's numbers. None for each row's own outcome, and for
+    #: the kinds that take no ``at``.
+    at: Array | None
+    #: The result's column labels, or None if it is one value per row.
+    labels: list[Any] | None
+
+    @property
+    def needs_outcome(self) -> bool:
+        """Whether it is evaluated at each row's own outcome."""
+        return self.at is None and self.which in AT_VALUES
+
+
+def read_request(structure: Structure, which: str | None, at: Any) -> Request:
+    """Check ``which`` and ``at`` against the model."""
+    name, is_polr = structure.outcome.name, structure.kind.name == "Polr"
+    which = which or ("prob" if is_polr or not structure.has_mean else "mean")
+    check_choice("which", which, KINDS)
+    if which in ("mean", "rmst") and not structure.has_mean:
+        raise ValueError(f"The levels of {name!r} are not numbers, so it has no mean. Use 'prob'.")
+    if which in ("pdf", "logpdf") and is_polr:
+        raise ValueError(f"{name!r} is ordinal, so it has no density. Use which='prob'.")
+    if which == "prob" and not structure.atoms.size:
+        raise ValueError(f"{name!r} is continuous, with no point masses. Use 'pdf' or 'cdf'.")
+    if at is None:
+        if which == "rmst":
+            raise ValueError("which='rmst' needs the horizon, as `at=`.")
+        if which == "prob":
+            return Request(which, structure.atoms, structure.levels)
+        return Request(which, np.array([0.5]) if which == "quantile" else None, None)
+    if which in ("mean", "linear"):
+        raise ValueError(f"which={which!r} takes no `at`.")
+    given = [at] if np.ndim(at) == 0 else list(at)
+    numbers = np.array(given, dtype=float) if which == "quantile" else structure.to_numbers(given)
+    if which == "quantile" and not ((numbers >= 0) & (numbers <= 1)).all():
+        raise ValueError(f"For quantiles, `at` must hold probabilities from 0 to 1, not {at!r}.")
+    if which != "quantile":
+        structure.warn_beyond_follow_up(numbers, "`at`")
+    return Request(which, numbers, None if np.ndim(at) == 0 else given)
+
+
+def own_outcomes(structure: Structure, table: Table) -> Array:
+    """Return each row's outcome; for a censored row, the last finite end of its interval."""
+    response = structure.outcome.response(table)
+    return np.where(response.upper < np.inf, response.upper, response.lower)
+
+
+def linear_predictor(structure: Structure, rows: Conditional) -> Array:
+    """Return x'beta plus the offset, with the reported sign and origin."""
+    coordinates, p = structure.coordinates, structure.coordinates.n_shift
+    public = coordinates.to_public(rows.params)
+    offset = 0.0 if rows.covariates.offset is None else rows.covariates.offset
+    growth = coordinates.growth(public[p : coordinates.centre.size])
+    centred = coordinates.sign * (growth * (rows.shift - offset) + offset)
+    return centred + coordinates.centre[:p] @ public[:p]
+
+
+def _at_values(which: str, rows: Conditional, y: Array, grid: bool, discrete: bool) -> Array:
+    link = rows.link
+    latent = rows.latent_grid if grid else rows.latent
+    u = latent(y)
+    if which == "trafo":
+        return u
+    if which in ("cdf", "sf", "cumhazard"):
+        return {"cdf": link.cdf, "sf": link.sf, "cumhazard": lambda u: -link.logsf(u)}[which](u)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if which == "hazard" and discrete:  # P(Y = y | Y >= y)
+            return -np.expm1(link.logsf(u) - link.logsf(latent(y, True)))
+        slope = rows.slope_grid(y) if grid else rows.latent_slope(y)
+        log_density = np.where(np.isinf(u), -np.inf, link.logpdf(u) + np.log(slope))
+        if which == "hazard":
+            return np.exp(log_density - link.logsf(u))
+    return log_density if which == "logpdf" else np.exp(log_density)
+
+
+def _predict_block(
+    structure: Structure, rows: Conditional, request: Request, own: Array | None
+) -> Array:
+    which, at = request.which, request.at
+    if own is not None:
+        return _at_values(which, rows, own, False, structure.is_discrete)[:, None]
+    if at is None:
+        return (means(rows) if which == "mean" else linear_predictor(structure, rows))[:, None]
+    if which == "prob":
+        return rows.masses(at)
+    if which in AT_VALUES:
+        return _at_values(which, rows, at, True, structure.is_discrete)
+    out = np.empty((rows.n_rows, at.size))
+    for k, value in enumerate(at):
+        if which == "rmst":
+            out[:, k] = means(rows, value)
+        else:
+            out[:, k] = rows.from_latent(rows.link.ppf(np.full(rows.n_rows, value)))
+    return out
+
+
+def predict(structure: Structure, rows: Conditional, request: Request, table: Table) -> Array:
+    """Return rows by ``at``, or one column. Quantiles are the outcome's numbers."""
+    own = own_outcomes(structure, table) if request.needs_outcome else None
+    blocks = row_blocks(rows.n_rows, 131_072)
+
+    def block(part: slice) -> Array:
+        taken = rows if len(blocks) == 1 else rows.take(part)
+        return _predict_block(structure, taken, request, None if own is None else own[part])
+
+    values = np.concatenate(list(thread_map(block, blocks)))
+    if request.which == "quantile":
+        structure.warn_beyond_follow_up(values, "A quantile")
+    elif request.which == "mean":
+        structure.warn_beyond_follow_up(np.array(np.inf), "The mean (unlike which='rmst')")
+    return values
+
+
+def rows_for(
+    structure: Structure,
+    params: Array,
+    problem: Problem | None,
+    data: Any,
+    with_outcome: bool = False,
+    offset: Any = None,
+) -> tuple[NewRows, Conditional]:
+    """Read ``data``, or take the fitted rows if it is None, with their distributions."""
+    if data is not None:
+        rows = NewRows.for_model(structure, data, with_outcome, offset)
+        return rows, structure.conditional(rows.table, params)
+    if problem is None:
+        raise ValueError("The fitted rows were removed from this result. Pass the rows to use.")
+    fitted = Conditional(structure.family, params, problem.likelihood.covariates)
+    return NewRows(problem.sample.index, problem.sample.table), fitted
+
+
+def label(structure: Structure, rows: NewRows, request: Request, values: Array) -> Any:
+    """Lay predictions out like the rows, with an ordinal outcome's quantiles as levels."""
+    columns: Any = list(values.T)
+    as_levels = request.which == "quantile" and not structure.outcome.is_quantity
+    if as_levels:
+        columns = [structure.to_column(column) for column in columns]
+    if request.labels is None:
+        return rows.series(columns[0], request.which)
+    frame = rows.frame(dict(enumerate(columns)) if as_levels else values)
+    frame.columns = request.labels
+    return frame
+
+
+def predict_rows(
+    structure: Structure,
+    params: Array,
+    problem: Problem | None,
+    data: Any,
+    which: str | None,
+    at: Any,
+    offset: Any,
+) -> Any:
+    """Predict for ``data``, or for the fitted rows, as a Series or a DataFrame."""
+    request = read_request(structure, which, at)
+    rows, conditional = rows_for(structure, params, problem, data, request.needs_outcome, offset)
+    return label(structure, rows, request, predict(structure, conditional, request, rows.table))

@@ -1,0 +1,228 @@
+"""Binding a specification to rows: learning its structure and building its likelihood."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.baselines import Baseline
+from tramdag_sm.estimation.covariance import Dependence, Products
+from tramdag_sm.estimation.curvature import Geometry
+from tramdag_sm.estimation.knots import BaselineChoice, choose_baseline
+from tramdag_sm.estimation.likelihood import Likelihood
+from tramdag_sm.estimation.links import LINKS
+from tramdag_sm.estimation.marginal import Marginal, Response
+from tramdag_sm.estimation.transformation import Family, Transformation
+from tramdag_sm.fitting.encoding import Predictors
+from tramdag_sm.fitting.sample import Sample, Selection, select_rows
+from tramdag_sm.fitting.specification import Specification
+from tramdag_sm.fitting.structure import OFFSET, Structure
+from tramdag_sm.formula.design import learn_design
+from tramdag_sm.formula.expression import Expression
+from tramdag_sm.formula.factors import learn_factor
+from tramdag_sm.formula.namespace import Namespace
+from tramdag_sm.formula.outcome import Outcome, learn_outcome
+from tramdag_sm.formula.strata import Ramp, Shape, Strata, as_stratifier
+from tramdag_sm.formula.table import Table, is_number
+
+MAX_PARAMS = 4000  # besides plain cutpoints, which cost little
+_TRIDIAGONAL_FROM = 60
+_MAX_REPEATED_ROWS = 5_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A model with its rows, ready to fit."""
+
+    specification: Specification
+    structure: Structure
+    sample: Sample
+    likelihood: Likelihood
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        """The constraints on the parameters."""
+        return Geometry(self.structure.family)
+
+    @cached_property
+    def gram(self) -> Array:
+        """The weighted products of the covariates and the strata's indicators."""
+        return self.likelihood.gram()
+
+    def start(self) -> Array:
+        """Return parameters with no shift and the outcome's marginal as baseline."""
+        family, offset = self.structure.family, self.likelihood.covariates.offset
+        theta = family.transformation.start(family.link)
+        theta -= 0.0 if offset is None else offset.mean()
+        return np.concatenate([np.zeros(family.layout.n_outer), theta])
+
+    def orders_rows(self, params: Array) -> bool:
+        """Whether the shift alone puts nearly all neighbouring outcomes in their order."""
+        covariates, events = self.likelihood.covariates, self.likelihood.events
+        shift = covariates.shift(self.structure.family.layout, params, slice(0, covariates.n_rows))
+        order = np.lexsort((events.upper.t, events.upper.piece[0]))
+        order = order if events.censored is None else order[~events.censored[order]]
+        return order.size >= 20 and bool((np.diff(shift[order]) > 0).mean() < 0.02)
+
+    def score_variance(self, params: Array, dependence: Dependence, n_params: float) -> Products:
+        """Estimate the variance of the score: the middle of a sandwich."""
+        scores = self.likelihood.row_scores(params)
+        return dependence.products(scores, self.sample.repeats, n_params)
+
+
+def variables_of(specification: Specification, expressions: Mapping[str, Expression]) -> list[str]:
+    """List the data's columns that a model reads."""
+    names = [name for expression in expressions.values() for name in expression.variables]
+    if isinstance(specification.offset, str):
+        names.append(specification.offset)
+    return list(dict.fromkeys(names))
+
+
+def _teaching_table(expressions: Mapping[str, Expression], sample: Sample) -> Table:
+    """The rows from which transforms learn: frequency weights count as repeated rows."""
+    repeats = sample.repeats
+    if repeats is None or not any(expression.states for expression in expressions.values()):
+        return sample.table
+    copies = np.ceil(repeats * min(1.0, _MAX_REPEATED_ROWS / repeats.sum())).astype(int)
+    return sample.table.take(np.repeat(np.arange(repeats.size), copies))
+
+
+def learn_predictors(
+    specification: Specification, expressions: Mapping[str, Expression], table: Table
+) -> Predictors:
+    """Learn the factors, and code the shift, the scale and the strata."""
+    formula, offset = specification.formula, specification.offset
+    factors = {code: learn_factor(expressions[code], table) for code in formula.covariate_codes}
+    stratifiers = [as_stratifier(factors[code][0], table) for code in formula.strata]
+    shift = list(formula.shift)
+    shapes: list[Shape] = []
+    for factor in stratifiers:
+        if factor.levels is None:
+            values = factor.values(table)
+            shapes.append(Ramp(factor, float(values.min()), float(values.max())))
+            # Shapes share their location, so a number's own effect on it is a shift.
+            shift += [] if (factor.name,) in shift else [(factor.name,)]
+    return Predictors(
+        learn_design(shift, factors, compact=True),
+        learn_design(formula.scale, factors, compact=False),
+        Strata.learn([factor for factor in stratifiers if factor.levels is not None], table),
+        shapes,
+        offset if offset is None or isinstance(offset, str) else OFFSET,
+    )
+
+
+def _baseline(marginal: Marginal, choice: BaselineChoice, name: str, stratum: str) -> Baseline:
+    try:
+        return choose_baseline(marginal, choice)
+    except ValueError as error:
+        where = f" in the stratum {stratum}" if stratum else ""
+        raise ValueError(f"The outcome {name!r}{where} {error}.") from None
+
+
+def learn_family(
+    specification: Specification,
+    outcome: Outcome,
+    predictors: Predictors,
+    marginals: list[Marginal],
+) -> Family:
+    """Choose each stratum's baseline, and refuse a model past the limits."""
+    kind, choice = specification.kind, specification.choice
+    if outcome.labels is not None and not kind.is_linear:
+        choice = replace(choice, kind="cutpoints")
+    elif not outcome.is_quantity:
+        raise ValueError(
+            f"{kind.name} needs a numeric outcome, and {outcome.name!r} is not. Use Polr."
+        )
+    pairs = zip(marginals, predictors.strata.names, strict=True)
+    baselines = [_baseline(marginal, choice, outcome.name, stratum) for marginal, stratum in pairs]
+    n_curves = math.prod(len(shape.names) for shape in predictors.shapes)
+    n_baseline = n_curves * sum(baseline.size for baseline in baselines)
+    tridiagonal = (
+        n_baseline >= _TRIDIAGONAL_FROM
+        and n_curves == 1
+        and all(baseline.kind == "cutpoints" for baseline in baselines)
+        and all(marginal.lower_ends is None for marginal in marginals)
+    )
+    n_dense = predictors.layout.n_outer + n_baseline * (not tridiagonal)
+    if n_dense > MAX_PARAMS:
+        raise ValueError(
+            f"{specification.formula.text!r} would have {n_dense:,} parameters, and the limit is "
+            f"{MAX_PARAMS:,}. Use fewer levels or strata."
+        )
+    transformation = Transformation(baselines, n_curves)
+    return Family(LINKS[kind.link], transformation, predictors.layout, tridiagonal)
+
+
+def stratum_marginals(
+    response: Response, stratum: Array | None, n_strata: int, repeats: Array | None
+) -> list[Marginal]:
+    """Tally the response in each stratum."""
+    if stratum is None:
+        return [Marginal.of(response, repeats)]
+    groups = ((stratum == k).nonzero()[0] for k in range(n_strata))
+    return [Marginal.of(response.take(g), None if repeats is None else repeats[g]) for g in groups]
+
+
+def learn_problem(
+    specification: Specification, expressions: Mapping[str, Expression], sample: Sample
+) -> Problem:
+    """Learn everything but the parameters from ``sample``."""
+    formula, table = specification.formula, sample.table
+    teaching = _teaching_table(expressions, sample)
+    parts = [expressions[code] for code in formula.response]
+    outcome = learn_outcome(formula.response_kind, parts, teaching, specification.levels)
+    predictors = learn_predictors(specification, expressions, teaching)
+    response, strata = outcome.response(table), predictors.strata
+    marginals = stratum_marginals(response, strata.codes(table), strata.cells.size, sample.repeats)
+    family = learn_family(specification, outcome, predictors, marginals)
+    last = max(marginals, key=lambda marginal: marginal.last_value)
+    follow_up = last.follow_up
+    del marginals, last  # they are as long as the data
+    coordinates = predictors.learn_coordinates(table, specification.kind.sign)
+    ranges = {
+        name: (float(column.min()), float(column.max()))
+        for name in predictors.variables
+        if name != predictors.offset and is_number(column := table[name])
+    }
+    structure = Structure(
+        specification.kind,
+        formula.text,
+        outcome,
+        predictors,
+        family,
+        coordinates,
+        ranges,
+        follow_up,
+    )
+    covariates = predictors.encode(table, coordinates)
+    likelihood = Likelihood.of(family, covariates, response, sample.weights)
+    # Keep only the caller's values that the formula needs: others may share a column's name.
+    used = Namespace(item for part in expressions.values() for item in part.namespace.items())
+    return Problem(replace(specification, namespace=used), structure, sample, likelihood)
+
+
+def bind(specification: Specification, frame: pd.DataFrame, subset: Any = None) -> Problem:
+    """Select a lone node's rows from ``frame``, and learn its problem."""
+    expressions = specification.expressions(frame.columns)
+    offset = specification.offset
+    selection = Selection(
+        specification.freq_weights,
+        specification.sample_weights,
+        specification.missing,
+        subset,
+        {} if offset is None or isinstance(offset, str) else {OFFSET: offset},
+    )
+    variables = variables_of(specification, expressions)
+    sample = select_rows(frame.copy(deep=False), variables, selection)
+    return learn_problem(specification, expressions, sample)
+
+
+def rebind(problem: Problem, sample: Sample) -> Problem:
+    """Learn the same specification anew from other rows."""
+    specification = problem.specification
+    return learn_problem(specification, specification.expressions(sample.table.columns), sample)

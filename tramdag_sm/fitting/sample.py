@@ -1,0 +1,162 @@
+"""Choosing the rows to fit: one mask for variables, weights, offsets and clusters."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.errors import listing
+from tramdag_sm.formula.table import Table, fetch, is_number, missing_rows, to_column
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """How many rows were used, and why the others were not."""
+
+    used: int
+    #: The rows that they stand for: the sum of the frequency weights.
+    nobs: float
+    missing: int = 0
+    zero_weight: int = 0
+    #: "", "frequency", "sample" or "frequency and sample".
+    weighting: str = ""
+
+    @property
+    def has_sample_weights(self) -> bool:
+        """Whether the likelihood is a pseudo-likelihood."""
+        return "sample" in self.weighting
+
+
+def per_row(frame: pd.DataFrame, option: Any, name: str) -> pd.Series:
+    """Resolve a column's name, a Series (by index) or values (by position) to the rows."""
+    if isinstance(option, str):
+        return fetch(frame, option)
+    if not isinstance(option, pd.Series):
+        if np.shape(option) != (len(frame),):
+            raise ValueError(
+                f"`{name}` must be a column's name or one value for each of the {len(frame)} "
+                f"rows, but has shape {np.shape(option)}."
+            )
+        return pd.Series(option, name=name, copy=True)
+    if not option.index.equals(frame.index):
+        if not option.index.is_unique:
+            raise ValueError(
+                f"`{name}` cannot be matched to the data: its index differs and has duplicates. "
+                "Pass a column's name, or an array in the data's order."
+            )
+        places = option.index.get_indexer(frame.index)
+        if (places < 0).any():
+            absent = frame.index[places < 0][:5].tolist()
+            raise ValueError(f"`{name}` has no value for the rows labelled {listing(absent)}.")
+        option = option.iloc[places]
+    return option.rename(name)
+
+
+def _subset_rows(frame: pd.DataFrame, subset: Any) -> Array:
+    if not pd.api.types.is_bool_dtype(getattr(subset, "dtype", None) or np.asarray(subset).dtype):
+        positions = pd.Series(np.arange(len(frame)), frame.index).loc[subset]
+        return np.isin(np.arange(len(frame)), positions)
+    return per_row(frame, subset, "subset").to_numpy(bool, na_value=False)
+
+
+def _weights(series: pd.Series, rows: Array | slice) -> Array:
+    column = to_column(series.iloc[rows])
+    if not (is_number(column) or column.dtype == bool):
+        raise ValueError(f"The weights {series.name!r} must be numbers.")
+    if not np.isfinite(column).all() or (column < 0).any():
+        cause = "negative" if (column < 0).any() else "infinite"
+        raise ValueError(f"The weights {series.name!r} have {cause} values.")
+    return column.astype(float)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which rows of a frame to use, and how to weigh them."""
+
+    freq_weights: Any = None
+    sample_weights: Any = None
+    missing: str = "drop"
+    subset: Any = None
+    #: Per-row values that are not columns of the frame, by the name they get in the table.
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows that a fit uses."""
+
+    frame: pd.DataFrame
+    selection: Selection
+    #: Where the rows are in ``frame``, or a slice if they are all of it.
+    positions: Array | slice
+    table: Table
+    #: The frequency weights.
+    repeats: Array | None
+    #: Frequency times sample weights; the latter are scaled to a mean of one.
+    weights: Array | None
+    counts: RowCounts
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """The rows' labels."""
+        return self.frame.index[self.positions]
+
+    def values(self, option: Any, name: str) -> pd.Series:
+        """Resolve a per-row option, such as another column, to the rows used."""
+        if not isinstance(option, str | pd.Series) and np.shape(option) == (self.table.n_rows,):
+            return pd.Series(option, name=name)
+        series = per_row(self.frame, option, name)
+        return series.iloc[self.positions]
+
+    def requiring(self, extra: Mapping[str, Any]) -> "Sample":
+        """Select again, also dropping the rows where some ``extra`` value is missing."""
+        selection = replace(self.selection, extra={**self.selection.extra, **extra})
+        variables = [name for name in self.table.columns if name not in selection.extra]
+        return select_rows(self.frame, variables, selection)
+
+
+def select_rows(frame: pd.DataFrame, variables: Iterable[str], selection: Selection) -> Sample:
+    """Keep the rows that have every variable and a positive weight."""
+    series = {name: fetch(frame, name) for name in variables}
+    series.update((name, per_row(frame, v, name)) for name, v in selection.extra.items())
+    options = {"frequency": selection.freq_weights, "sample": selection.sample_weights}
+    weighing = {
+        kind: per_row(frame, option, "freq_weights" if kind == "frequency" else "sample_weights")
+        for kind, option in options.items()
+        if option is not None
+    }
+    keep = None if selection.subset is None else _subset_rows(frame, selection.subset)
+    offered, incomplete = len(frame) if keep is None else int(keep.sum()), []
+    for values in (*series.values(), *weighing.values()):
+        absent = missing_rows(values)
+        if absent is None or not (absent if keep is None else absent & keep).any():
+            continue
+        if selection.missing == "raise":
+            raise ValueError(f"{values.name!r} has missing values, and missing='raise'.")
+        keep = ~absent if keep is None else keep & ~absent
+        incomplete.append(values.name)
+    rows: Array | slice = slice(None) if keep is None else keep.nonzero()[0]
+    complete = used = offered if keep is None else int(keep.sum())
+
+    factors = {kind: _weights(values, rows) for kind, values in weighing.items()}
+    if factors and not (positive := np.all([w > 0 for w in factors.values()], axis=0)).all():
+        rows, used = np.arange(len(frame))[rows][positive], int(positive.sum())
+        factors = {kind: weights[positive] for kind, weights in factors.items()}
+    if not used:
+        cause = f"every row lacks one of {listing(incomplete)}" if offered else "there are none"
+        raise ValueError(
+            f"No rows are left to fit: {'all weights are zero' if complete else cause}."
+        )
+    repeats = weights = factors.get("frequency")
+    if "sample" in factors:
+        weights = factors["sample"] / np.average(factors["sample"], weights=repeats)
+        weights = weights if repeats is None else weights * repeats
+    whole = isinstance(rows, slice)
+    columns = {name: to_column(v if whole else v.iloc[rows]) for name, v in series.items()}
+    nobs = used if repeats is None else float(repeats.sum())
+    counts = RowCounts(used, nobs, offered - complete, complete - used, " and ".join(factors))
+    return Sample(frame, selection, rows, Table(columns, used), repeats, weights, counts)

@@ -1,0 +1,87 @@
+"""What the user asked for, before any data."""
+
+import operator
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tramdag_sm.errors import check_choice, unknown
+from tramdag_sm.estimation.knots import MAX_ORDER, BaselineChoice
+from tramdag_sm.formula.expression import Expression
+from tramdag_sm.formula.namespace import Namespace
+from tramdag_sm.formula.syntax import Formula
+
+ROW_OPTIONS = ("freq_weights", "sample_weights", "offset", "missing")
+CLASSICAL_OPTIONS = ("order", "prob", "support", "log_first")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A named model: P(Y <= y | x) = F(h(y) + sign * x'beta)."""
+
+    name: str
+    link: str
+    sign: float
+    #: Whether h is a straight line (in y or log y), so that coefficients rescale to y.
+    is_linear: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """A formula with its options. Per-row options are a column's name, or values."""
+
+    kind: Kind
+    formula: Formula
+    choice: BaselineChoice = field(default_factory=BaselineChoice)
+    namespace: Namespace = field(default_factory=Namespace)
+    levels: Any = None
+    freq_weights: Any = None
+    sample_weights: Any = None
+    offset: Any = None
+    missing: str = "drop"
+
+    def expressions(self, columns: Collection[str]) -> dict[str, Expression]:
+        """Bind each factor's code to the data's ``columns``."""
+        codes = (*self.formula.response, *self.formula.covariate_codes)
+        return {code: Expression(code, columns, self.namespace) for code in codes}
+
+
+def check_keywords(owner: str, given: Collection[str], known: Collection[str]) -> None:
+    """Raise ``TypeError`` for a keyword that ``owner`` does not take."""
+    for name in given:
+        if name == "weights":
+            raise TypeError(
+                "`weights` is ambiguous. Use `freq_weights` for counts of identical rows, or "
+                "`sample_weights` for survey or inverse-probability weights."
+            )
+        if name not in known:
+            raise TypeError(unknown(f"keyword of {owner}", name, known))
+
+
+def _pair(name: str, value: Any, low: float, high: float) -> tuple[float, float]:
+    pair = np.asarray(value, dtype=float)
+    if pair.shape != (2,) or not (np.isfinite(pair).all() and low <= pair[0] < pair[1] <= high):
+        limits = f" from {low:g} to {high:g}" if np.isfinite(high) else ""
+        raise ValueError(f"`{name}` must be two increasing numbers{limits}, not {value!r}.")
+    return float(pair[0]), float(pair[1])
+
+
+def baseline_choice(default: BaselineChoice, options: Mapping[str, Any]) -> BaselineChoice:
+    """Apply the options; any of ``CLASSICAL_OPTIONS`` selects one Bernstein polynomial."""
+    given = {k: options[k] for k in (*CLASSICAL_OPTIONS, "ties") if options.get(k) is not None}
+    if not given:
+        return default
+    check_choice("ties", given.get("ties", "auto"), ("auto", "exact", "interval"))
+    if "order" in given and not 1 <= operator.index(given["order"]) <= MAX_ORDER:
+        raise ValueError(f"`order` must be from 1 to {MAX_ORDER}, not {given['order']}.")
+    if "prob" in given:
+        given["prob"] = _pair("prob", given["prob"], 0.0, 1.0)
+    if "support" in given:
+        given["support"] = _pair("support", given["support"], -np.inf, np.inf)
+        if given.get("log_first") and given["support"][0] <= 0:
+            raise ValueError("With `log_first`, `support` must be positive.")
+    if given.keys() - {"ties"}:
+        given["kind"] = "bernstein"
+    return replace(default, **given)

@@ -1,0 +1,74 @@
+"""Factors: expressions, with what the fitted data showed them to be."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.errors import listing
+from tramdag_sm.formula.expression import Expression, bare_values
+from tramdag_sm.formula.namespace import Categorized
+from tramdag_sm.formula.table import (
+    Table,
+    is_number,
+    level_codes,
+    refuse_dates,
+    refuse_numbers_as_text,
+    refuse_stray_spaces,
+    seen_levels,
+)
+
+_FEW_LEVELS = 12  # text with more levels than this, that looks like numbers, is a slip
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A numeric factor of ``width`` columns, or a categorical one with ``levels``."""
+
+    expression: Expression
+    levels: list[Any] | None = None
+    width: int = 1
+    #: Declared levels without rows, which get no coefficient.
+    empty_levels: list[Any] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """The factor's code."""
+        return self.expression.code
+
+    def values(self, table: Table) -> Array:
+        """Return the level codes, or the numbers: one per row, or rows by ``width``."""
+        column = bare_values(self.expression.evaluate(table))
+        if self.levels is not None:
+            return level_codes(column, self.levels, self.name)
+        if isinstance(column, pd.Categorical):
+            column = np.asarray(column)
+        if not (is_number(column) or column.dtype == bool):
+            raise ValueError(
+                f"{self.name!r} was numeric in the fitted data, but here it holds values such "
+                f"as {listing(column[:3].tolist())}."
+            )
+        return column.reshape(-1) if self.width == 1 else column
+
+
+def learn_factor(expression: Expression, table: Table) -> tuple[Factor, Any]:
+    """Find a factor's kind and levels. Also returns the contrast that ``C()`` asked for."""
+    result, name = expression.learn(table), expression.code
+    column = bare_values(result)
+    declared = result if isinstance(result, Categorized) else None
+    if declared is None and is_number(column):
+        return Factor(expression, width=column.shape[1] if column.ndim == 2 else 1), None
+    if declared is None:
+        refuse_dates(column, name)
+    levels, empty = seen_levels(column)
+    if declared is not None and declared.levels is not None:
+        wanted, seen = list(declared.levels), set(levels)
+        level_codes(column, wanted, name)
+        levels, empty = [v for v in wanted if v in seen], [v for v in wanted if v not in seen]
+    elif declared is None and not isinstance(column, pd.Categorical):
+        if len(levels) > _FEW_LEVELS:
+            refuse_numbers_as_text(levels, name, f"; write C({name}) if they are categories")
+        refuse_stray_spaces(levels, name)
+    return Factor(expression, levels, empty_levels=empty), declared and declared.contrast

@@ -1,0 +1,59 @@
+"""The names, other than columns, that a formula may use."""
+
+import importlib
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import FrameType, ModuleType
+from typing import Any
+
+import numpy as np
+import patsy.builtins
+
+
+@dataclass(frozen=True)
+class Categorized:
+    """What ``C()`` returns: values that are levels, with their coding."""
+
+    values: Any
+    contrast: Any = None
+    levels: Any = None
+
+
+def _categorized(data: Any, contrast: Any = None, levels: Any = None) -> Categorized:
+    return Categorized(data, contrast, levels)
+
+
+#: What every formula knows without the caller's help.
+KNOWN: dict[str, Any] = {
+    **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__ if name != "Q"},
+    "C": _categorized,
+    "np": np,
+}
+
+
+class Namespace(dict[str, Any]):
+    """The caller's values for a formula's names. Modules pickle by their name."""
+
+    @classmethod
+    def capture(cls, text: str, given: Mapping[str, Any] | None = None) -> "Namespace":
+        """Look up the words of ``text`` in ``given``, or where the package was called from."""
+        scopes = [given]
+        if given is None:
+            frame: FrameType = sys._getframe()
+            while frame.f_back and frame.f_globals.get("__name__", "").startswith("tramdag_sm."):
+                frame = frame.f_back
+            scopes = [frame.f_globals, frame.f_locals]
+        words = set(re.findall(r"[^\W\d]\w*", text))
+        return cls(
+            {word: scope[word] for scope in scopes if scope for word in words if word in scope}
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        modules = {k: v.__name__ for k, v in self.items() if isinstance(v, ModuleType)}
+        return _restore, ({k: v for k, v in self.items() if k not in modules}, modules)
+
+
+def _restore(values: dict[str, Any], modules: dict[str, str]) -> Namespace:
+    return Namespace(values, **{name: importlib.import_module(m) for name, m in modules.items()})

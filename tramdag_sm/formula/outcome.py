@@ -1,0 +1,154 @@
+"""The left side of a formula: from columns to a response, and back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.errors import listing
+from tramdag_sm.estimation.marginal import Response
+from tramdag_sm.formula.expression import Expression, bare_values
+from tramdag_sm.formula.namespace import Categorized
+from tramdag_sm.formula.table import (
+    Column,
+    Table,
+    is_number,
+    level_codes,
+    refuse_dates,
+    refuse_numbers_as_text,
+    refuse_stray_spaces,
+    seen_levels,
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An outcome. The engine sees numbers; ``labels`` are the levels they stand for."""
+
+    kind: str  # "plain", "Surv" or "Interval"
+    expressions: list[Expression]
+    name: str
+    labels: list[Any] | None = None
+    #: How the data held it: "float", "int", "bool" or "category".
+    storage: str = "float"
+    empty_levels: list[Any] = field(default_factory=list)
+
+    @property
+    def variables(self) -> list[str]:
+        """The data's columns that the response reads."""
+        return list(dict.fromkeys(v for part in self.expressions for v in part.variables))
+
+    @property
+    def is_quantity(self) -> bool:
+        """Whether its numbers are its own values, not just the order of its labels."""
+        if self.labels is None:
+            return True
+        values = np.array(self.labels)
+        return values.dtype.kind in "biuf" and bool((np.diff(values.astype(float)) > 0).all())
+
+    @property
+    def label_numbers(self) -> Array:
+        """The number that stands for each label."""
+        labels = self.labels or []
+        return np.array(labels, dtype=float) if self.is_quantity else np.arange(float(len(labels)))
+
+    def numbers(self, column: Column) -> Array:
+        """Convert values of the outcome to numbers."""
+        if self.labels is not None:
+            return self.label_numbers.take(level_codes(column, self.labels, self.name))
+        return _as_numbers(column, self.name)
+
+    def column(self, numbers: Array, whole: bool) -> Column:
+        """Convert numbers back to the data's form; ``whole`` if they are all point masses."""
+        if self.labels is None:
+            return numbers.astype(np.int64) if whole and self.storage == "int" else numbers
+        codes = np.searchsorted(self.label_numbers, numbers)
+        if self.storage == "category":
+            return pd.Categorical.from_codes(codes, self.labels, ordered=True)
+        return np.array(self.labels).take(codes)
+
+    def response(self, table: Table) -> Response:
+        """Read the response from ``table``."""
+        columns = [bare_values(part.evaluate(table)) for part in self.expressions]
+        codes = [part.code for part in self.expressions]
+        if self.kind == "plain":
+            return Response.exact(_finite(self.numbers(columns[0]), self.name))
+        if self.kind == "Interval":
+            lower, upper = map(_as_numbers, columns, codes)
+            wrong = (lower > upper) | (lower == np.inf) | (upper == -np.inf)
+            _refuse(wrong, f"{codes[0]!r} is above {codes[1]!r}, or the wrong end is infinite")
+            return Response(lower, upper)
+        time, event = _finite(_as_numbers(columns[-2], codes[-2]), codes[-2]), columns[-1]
+        if not np.isin(np.asarray(event), [0, 1]).all():
+            raise ValueError(
+                f"The event indicator {codes[-1]!r} must be 1 for an event and 0 for censoring, "
+                f"but holds {listing(seen_levels(event)[0], 5)}. Write a test, as in `status == 2`."
+            )
+        entry = None
+        if len(columns) == 3:
+            entry = _finite(_as_numbers(columns[0], codes[0]), codes[0])
+            _refuse(entry >= time, f"The entry {codes[0]!r} is not before {codes[1]!r}")
+        return Response(time, np.where(np.asarray(event) == 1, time, np.inf), entry)
+
+
+def _refuse(wrong: Array, problem: str) -> None:
+    if wrong.any():
+        raise ValueError(f"{problem} in {wrong.sum()} of {wrong.size} rows.")
+
+
+def _finite(values: Array, name: str) -> Array:
+    _refuse(~np.isfinite(values), f"{name!r} is infinite")
+    return values
+
+
+def _as_numbers(column: Column, name: str) -> Array:
+    if isinstance(column, pd.Categorical):
+        column = np.asarray(column)
+    if column.ndim > 1:
+        raise ValueError(f"The outcome {name!r} has several columns.")
+    if is_number(column) or column.dtype == bool:
+        return column.astype(float, copy=False)
+    refuse_dates(column, name)
+    levels = seen_levels(column)[0]
+    refuse_numbers_as_text(levels, name, "")
+    raise ValueError(f"{name!r} must be numeric, but holds {listing(levels, 3)}.")
+
+
+def learn_outcome(
+    kind: str, expressions: list[Expression], table: Table, levels: Sequence[Any] | None
+) -> Outcome:
+    """Find an outcome's type and, if it is categorical, the order of its levels."""
+    results = [expression.learn(table) for expression in expressions]
+    main = expressions[-2 if kind == "Surv" else 0]
+    name, column = main.variables[0] if main.is_column else main.code, bare_values(results[0])
+    if kind != "plain":
+        if levels is not None:
+            raise ValueError(f"`levels` does not apply to the censored outcome {name!r}.")
+        return Outcome(kind, expressions, name)
+    if levels is None and isinstance(results[0], Categorized):
+        levels = results[0].levels
+    storage = "category"
+    if isinstance(column, np.ndarray):
+        storage = {"f": "float", "i": "int", "b": "bool"}[column.dtype.kind]
+    if levels is None and is_number(column):
+        return Outcome(kind, expressions, name, storage=storage)
+    refuse_dates(column, name)
+    labels, empty = seen_levels(column)
+    if levels is not None:
+        wanted, seen = list(levels), set(labels)
+        if len(set(wanted)) < len(wanted):
+            raise ValueError(f"`levels` repeats a level of {name!r}.")
+        level_codes(column, wanted, name)
+        labels, empty = [v for v in wanted if v in seen], [v for v in wanted if v not in seen]
+    elif not getattr(column, "ordered", False):
+        refuse_stray_spaces(labels, name)
+        if len(labels) > 2:
+            refuse_numbers_as_text(labels, name, "")
+            raise ValueError(
+                f"The outcome {name!r} has the levels {listing(labels)} in no stated order. Give "
+                "the order with `levels=[...]`, or make the column an ordered categorical."
+            )
+    return Outcome(kind, expressions, name, labels, storage, empty)

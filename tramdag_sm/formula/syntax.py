@@ -1,0 +1,145 @@
+"""Splitting ``response | strata ~ shift | scale`` into its parts."""
+
+import ast
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+import patsy
+
+#: A product of factors, each given by its code.
+Term = tuple[str, ...]
+
+_STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
+_TOKEN = re.compile(_STRING + r"|[()\[\]{}~|]")
+_RESPONSES = {"Surv": (2, 3), "Interval": (2,)}
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A parsed formula. Intercepts are left out: the baseline takes their place."""
+
+    text: str
+    #: "plain", "Surv" or "Interval", with the code of each argument.
+    response_kind: str
+    response: tuple[str, ...]
+    shift: tuple[Term, ...] = ()
+    scale: tuple[Term, ...] = ()
+    strata: tuple[str, ...] = ()
+
+    @property
+    def covariate_codes(self) -> list[str]:
+        """The code of every factor of the strata, shift and scale."""
+        terms = (self.strata, *self.shift, *self.scale)
+        return list(dict.fromkeys(code for term in terms for code in term))
+
+    @property
+    def outcome_code(self) -> str:
+        """The code that names the outcome: for ``Surv``, the time of the event."""
+        return self.response[-2 if self.response_kind == "Surv" else 0]
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """Split where ``separator`` stands outside brackets and quotes."""
+    parts, depth, start = [], 0, 0
+    for match in _TOKEN.finditer(text):
+        token = match.group()
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        if token == separator and depth == 0:
+            parts.append(text[start : match.start()])
+            start = match.end()
+    return [*parts, text[start:]]
+
+
+def _terms(text: str) -> tuple[Term, ...]:
+    if not text.strip():
+        raise ValueError("a part of it is empty; write `1` for no covariates")
+    names = [name.strip() for name in text.split("+")]
+    if all(name.isidentifier() for name in names):  # the common case needs no parser
+        return tuple((name,) for name in dict.fromkeys(names))
+    try:
+        description = patsy.ModelDesc.from_formula(text)
+    except Exception as error:  # patsy passes on the tokenizer's errors, and asserts
+        reason = getattr(error, "message", None) or "it cannot be read"
+        raise ValueError(f"{reason}. Write a name with spaces as Q('my name')") from error
+    if description.lhs_termlist:
+        raise ValueError("it needs exactly one `~`")
+    terms = description.rhs_termlist
+    return tuple(tuple(factor.code for factor in term.factors) for term in terms if term.factors)
+
+
+def _response(text: str) -> tuple[str, tuple[str, ...]]:
+    terms = _terms(text)
+    if len(terms) != 1 or len(terms[0]) != 1:
+        raise ValueError("it needs exactly one outcome left of `~`")
+    code = terms[0][0]
+    kind = code.partition("(")[0].strip()
+    if kind not in _RESPONSES or "(" not in code:
+        return "plain", (code,)
+    call = parse_code(code)
+    if not isinstance(call, ast.Call) or call.keywords or len(call.args) not in _RESPONSES[kind]:
+        raise ValueError(
+            "write Surv(time, event), Surv(start, stop, event) or Interval(lower, upper)"
+        )
+    return kind, tuple(ast.unparse(argument) for argument in call.args)
+
+
+def parse_code(code: str) -> ast.expr:
+    """Parse one factor's Python code."""
+    try:
+        return ast.parse(code.strip(), mode="eval").body
+    except (SyntaxError, ValueError) as error:
+        raise ValueError(
+            f"{code!r} is neither a column nor valid Python. "
+            "Write a name with spaces or signs as Q('my name')."
+        ) from error
+
+
+@lru_cache(maxsize=256)
+def parse_formula(text: str) -> Formula:
+    """Parse ``response | strata ~ shift | scale``."""
+    try:
+        sides = [_split(side, "|") for side in _split(text.replace("\n", " "), "~")]
+        if len(sides) != 2:
+            raise ValueError("it needs exactly one `~`")
+        (response, *strata), (shift, *scale) = sides
+        if len(strata) > 1 or len(scale) > 1:
+            raise ValueError("each side takes at most one `|`; put a logical or inside I()")
+        codes = (code for part in strata for term in _terms(part) for code in term)
+        return Formula(
+            " ".join(text.split("\n")).strip(),
+            *_response(response),
+            shift=_terms(shift),
+            scale=_terms(scale[0]) if scale else (),
+            strata=tuple(dict.fromkeys(codes)),
+        )
+    except ValueError as error:
+        raise ValueError(f"Bad formula {text!r}: {str(error).rstrip('.')}.") from error
+
+
+def quoted_name(node: ast.AST) -> str | None:
+    """Return the name in a call ``Q("name")``, if ``node`` is one."""
+    match node:
+        case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
+            return name
+    return None
+
+
+def column_name(code: str) -> str | None:
+    """Return the column that ``code`` is, unless it computes something."""
+    if code.replace(".", "_").isidentifier():
+        return code
+    return quoted_name(parse_code(code))
+
+
+def possible_columns(code: str) -> list[str]:
+    """List the names in ``code`` that may be columns: all but those that are called."""
+    if (name := column_name(code)) is not None:
+        return [name]
+    nodes = list(ast.walk(parse_code(code)))
+    called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
+    names = (
+        node.id if isinstance(node, ast.Name) and id(node) not in called else quoted_name(node)
+        for node in nodes
+    )
+    return list(dict.fromkeys(name for name in names if name is not None))

@@ -1,0 +1,195 @@
+"""The columns that a model uses, in a few plain types."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.errors import listing, unknown
+
+#: A float64, int64 or bool array, a ``pd.Categorical``, or pandas' array of text or dates.
+Column = Any
+
+_NUMBER = re.compile(r"[\s<>=$€£+\-−(]*[.,]?\d[\d.,'\s]*(e[+-]?\d+)?[\s%$€£)\-]*", re.IGNORECASE)
+# Before version 3, pandas lets later writes to a frame reach the columns taken from it.
+_COPY_COLUMNS = int(pd.__version__.split(".")[0]) < 3
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of equal length, with no missing values and no index."""
+
+    columns: dict[str, Column]
+    n_rows: int
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[name]
+
+    def take(self, rows: Array | slice) -> "Table":
+        """Select rows by position, or by a slice."""
+        count = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
+        return Table({name: column[rows] for name, column in self.columns.items()}, count)
+
+    def assign(self, columns: Mapping[str, Column]) -> "Table":
+        """Return a table with these columns added or replaced."""
+        return Table({**self.columns, **columns}, self.n_rows)
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Return ``data`` as a frame; a Series, or a mapping of single values, is one row."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, pd.Series):
+        return data.to_frame().T.infer_objects()
+    if isinstance(data, Mapping):
+        single = all(np.ndim(value) == 0 for value in data.values())
+        return pd.DataFrame(dict(data), index=[0] if single else None)
+    raise TypeError(f"The data must be a pandas DataFrame, not {type(data).__name__}.")
+
+
+def unknown_column(name: object, columns: Iterable[object]) -> str:
+    """Word the message for a missing column, and spot a file read with the wrong options."""
+    columns = list(columns)
+    message = unknown("column", name, columns)
+    if any(re.search(r"[;\t|,]", str(c)) and str(name) in str(c) for c in columns):
+        return message + " Several names share one column: read the file with the right `sep=`."
+    if sum(str(c).startswith("Unnamed: ") for c in columns) > 1:
+        return message + " The header is not the file's first row: read it with `skiprows=`."
+    return message
+
+
+def fetch(frame: pd.DataFrame, name: str) -> pd.Series:
+    """Return one column of ``frame``, or say why there is none."""
+    if name not in frame.columns:
+        raise ValueError(unknown_column(name, frame.columns))
+    series = frame[name]
+    if series.ndim > 1:
+        raise ValueError(f"The data have more than one column named {name!r}.")
+    return series
+
+
+def missing_rows(series: pd.Series) -> Array | None:
+    """Flag the missing values, or return None if there are none."""
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "biu":
+        return None
+    if types.is_float_dtype(dtype):  # nullable and Arrow floats can hold NaN beside NA
+        values = series.to_numpy() if isinstance(dtype, np.dtype) else _numbers(series, float)
+        return np.isnan(values) if values.size and np.isnan(values.min()) else None
+    missing = series.isna().to_numpy()
+    return missing if missing.any() else None
+
+
+def _numbers(series: pd.Series, dtype: type) -> Array:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
+        return series.to_numpy().astype(dtype, copy=_COPY_COLUMNS)
+    return series.to_numpy(
+        dtype, copy=_COPY_COLUMNS, **({"na_value": np.nan} if dtype is float else {})
+    )
+
+
+def to_column(series: pd.Series) -> Column:
+    """Convert a series without missing values to a ``Column``."""
+    dtype = series.dtype
+    kind = dtype.kind
+    if isinstance(dtype, np.dtype) and kind == "O":
+        inferred = types.infer_dtype(series)
+        numbers = dict.fromkeys(("floating", "mixed-integer-float", "decimal", "empty"), "f")
+        kind = {"boolean": "b", "integer": "i", **numbers}.get(inferred, kind)
+        if inferred in ("mixed", "mixed-integer"):
+            text = [value for value in series.unique() if isinstance(value, str)]
+            if not text and all(types.is_number(value) for value in series):
+                return _numbers(series, float)
+            raise ValueError(
+                f"Column {series.name!r} mixes text, such as {listing(text, 3)}, with other "
+                "values. Make it all numbers (`pd.to_numeric`) or all text."
+            )
+    elif kind == "O" and types.is_numeric_dtype(dtype):  # Arrow decimals
+        kind = "f"
+    if kind in "biuf":
+        return _numbers(series, {"b": bool, "f": float}.get(kind, np.int64))
+    if str(dtype).startswith("dictionary"):  # Arrow's categorical
+        stored = pd.array(series.array.__arrow_array__().combine_chunks().dictionary.to_pylist())
+        ordered = dtype.pyarrow_dtype.ordered
+        return pd.Categorical(series.astype(object), stored.astype(object), ordered=ordered)
+    return series.array.copy() if _COPY_COLUMNS else series.array
+
+
+def is_number(column: Column) -> bool:
+    """Whether a column holds numbers; booleans do not count."""
+    return isinstance(column, np.ndarray) and column.dtype.kind in "iuf"
+
+
+def refuse_dates(column: Column, name: str) -> None:
+    """Raise if a column holds dates or durations, whose unit would be a guess."""
+    dated = column.dtype.kind in "mM"
+    if not dated and column.dtype.kind == "O" and not isinstance(column, pd.Categorical):
+        dated = types.infer_dtype(column[:1]) in ("date", "datetime", "time", "timedelta", "period")
+    if dated:
+        raise ValueError(
+            f"{name!r} holds dates or durations. Convert it to a number in the unit you want, "
+            "such as days or years since an origin."
+        )
+
+
+def factorize(column: Column) -> tuple[Array, list[Any]]:
+    """Return each row's code and the levels: in declared order, else sorted."""
+    if isinstance(column, pd.Categorical):
+        return column.codes, column.categories.tolist()
+    codes, distinct = pd.factorize(column, sort=True)
+    return codes, distinct.tolist()
+
+
+def seen_levels(column: Column) -> tuple[list[Any], list[Any]]:
+    """Return the levels that have rows, and the declared ones that have none."""
+    codes, levels = factorize(column)
+    counts = np.bincount(codes, minlength=len(levels))
+    pairs = list(zip(levels, counts.tolist(), strict=True))
+    return [level for level, n in pairs if n], [level for level, n in pairs if not n]
+
+
+def level_codes(column: Column, levels: list[Any], name: str) -> Array:
+    """Return each row's place in ``levels``, matching by value."""
+    codes, present = factorize(column)
+    place = {level: k for k, level in enumerate(levels)}
+    found = np.array([place.get(level, -1) for level in present] + [-1], np.int32).take(codes)
+    if found.size and found.min() < 0:
+        unseen = [[*present, np.nan][code] for code in np.unique(codes[found < 0])]
+        raise ValueError(
+            f"{name!r} has the value {listing(unseen, 5)}, which is not among the levels that "
+            f"the model knows: {listing(levels)}."
+        )
+    return found
+
+
+def refuse_numbers_as_text(levels: list[Any], name: str, remedy: str) -> None:
+    """Raise if text levels are mostly numbers."""
+    text = [level for level in levels if isinstance(level, str)]
+    words = [level for level in text[:2000] if not _NUMBER.fullmatch(level)]
+    if text and len(words) < 0.5 * min(len(text), 2000):
+        cause = f"values such as {listing(words, 3)} are not numbers" if words else None
+        raise ValueError(
+            f"{name!r} holds numbers stored as text ({cause or listing(text, 3)}). Convert it "
+            "with `pd.to_numeric`, or read the file with `decimal=`, `thousands=` or "
+            f"`na_values=`{remedy}."
+        )
+
+
+def refuse_stray_spaces(levels: list[Any], name: str) -> None:
+    """Raise if a text level is blank, or is another level but for surrounding spaces."""
+    first: dict[str, str] = {}
+    for level in levels:
+        if not isinstance(level, str):
+            continue
+        if not level.strip():
+            raise ValueError(f"{name!r} has blank text. Replace it with NaN, or name the level.")
+        if first.setdefault(level.strip(), level) != level:
+            raise ValueError(
+                f"{name!r} has the levels {first[level.strip()]!r} and {level!r}, which differ "
+                "only in spaces. Clean it with `.str.strip()`."
+            )
