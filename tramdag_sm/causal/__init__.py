@@ -1,0 +1,1 @@
+"""The graph of a fitted DAG, and the causal queries that it answers."""

@@ -1,0 +1,56 @@
+"""The directed acyclic graph of some variables."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+
+class Graph:
+    """Nodes with their parents. A parent that is not a node is exogenous.
+
+    Parameters
+    ----------
+    parents : mapping
+        Each node's parents.
+
+    Attributes
+    ----------
+    order : list of str
+        The nodes, each after its parents. It does not depend on the order given.
+    exogenous : list of str
+    """
+
+    def __init__(self, parents: Mapping[str, Sequence[str]]) -> None:
+        self.parents = {node: list(own) for node, own in parents.items()}
+        sorter = TopologicalSorter({node: sorted(parents[node]) for node in sorted(parents)})
+        try:
+            self.order = [name for name in sorter.static_order() if name in parents]
+        except CycleError as error:
+            raise ValueError(f"The graph has a cycle: {' -> '.join(error.args[1])}.") from None
+        every = (parent for node in self.order for parent in parents[node])
+        self.exogenous = [name for name in dict.fromkeys(every) if name not in parents]
+
+    @property
+    def variables(self) -> list[str]:
+        """The exogenous variables, then the nodes in order."""
+        return self.exogenous + self.order
+
+    @property
+    def edges(self) -> list[tuple[str, str]]:
+        """Every pair of parent and child."""
+        return [(parent, node) for node in self.order for parent in self.parents[node]]
+
+    def descendants(self, names: Iterable[str]) -> set[str]:
+        """Return the nodes that a directed path from ``names`` reaches."""
+        sources, reached = set(names), set()
+        for node in self.order:
+            if any(parent in sources or parent in reached for parent in self.parents[node]):
+                reached.add(node)
+        return reached
+
+    def ancestors(self, names: Iterable[str]) -> set[str]:
+        """Return the variables from which a directed path reaches ``names``."""
+        targets, reached = set(names), set()
+        for node in reversed(self.order):
+            if node in targets or node in reached:
+                reached.update(self.parents[node])
+        return reached

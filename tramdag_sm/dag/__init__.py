@@ -1,0 +1,1 @@
+"""The DAG container and its results."""

@@ -1,0 +1,207 @@
+"""Joining nodes into a causal DAG."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.causal.graph import Graph
+from tramdag_sm.causal.network import Network
+from tramdag_sm.dag.results import TramDAGResults
+from tramdag_sm.errors import check_choice, unknown
+from tramdag_sm.estimation.covariance import Dependence
+from tramdag_sm.fitting.dependence import check_cov_type, read_dependence, with_clusters
+from tramdag_sm.fitting.estimate import SolverOptions, estimate, warn_about
+from tramdag_sm.fitting.problem import Problem, learn_problem, variables_of
+from tramdag_sm.fitting.sample import Sample, Selection, select_rows
+from tramdag_sm.fitting.specification import Specification
+from tramdag_sm.formula.syntax import column_name, possible_columns
+from tramdag_sm.formula.table import Column, as_frame, is_number
+from tramdag_sm.nodes.model import TransformationModel
+from tramdag_sm.nodes.presets import Colr, Polr
+
+
+def _node_name(specification: Specification) -> str:
+    formula = specification.formula
+    name = column_name(formula.outcome_code)
+    if name is None and formula.response_kind == "plain":
+        raise ValueError(
+            f"A node must be a column, and {formula.outcome_code!r} is not. The model learns the "
+            "outcome's transformation itself; for another variable, add it to the data."
+        )
+    if specification.freq_weights is not None or specification.sample_weights is not None:
+        raise ValueError(f"{formula.text!r} has weights of its own. Give them to `TramDAG.fit`.")
+    if not isinstance(specification.offset, str | None):
+        raise ValueError(f"In a DAG, the offset of {formula.text!r} must be a column's name.")
+    return name or (possible_columns(formula.outcome_code) or [formula.outcome_code])[0]
+
+
+def _possible_parents(specification: Specification) -> list[str]:
+    names = [
+        name for code in specification.formula.covariate_codes for name in possible_columns(code)
+    ]
+    return names + ([] if specification.offset is None else [specification.offset])
+
+
+def _is_ordinal(column: Column) -> bool:
+    """Whether a bare formula's outcome calls for Polr."""
+    if not is_number(column):
+        return True
+    others = column[column != column[0]]
+    return bool((others == others[:1]).all())
+
+
+class TramDAG:
+    """A causal DAG whose nodes are transformation models.
+
+    Parameters
+    ----------
+    nodes : iterable of models or formulas
+        One per modelled variable, in any order. A bare formula becomes `Polr` for a
+        categorical, boolean or two-valued column, and `Colr` otherwise. Edges run from
+        every variable that a formula uses to its outcome. A variable with no formula is
+        exogenous.
+    eval_env : mapping, optional
+        The bare formulas' functions and constants. By default they are the caller's.
+
+    Attributes
+    ----------
+    nodes : dict
+        The models by their outcome's name, each after its parents.
+
+    Examples
+    --------
+    >>> from tramdag_sm import TramDAG, datasets
+    >>> dag = TramDAG(["smoke ~ age", "bwt ~ age + lwt + smoke"])
+    >>> dag.fit(datasets.birthwt()).converged
+    True
+    """
+
+    def __init__(
+        self, nodes: Iterable[TransformationModel | str], eval_env: Mapping[str, Any] | None = None
+    ) -> None:
+        models: dict[str, TransformationModel] = {}
+        self._bare: set[str] = set()
+        for node in [nodes] if isinstance(nodes, str | TransformationModel) else nodes:
+            model = Colr(node, eval_env=eval_env) if isinstance(node, str) else node
+            if not isinstance(model, TransformationModel):
+                raise TypeError(f"A node is a model or a formula, not {type(node).__name__}.")
+            name = _node_name(model.specification)
+            if name in models:
+                raise ValueError(f"{name!r} has two formulas; a node has one.")
+            models[name] = model._without_data()
+            if isinstance(node, str):
+                self._bare.add(name)
+        if not models:
+            raise ValueError("A DAG needs at least one node.")
+        parents = {name: _possible_parents(model.specification) for name, model in models.items()}
+        self.nodes = {name: models[name] for name in Graph(parents).order}
+        self._refuse_censored_parents(parents)
+
+    def _refuse_censored_parents(self, parents: Mapping[str, list[str]]) -> None:
+        for name, model in self.nodes.items():
+            formula = model.specification.formula
+            if formula.response_kind == "plain":
+                continue
+            hidden = {column for code in formula.response[-2:] for column in possible_columns(code)}
+            for child, own in parents.items():
+                if used := sorted(hidden.intersection(own) - {"np"}):
+                    raise ValueError(
+                        f"{used[0]!r} belongs to the censored node {name!r}, so it cannot be a "
+                        f"parent of {child!r}: in censored rows, the value that acts on the child "
+                        "is unknown."
+                    )
+
+    def __repr__(self) -> str:
+        return f"TramDAG({[m.formula if k in self._bare else m for k, m in self.nodes.items()]})"
+
+    def _bind(
+        self, frame: pd.DataFrame, selection: Selection, cov_keywords: Mapping[str, Any]
+    ) -> tuple[Sample, dict[str, TransformationModel]]:
+        """Select the rows, and return them with each node's model bound to its own."""
+        expressions = {k: m.specification.expressions(frame.columns) for k, m in self.nodes.items()}
+        needed = {k: variables_of(m.specification, expressions[k]) for k, m in self.nodes.items()}
+        nodewise = selection.missing == "nodewise"
+        shared = [] if nodewise else dict.fromkeys(v for own in needed.values() for v in own)
+        sample = with_clusters(select_rows(frame, shared, selection), cov_keywords)
+        models = {}
+        for name, model in self.nodes.items():
+            own = select_rows(frame, needed[name], sample.selection) if nodewise else sample
+            specification = model.specification
+            plain = specification.formula.response_kind == "plain"
+            if name in self._bare and plain and _is_ordinal(own.table[name]):
+                model = Polr(model.formula, eval_env=specification.namespace)
+            models[name] = copy.copy(model)
+            models[name]._attach(learn_problem(model.specification, expressions[name], own))
+        return sample, models
+
+    def fit(
+        self,
+        data: Any,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        *,
+        freq_weights: Any = None,
+        sample_weights: Any = None,
+        missing: str = "drop",
+        method: str = "newton",
+        start_params: Any = None,
+        **options: Any,
+    ) -> TramDAGResults:
+        """Fit every node, in topological order.
+
+        Parameters
+        ----------
+        data : DataFrame
+        cov_type, cov_kwds, method
+            As for `TransformationModel.fit`.
+        freq_weights, sample_weights : str, Series or array_like, optional
+            As for `TransformationModel`; they hold for every node.
+        missing : {"drop", "nodewise", "raise"}
+            Drop incomplete rows once for all nodes, or for each node on its own.
+        start_params : Series or dict, optional
+            Starting values by node, such as an earlier fit's ``params``.
+        **options
+            As for `TransformationModel.fit`.
+
+        Returns
+        -------
+        TramDAGResults
+        """
+        check_choice("value of missing", missing, ("drop", "nodewise", "raise"))
+        cov_type, keywords = check_cov_type(cov_type, cov_kwds)
+        solver, starts = SolverOptions.read(method, None, options), self._starts(start_params)
+        selection = Selection(freq_weights, sample_weights, missing)
+        sample, models = self._bind(as_frame(data).copy(deep=False), selection, keywords)
+        dependence = read_dependence(sample, cov_type, keywords)
+        nodes = {}
+        for name, model in models.items():
+            fit = estimate(model.problem, replace(solver, start_params=starts.get(name)))
+            nodes[name] = fit.with_dependence(_restricted(dependence, sample, model.problem))
+            warn_about(nodes[name])
+        graph = Graph({name: fit.structure.predictors.variables for name, fit in nodes.items()})
+        network = Network(
+            graph, {k: nodes[k] for k in graph.order}, sample.counts, sample, dependence
+        )
+        return TramDAGResults(network, models)
+
+    def _starts(self, start_params: Any) -> dict[str, Any]:
+        if isinstance(start_params, pd.Series):
+            start_params = {name: start_params[name] for name in start_params.index.unique(0)}
+        for name in start_params or ():
+            if name not in self.nodes:
+                raise ValueError(unknown("node in start_params", name, self.nodes))
+        return dict(start_params or {})
+
+
+def _restricted(dependence: Dependence, sample: Sample, problem: Problem) -> Dependence:
+    """The dependence among a node's own rows."""
+    if problem.sample is sample:
+        return dependence
+    every = np.arange(len(sample.frame))
+    return dependence.take(
+        np.searchsorted(every[sample.positions], every[problem.sample.positions])
+    )

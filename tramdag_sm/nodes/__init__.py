@@ -1,0 +1,1 @@
+"""The statsmodels models and results that users see."""

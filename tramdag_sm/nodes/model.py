@@ -1,0 +1,317 @@
+"""The statsmodels model that every node class is a preset of."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import GenericLikelihoodModel
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.errors import check_choice
+from tramdag_sm.estimation.knots import BaselineChoice
+from tramdag_sm.estimation.sums import INFORMATION, SCORE, VALUE, Sums
+from tramdag_sm.fitting.dependence import check_cov_type, read_dependence, with_clusters
+from tramdag_sm.fitting.estimate import SolverOptions, estimate, public_vector, warn_about
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.prediction import predict_rows
+from tramdag_sm.fitting.problem import Problem, bind, rebind
+from tramdag_sm.fitting.specification import (
+    ROW_OPTIONS,
+    Kind,
+    Specification,
+    baseline_choice,
+    check_keywords,
+)
+from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.namespace import Namespace
+from tramdag_sm.formula.syntax import parse_formula
+from tramdag_sm.formula.table import as_frame
+from tramdag_sm.nodes.arrays_in import frame_and_formula
+from tramdag_sm.nodes.results import TransformationResults
+
+
+class TransformationModel(GenericLikelihoodModel):
+    """A model P(Y <= y | x) = F(h(y) +/- x'beta), with h increasing.
+
+    Use a subclass, such as `Colr` or `Polr`.
+
+    Parameters
+    ----------
+    endog : str or array_like
+        A formula, ``outcome | strata ~ shift | scale``, or the outcome's values.
+    exog : DataFrame or array_like, optional
+        The data for a formula, or else the covariates, without a constant. A formula
+        with no data is a specification, for ``fit(data=...)`` or a `TramDAG`.
+    data : DataFrame, optional
+        The data for a formula.
+    subset : array_like, optional
+        A mask of the rows to use, or their labels.
+    eval_env : mapping, optional
+        The formula's functions and constants. By default they are the caller's.
+    **options
+        ``freq_weights`` (counts of identical rows), ``sample_weights`` (survey or
+        inverse-probability weights, which make the covariance a sandwich) and ``offset``
+        (added to x'beta) each take a column's name, a Series, which is matched by index,
+        or an array. ``missing`` is ``"drop"`` or ``"raise"``. Each subclass adds its own.
+    """
+
+    _options: ClassVar[tuple[str, ...]] = ()
+    k_constant = 0
+
+    # The base constructor is skipped: it copies the design and takes three SVDs of it.
+    def __init__(
+        self,
+        endog: Any = None,
+        exog: Any = None,
+        *,
+        data: Any = None,
+        subset: Any = None,
+        eval_env: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        endog = options.pop("formula") if endog is None and "formula" in options else endog
+        check_keywords(type(self).__name__, options, (*self._options, *ROW_OPTIONS))
+        missing = {"none": "raise"}.get(options.get("missing", ""), options.get("missing", "drop"))
+        check_choice("value of missing", missing, ("drop", "raise"))
+        if data is not None and (exog is not None or not isinstance(endog, str)):
+            raise TypeError("Give a formula and its data, or `endog` and `exog`, but not both.")
+        if isinstance(endog, str):
+            formula, namespace = parse_formula(endog), Namespace.capture(endog, eval_env)
+            data = exog if data is None else data
+        else:
+            (data, formula), namespace = frame_and_formula(endog, exog), Namespace()
+        kind, default = self._preset(options)
+        self.specification = Specification(
+            kind,
+            formula,
+            baseline_choice(default, options),
+            namespace,
+            options.get("levels"),
+            options.get("freq_weights"),
+            options.get("sample_weights"),
+            options.get("offset"),
+            missing,
+        )
+        self.formula, self._subset = formula.text, subset
+        self._problem: Problem | None = None
+        self._structure: Structure | None = None
+        if data is not None:
+            self._attach(bind(self.specification, as_frame(data), subset))
+
+    @classmethod
+    def _preset(cls, options: Mapping[str, Any]) -> tuple[Kind, BaselineChoice]:
+        raise TypeError("Use a subclass of TransformationModel, such as Colr or Polr.")
+
+    @classmethod
+    def from_formula(
+        cls, formula: str, data: Any, subset: Any = None, **options: Any
+    ) -> "TransformationModel":
+        """Create a model from a formula and a DataFrame, as the constructor does."""
+        return cls(formula, data=data, subset=subset, **options)
+
+    def _attach(self, problem: Problem) -> None:
+        self.specification, self._problem = problem.specification, problem
+        self._structure = problem.structure
+
+    def _results(self, fit: NodeFit) -> TransformationResults:
+        """Wrap a fit of this specification, with a model bound to the fit's own rows."""
+        model = self
+        if fit.problem is not self._problem or fit.structure is not self._structure:
+            model = copy.copy(self)
+            model._problem, model._structure = None, fit.structure
+            if fit.problem is not None:
+                model._attach(fit.problem)
+        return TransformationResults(model, fit)
+
+    def _without_data(self) -> "TransformationModel":
+        model = copy.copy(self)
+        model._problem = model._subset = None
+        rows = ("freq_weights", "sample_weights", "offset")
+        values = [name for name in rows if not isinstance(getattr(self.specification, name), str)]
+        model.specification = replace(self.specification, **dict.fromkeys(values))
+        return model
+
+    @property
+    def structure(self) -> Structure:
+        """What the model has learnt from its data: its design and baseline."""
+        if self._structure is None:
+            raise AttributeError(f"{self!r} has no data yet. Call `fit(data=...)`.")
+        return self._structure
+
+    @property
+    def problem(self) -> Problem:
+        """The model's rows and their likelihood."""
+        if self._problem is None:
+            raise AttributeError(f"{self!r} holds no data. Call `fit(data=...)`.")
+        return self._problem
+
+    def _bound(self, data: Any) -> Problem:
+        if data is not None:
+            return bind(self.specification, as_frame(data), self._subset)
+        if self._problem is None:
+            raise ValueError(f"{self!r} holds no data. Call `fit(data=...)`.")
+        return self._problem
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.formula!r})"
+
+    def fit(
+        self,
+        start_params: Any = None,
+        method: str = "newton",
+        *,
+        data: Any = None,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> TransformationResults:
+        """Fit by maximum likelihood.
+
+        Parameters
+        ----------
+        start_params : array_like, optional
+            Starting values, laid out as ``params``.
+        method : {"newton"}
+            Newton's method, under the constraint that h increases.
+        data : DataFrame, optional
+            The data for a model that was created without any.
+        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "HAC"}
+            The covariance, which every result then uses.
+        cov_kwds : dict, optional
+            ``groups`` (one or two columns' names, or values) for ``"cluster"``,
+            ``maxlags`` for ``"HAC"``, and ``use_correction`` for both.
+        **options
+            ``maxiter`` (200) and ``tol``, the Newton decrement at which to stop (1e-9).
+
+        Returns
+        -------
+        TransformationResults
+        """
+        solver = SolverOptions.read(method, start_params, options)
+        return self._fit(solver, data, cov_type, cov_kwds)
+
+    def _fit(
+        self, solver: SolverOptions, data: Any, cov_type: str, cov_kwds: Mapping[str, Any] | None
+    ) -> TransformationResults:
+        cov_type, keywords = check_cov_type(cov_type, cov_kwds)
+        problem = self._bound(data)
+        if (sample := with_clusters(problem.sample, keywords)) is not problem.sample:
+            problem = rebind(problem, sample)
+        dependence = read_dependence(sample, cov_type, keywords)
+        fit = estimate(problem, solver).with_dependence(dependence)
+        warn_about(fit)
+        return self._results(fit)
+
+    def _internal(self, params: Any) -> tuple[Array, Array]:
+        public = public_vector(self.structure.param_names, params, "params")
+        return public, self.structure.coordinates.to_internal(public)
+
+    def _sums(self, params: Any, order: int) -> tuple[Array, Sums]:
+        public, internal = self._internal(params)
+        return public, self.problem.likelihood.evaluate(internal, order)
+
+    def loglike(self, params: Any) -> float:
+        """Return the weighted log-likelihood at ``params``."""
+        return self._sums(params, VALUE)[1].loglik
+
+    def loglikeobs(self, params: Any) -> Array:
+        """Return each row's weighted log-likelihood."""
+        return self.problem.likelihood.row_values(self._internal(params)[1])
+
+    def nloglikeobs(self, params: Any) -> Array:
+        """Return minus ``loglikeobs``."""
+        return -self.loglikeobs(params)
+
+    def score(self, params: Any) -> Array:
+        """Return the gradient of ``loglike``."""
+        public, sums = self._sums(params, SCORE)
+        return self.structure.coordinates.public_score(public, sums.score)
+
+    def score_obs(self, params: Any) -> Array:
+        """Return the gradients of ``loglikeobs``: rows by parameters."""
+        public, internal = self._internal(params)
+        scores = self.problem.likelihood.row_scores(internal).toarray()
+        return self.structure.coordinates.public_score(public, scores)
+
+    def hessian(self, params: Any) -> Array:
+        """Return the Hessian of ``loglike``."""
+        public, sums = self._sums(params, INFORMATION)
+        return self.structure.coordinates.public_hessian(public, sums.score, -sums.information())
+
+    def information(self, params: Any) -> Array:
+        """Return the observed information: minus ``hessian``."""
+        return -self.hessian(params)
+
+    def predict(
+        self,
+        params: Any,
+        exog: Any = None,
+        which: str | None = None,
+        at: Any = None,
+        offset: Any = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Predict under ``params``; see `TransformationResults.predict`."""
+        return self._predict(self._internal(params)[1], exog, which, at, offset)
+
+    def _predict(self, internal: Array, exog: Any, which: str | None, at: Any, offset: Any) -> Any:
+        return predict_rows(self.structure, internal, self._problem, exog, which, at, offset)
+
+    def initialize(self) -> None:
+        """Do nothing: the constructor prepares the model."""
+
+    def _unsupported(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Raise: the likelihood is not a function of one linear predictor alone."""
+        raise NotImplementedError(
+            "A transformation model's likelihood is not a function of one linear predictor, and "
+            "has no fixed parameters. Use `hessian`, and `offset` to fix a coefficient."
+        )
+
+    hessian_factor = expandparams = reduceparams = _unsupported
+
+    @property
+    def data(self) -> SimpleNamespace:
+        """The names that statsmodels' tools look up."""
+        names, outcome = self.structure.param_names, self.structure.outcome.name
+        return SimpleNamespace(ynames=outcome, xnames=names, param_names=names, cov_names=names)
+
+    @property
+    def endog(self) -> Array:
+        """The outcome as numbers; for a censored one, its lower and upper ends."""
+        response = self.structure.outcome.response(self.problem.sample.table)
+        return (
+            np.array(response.upper) if response.is_exact else np.c_[response.lower, response.upper]
+        )
+
+    @property
+    def exog(self) -> Array:
+        """The shift's columns: rows by coefficients."""
+        return self.structure.predictors.shift.matrix(self.problem.sample.table)
+
+    @property
+    def nobs(self) -> float:
+        """The number of rows used, counting frequency weights."""
+        return self.problem.sample.counts.nobs
+
+    @property
+    def nparams(self) -> int:
+        """The length of ``params``."""
+        return self.structure.family.n_params
+
+    @property
+    def df_model(self) -> int:
+        """The number of shift and scale coefficients."""
+        return self.structure.family.layout.n_outer
+
+    @property
+    def k_extra(self) -> int:
+        """The number of baseline coefficients."""
+        return self.structure.family.transformation.size
+
+    @property
+    def df_resid(self) -> float:
+        """``nobs`` less ``nparams``."""
+        return self.nobs - self.nparams

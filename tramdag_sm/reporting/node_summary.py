@@ -1,0 +1,111 @@
+"""The summary of a fitted node."""
+
+import math
+from contextlib import suppress
+
+import pandas as pd
+
+from tramdag_sm.fitting.coefficients import coefficient_frame, outcome_scale_frame
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.reporting import wording
+from tramdag_sm.reporting.report import Report, TextTable, facts_table, number, pvalue
+
+
+def wald_headers(alpha: float) -> list[str]:
+    """The headers of ``wald_cells``."""
+    return ["coef", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+
+
+def wald_cells(frame: pd.DataFrame) -> list[list[str]]:
+    """Format the rows of a ``wald_frame``."""
+    rows = frame[["estimate", "std_err", "z", "pvalue", "lower", "upper"]].to_numpy().tolist()
+    return [
+        [
+            number(b, se),
+            number(se),
+            "" if math.isnan(z) else f"{z:.3f}",
+            pvalue(p),
+            number(low, se),
+            number(high, se),
+        ]
+        for b, se, z, p, low, high in rows
+    ]
+
+
+def wald_table(frame: pd.DataFrame, alpha: float, title: str = "") -> TextTable:
+    """Format a ``wald_frame``."""
+    rows = ([name, *cells] for name, cells in zip(frame.index, wald_cells(frame), strict=True))
+    return TextTable(rows, ["", *wald_headers(alpha)], title)
+
+
+def convergence(fit: NodeFit) -> str:
+    """Say in a few words whether the solver converged."""
+    unit = "epochs" if fit.report["method"] == "adam" else "iterations"
+    return f"{fit.report['converged']} ({fit.report['iterations']} {unit})"
+
+
+def criteria(loglik: float, df: float, nobs: float) -> tuple[float, float]:
+    """Return AIC and BIC."""
+    return 2 * df - 2 * loglik, math.log(nobs) * df - 2 * loglik
+
+
+def likelihood_facts(loglik: float, aic: float, bic: float, pseudo: bool) -> list[tuple[str, str]]:
+    """List the log-likelihood and, unless it is a pseudo-likelihood, the criteria."""
+    if pseudo:
+        return [("Pseudo-log-lik.", f"{loglik:.3f}")]
+    return [("Log-Likelihood", f"{loglik:.3f}"), ("AIC", f"{aic:.3f}"), ("BIC", f"{bic:.3f}")]
+
+
+def coefficient_tables(
+    fit: NodeFit, alpha: float, baseline: bool, title: str = "", names: list[str] | None = None
+) -> list[TextTable]:
+    """Tabulate the coefficients; the baseline's only on request."""
+    frame = coefficient_frame(fit, alpha)
+    if names is not None:
+        frame.index = [*names, *frame.index[len(names) :]]
+    if not baseline:
+        frame = frame.iloc[: fit.structure.family.layout.n_outer]
+    tables = [wald_table(frame, alpha, title)] if len(frame) else []
+    if fit.structure.kind.is_linear:
+        scale = "log " * (fit.structure.kind.name == "Survreg") + fit.structure.outcome.name
+        with suppress(AttributeError):  # strata have no common outcome scale
+            tables.append(
+                wald_table(outcome_scale_frame(fit, alpha), alpha, f"On the scale of {scale}")
+            )
+    return tables
+
+
+def node_summary(
+    fit: NodeFit,
+    alpha: float,
+    baseline: bool,
+    title: str | None,
+    yname: str | None,
+    xname: list[str] | None,
+) -> Report:
+    """Build the summary of a lone node."""
+    structure, counts = fit.structure, fit.counts
+    left = [
+        ("Dep. Variable", yname or structure.outcome.name),
+        ("Model", f"{structure.kind.name} ({structure.kind.link})"),
+        *wording.row_facts(counts),
+        ("Covariance Type", wording.covariance_label(fit.cov_type, fit.n_clusters)),
+        ("Converged", convergence(fit)),
+    ]
+    right = likelihood_facts(
+        fit.loglik, *criteria(fit.loglik, fit.df, counts.nobs), counts.has_sample_weights
+    )
+    right.append(("Df Model", f"{fit.df_model:.4g}"))
+    if (test := fit.overall_test) is not None:
+        right.append((f"{test.method} chi2 vs. empty", f"{test.statistic:.3f}"))
+        right.append((f"{test.method} p-value", f"{test.pvalue:.3g}"))
+    head = facts_table(left, right, title or f"{structure.kind.name} Results")
+    notes = [
+        f"Formula: {structure.formula}",
+        wording.sign_note(structure),
+        wording.baseline_note(structure),
+    ]
+    return Report(
+        [head, *coefficient_tables(fit, alpha, baseline, names=xname)],
+        notes + wording.special_notes(fit),
+    )

@@ -1,0 +1,181 @@
+"""Tables and notes in statsmodels' summary classes. Users' text stays text."""
+
+import csv
+import html
+import io
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import Any
+
+from statsmodels.iolib.summary import Summary
+from statsmodels.iolib.table import SimpleTable
+
+WIDTH = 78
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "|": r"\textbar{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        "\n": " ",
+    }
+)
+
+
+def number(value: float, error: float = 0.0) -> str:
+    """Format a number in a table, to two digits of its ``error`` or of itself; NaN is blank."""
+    if math.isnan(value):
+        return ""
+    size = max(abs(value), error if math.isfinite(error) else 0.0)
+    plain = value == 0 or math.isinf(value) or 1e-3 <= size < 1e7
+    return f"{value:.4f}" if plain else f"{value:.3e}"
+
+
+def pvalue(value: float) -> str:
+    """Format a p-value; NaN is blank."""
+    return "" if math.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+class TextTable(SimpleTable):
+    """A table of text.
+
+    Parameters
+    ----------
+    rows : iterable of sequences
+    headers : sequence of str, optional
+    title : str
+    align : str, optional
+        "l" or "r" for each column. By default only the first is on the left.
+    """
+
+    def __init__(
+        self,
+        rows: Iterable[Sequence[Any]],
+        headers: Sequence[str] | None = None,
+        title: str = "",
+        align: str | None = None,
+    ) -> None:
+        self._body = [[str(cell) for cell in row] for row in rows]
+        self._head = [] if headers is None else [list(headers)]
+        self._align = align or "l".ljust(len((self._head + self._body)[0]), "r")
+        super().__init__(self._head + self._body, title=title)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TextTable, (
+            self._body,
+            self._head[0] if self._head else None,
+            self.title,
+            self._align,
+        )
+
+    def as_text(self, **_: Any) -> str:
+        """Return the table as aligned text."""
+        rows = self._head + self._body
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        stretchy = [k for k, side in enumerate(self._align) if side == "r"] or [len(widths) - 1]
+        for k in range(WIDTH - sum(widths) - 2 * (len(widths) - 1)):
+            widths[stretchy[k % len(stretchy)]] += 1
+        lines = [
+            "  ".join(
+                cell.ljust(width) if side == "l" else cell.rjust(width)
+                for cell, width, side in zip(row, widths, self._align, strict=True)
+            )
+            for row in rows
+        ]
+        total = len(lines[0])
+        if self._head:
+            lines.insert(1, "-" * total)
+        title = [self.title.center(total)] if self.title else []
+        return "\n".join(line.rstrip() for line in [*title, "=" * total, *lines, "=" * total])
+
+    def as_csv(self, **_: Any) -> str:
+        """Return the table as comma-separated values."""
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(self._head + self._body)
+        return text.getvalue()
+
+    def as_html(self, **_: Any) -> str:
+        """Return the table as HTML."""
+
+        def line(row: Sequence[str], tag: str) -> str:
+            cells = (
+                f'<{tag} style="text-align: {"left" if side == "l" else "right"}">'
+                f"{html.escape(cell)}</{tag}>"
+                for cell, side in zip(row, self._align, strict=True)
+            )
+            return f"<tr>{''.join(cells)}</tr>"
+
+        lines = [f"<caption>{html.escape(self.title)}</caption>"] if self.title else []
+        lines += [line(row, "th") for row in self._head] + [line(row, "td") for row in self._body]
+        return "\n".join(['<table class="simpletable">', *lines, "</table>"])
+
+    def as_latex_tabular(self, center: bool = True, **_: Any) -> str:
+        """Return the table as LaTeX, which needs the booktabs package."""
+        lines = [
+            " & ".join(c.translate(_LATEX) for c in row) + r" \\" for row in self._head + self._body
+        ]
+        if self._head:
+            lines.insert(1, r"\midrule")
+        title = rf"\multicolumn{{{len(self._align)}}}{{c}}{{{self.title.translate(_LATEX)}}} \\"
+        lines = [title] * bool(self.title) + [r"\toprule", *lines, r"\bottomrule"]
+        tabular = "\n".join([rf"\begin{{tabular}}{{{self._align}}}", *lines, r"\end{tabular}"])
+        return f"\\begin{{center}}\n{tabular}\n\\end{{center}}" if center else tabular
+
+
+def facts_table(
+    left: Sequence[tuple[str, Any]], right: Sequence[tuple[str, Any]], title: str
+) -> TextTable:
+    """Lay out labelled facts in two columns."""
+    pairs = zip_longest(left, right, fillvalue=("", ""))
+    rows = [(a and f"{a}:", x, b and f" {b}:", y) for (a, x), (b, y) in pairs]
+    return TextTable(rows, title=title, align="lrlr")
+
+
+class Report(Summary):
+    """A statsmodels summary: ``tables``, then ``notes`` in plain sentences."""
+
+    def __init__(self, tables: Sequence[TextTable], notes: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.tables, self.notes = list(tables), list(notes)
+
+    @property
+    def _paragraphs(self) -> list[str]:
+        return self.notes + ([self.extra_txt] if self.extra_txt else [])
+
+    def as_text(self) -> str:
+        """Return the summary as text."""
+        lines: list[str] = []
+        for table in self.tables:
+            own = table.as_text().split("\n")
+            if lines and not table.title:  # neighbouring tables share a rule
+                own[0] = max(lines.pop(), own[0], key=len)
+            lines += [""] * bool(lines and table.title) + own
+        for note in self._paragraphs:
+            lines += textwrap.wrap(note, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+        return "\n".join(lines)
+
+    def as_html(self) -> str:
+        """Return the summary as HTML."""
+        notes = [f"<p>{html.escape(note)}</p>" for note in self._paragraphs]
+        return "\n".join([table.as_html() for table in self.tables] + notes)
+
+    def as_latex(self) -> str:
+        """Return the summary as LaTeX, which needs the booktabs package."""
+        notes = [note.translate(_LATEX) for note in self._paragraphs]
+        return "\n\n".join([table.as_latex_tabular() for table in self.tables] + notes)
+
+    def as_csv(self) -> str:
+        """Return the tables as comma-separated values."""
+        return "\n".join(table.as_csv() for table in self.tables)
+
+    def __repr__(self) -> str:
+        return self.as_text()

@@ -1,0 +1,119 @@
+"""Sentences that say what a model is and what is special about its fit."""
+
+from tramdag_sm.errors import listing
+from tramdag_sm.fitting.dependence import FEW_CLUSTERS
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.sample import RowCounts
+from tramdag_sm.fitting.structure import Structure
+
+# What exp(coefficient) is, by link and sign.
+_RATIOS = {
+    ("logit", 1.0): "the odds ratio of {name} <= y, for any y",
+    ("logit", -1.0): "the odds ratio of {name} > y, for any y",
+    ("cloglog", 1.0): "the hazard ratio",
+    ("cloglog", -1.0): "the inverse of the hazard ratio",
+    ("loglog", -1.0): "the power to which the distribution function is raised",
+}
+
+
+def sign_note(structure: Structure) -> str:
+    """Say what the model is and what a positive coefficient means."""
+    kind, name = structure.kind, structure.outcome.name
+    latent = f"h(y) {'+' if kind.sign > 0 else '-'} x'b"
+    if structure.family.layout.n_scale:
+        latent = f"({latent}) / exp(z'g)"
+    model = f"P({name} <= y) = F({latent}), with F {structure.family.link.distribution}."
+    ratio = _RATIOS.get((kind.link, kind.sign), "").format(name=name)
+    meaning = f"means {'lower' if kind.sign > 0 else 'higher'} values of {name}"
+    if structure.is_discrete and structure.atoms.size == 2:
+        event = f"{name} = {structure.levels[1]!r}"
+        meaning = f"makes the event, {event}, {'less' if kind.sign > 0 else 'more'} likely"
+        if kind.link == "logit":
+            ratio = f"the odds ratio of {name} = {structure.levels[int(kind.sign < 0)]!r}"
+    if structure.family.layout.n_scale:
+        return f"{model} A positive b {meaning}; a positive scale coefficient g, more spread."
+    return f"{model} A positive coefficient {meaning}" + (
+        f"; exp(coef) is {ratio}." if ratio else "."
+    )
+
+
+def baseline_note(structure: Structure) -> str:
+    """Say what h is and how ties were treated."""
+    baseline, size = structure.baselines[0], structure.family.transformation.size
+    if baseline.support is not None:
+        scale = "log y" if baseline.axis.warp.kind == "log" else "y"
+        form = f"linear in {scale}"
+        if baseline.size > 2:
+            low, high = baseline.support
+            form = f"Bernstein polynomial of order {baseline.size - 1} in {scale}"
+            form += f" on [{low:.4g}, {high:.4g}]"
+    else:
+        form = {"spline": "piecewise cubic", "grouped": "smoothed cutpoints"}.get(
+            baseline.kind, "cutpoints"
+        )
+    strata = len(structure.baselines)
+    text = f"Baseline: {form}, {size} coefficient{'s' * (size > 1)}"
+    text += f" in {strata} strata" if strata > 1 else ""
+    for shape in structure.predictors.shapes:
+        text += f", changing with {' and '.join(factor.name for factor in shape.factors)}"
+    count = structure.atoms.size
+    if structure.kind.name == "Polr" or structure.outcome.labels is not None:
+        return (
+            f"{text}. Levels: "
+            + (" < ".join(map(str, structure.levels)) if count <= 12 else f"{count}")
+            + "."
+        )
+    if not count:
+        return f"{text}. Ties: exact."
+    masses = f"all {count} values" if structure.is_discrete else listing(structure.levels)
+    return f"{text}. Ties: interval, with point masses at {masses}."
+
+
+def covariance_label(cov_type: str, n_clusters: int | None) -> str:
+    """Name a covariance in a few words."""
+    return cov_type if n_clusters is None else f"cluster ({n_clusters} groups)"
+
+
+def row_facts(counts: RowCounts) -> list[tuple[str, str]]:
+    """List the rows used and dropped."""
+    facts = [("No. Observations", f"{counts.nobs:.10g}")]
+    if counts.nobs != counts.used:
+        facts.append(("Rows used", str(counts.used)))
+    facts.append(("Rows dropped (missing)", str(counts.missing)))
+    if counts.zero_weight:
+        facts.append(("Rows dropped (zero weight)", str(counts.zero_weight)))
+    return facts + ([("Weights", counts.weighting)] if counts.weighting else [])
+
+
+def empty_level_notes(structure: Structure) -> list[str]:
+    """Mention declared levels that have no rows."""
+    empty = {factor.name: factor.empty_levels for factor in structure.predictors.factors}
+    empty[structure.outcome.name] = structure.outcome.empty_levels
+    return [
+        f"Empty levels of {name}, with no rows, were dropped: {listing(levels)}."
+        for name, levels in empty.items()
+        if levels
+    ]
+
+
+def special_notes(fit: NodeFit) -> list[str]:
+    """Say what a reader must know before trusting the coefficients."""
+    names, notes = fit.structure.param_names, []
+    if not fit.report["converged"]:
+        notes.append(
+            f"WARNING: the fit of {fit.structure.outcome.name} did NOT converge "
+            f"({fit.report['stop_reason']}). These are not maximum-likelihood estimates."
+        )
+    if fit.separated:
+        notes.append(
+            f"Quasi-separation: the estimate of {listing(names[k] for k in fit.separated)} is "
+            "infinite. The others take their limiting values; fit_bayes gives finite estimates."
+        )
+    if fit.collinear:
+        notes.append(
+            f"{listing(names[k] for k in fit.collinear)} are nearly collinear (variance inflation "
+            "over 1000), so their errors are large."
+        )
+    if fit.n_clusters is not None and fit.n_clusters < FEW_CLUSTERS:
+        notes.append(f"With only {fit.n_clusters} clusters, the errors are likely too small.")
+    return notes + empty_level_notes(fit.structure)
