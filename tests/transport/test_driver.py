@@ -121,3 +121,11 @@ def test_a_hopeless_target_is_reported():
     post = sample_posterior(needles, [0], [[1]], draws=2000, rng=0)
     assert not post.reliable
     assert "DIRT got no closer" in post.problem
+
+
+@pytest.mark.parametrize(("shift", "factor"), [(0, 0.01), (0, 1e4), (30, 0.1)])
+def test_a_wrong_laplace_fit_is_recovered_from(posteriors, shift, factor):
+    (log_density, mode, cov), reference = posteriors["rare"]
+    post = sample_posterior(log_density, mode + shift, cov * factor, rng=0)
+    assert post.iact.mean() < 2
+    assert_evidence(post, reference["log_evidence"])

@@ -2,7 +2,7 @@
 
 The conditional density is a polynomial, or a piecewise one, times the standard normal density.
 Written in Hermite polynomials He_k it integrates in closed form, since the integral of
-He_k·phi is -He_(k-1)·phi. Points in the upper half are mirrored, so that both tails keep
+He_k·phi is -He_(k-1)·phi. Points in the upper tail are mirrored, so that both tails keep
 their relative precision.
 
 Both steps take, for m points:
@@ -10,8 +10,9 @@ Both steps take, for m points:
 - ``block`` (m, basis size, rank): the train's left part times this coordinate's core;
 - ``floor`` (m,): the constant added to the square, scaled so that the total mass is 1;
 - ``given`` (m,): the coordinate or, if ``invert``, its normal score;
+- ``signs`` (m,): 1 to work with the lower tail, -1 with the upper;
 - ``tail`` (m,): if ``invert``, the normal tail probability of ``given``; else it receives the
-  conditional probability beyond ``given``, away from zero.
+  conditional tail probability of ``given``.
 
 They return the coordinate and the train's left part extended by it.
 """
@@ -23,14 +24,14 @@ from numpy.typing import NDArray
 
 from tramdag_sm.kernels.jit import kernel
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 
 _FAR = 37.0  # the normal density underflows soon after
 
 
 @kernel
-def _integral(series: Array, u: float) -> tuple[float, float]:
-    """The integral up to ``u`` of a Hermite series times phi, and the integrand there."""
+def _integral(series: Array, u: float, end: float) -> tuple[float, float]:
+    """The integral of a Hermite series times phi from ``end``·infinity to u, and the integrand."""
     previous, current = 1.0, u
     value, shifted = series[0], 0.0
     for k in range(1, series.size):
@@ -38,7 +39,8 @@ def _integral(series: Array, u: float) -> tuple[float, float]:
         value += series[k] * current
         previous, current = current, u * current - k * previous
     phi = math.exp(-0.5 * u * u) * 0.3989422804014327
-    return series[0] * 0.5 * math.erfc(-u * 0.7071067811865476) - phi * shifted, phi * value
+    normal = -end * 0.5 * math.erfc(end * u * 0.7071067811865476)
+    return series[0] * normal - phi * shifted, phi * value
 
 
 @kernel
@@ -46,9 +48,9 @@ def _root(series: Array, offset: float, level: float, low: float, high: float, u
     """Solve offset + integral = level by Newton steps on the log scale, kept in a bracket."""
     if not low < u < high:
         u = 0.5 * (low + high)
-    last = high - low
+    last, end = high - low, 1.0 if low > 0 else -1.0
     for _ in range(200):
-        mass, density = _integral(series, u)
+        mass, density = _integral(series, u, end)
         mass += offset
         if mass > level:
             high = u
@@ -68,14 +70,20 @@ def _root(series: Array, offset: float, level: float, low: float, high: float, u
 
 @kernel
 def hermite_step(
-    block: Array, floor: Array, given: Array, tail: Array, invert: bool, products: Array
+    block: Array,
+    floor: Array,
+    given: Array,
+    signs: Array,
+    tail: Array,
+    invert: bool,
+    products: Array,
 ) -> tuple[Array, Array]:
     """Step for coefficients of He_0, He_1, ...; He_i·He_j = sum of products[i, j, k]·He_k."""
     count, size, rank = block.shape
     points, left = np.empty(count), np.empty((count, rank))
     series = np.empty(2 * size - 1)
     for row in range(count):
-        sign = -1.0 if given[row] > 0 else 1.0
+        sign = signs[row]
         for k in range(series.size):
             series[k] = 0.0
         series[0] = floor[row]
@@ -92,7 +100,7 @@ def hermite_step(
         if invert:
             u = _root(series, 0.0, tail[row], -_FAR, _FAR, u)
         else:
-            tail[row] = _integral(series, u)[0]
+            tail[row] = _integral(series, u, -1.0)[0]
         u *= sign
         points[row] = u
         for a in range(rank):
@@ -110,6 +118,7 @@ def linear_step(
     block: Array,
     floor: Array,
     given: Array,
+    signs: Array,
     tail: Array,
     invert: bool,
     edges: Array,
@@ -124,7 +133,7 @@ def linear_step(
     points, left = np.empty(count), np.empty((count, rank))
     series = np.empty(3)
     for row in range(count):
-        sign = -1.0 if given[row] > 0 else 1.0
+        sign = signs[row]
         u = sign * given[row]
         below, piece, i, j = 0.0, 0, 0, 0
         first, mixed, second = 0.0, 0.0, 0.0
@@ -150,11 +159,12 @@ def linear_step(
         series[0] = first - slope * low + curve * (low * low + 1.0)
         series[1] = slope - 2.0 * curve * low
         series[2] = curve
-        below -= _integral(series, low)[0]
+        end = 1.0 if low > 0 else -1.0  # the nearer one, or the differences would cancel
+        below -= _integral(series, low, end)[0]
         if invert:
             u = _root(series, below, tail[row], low, high, u)
         else:
-            tail[row] = below + _integral(series, u)[0]
+            tail[row] = below + _integral(series, u, end)[0]
         points[row] = sign * u
         share = (u - low) / (high - low)
         for a in range(rank):

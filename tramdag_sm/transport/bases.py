@@ -29,7 +29,7 @@ class Basis(ABC):
 
     @abstractmethod
     def step(
-        self, block: Array, floor: Array, given: Array, tail: Array, invert: bool
+        self, block: Array, floor: Array, given: Array, signs: Array, tail: Array, invert: bool
     ) -> tuple[Array, Array]:
         """One coordinate of the Rosenblatt map; see `tramdag_sm.kernels.rosenblatt`."""
 
@@ -63,9 +63,9 @@ class Hermite(Basis):
         return hermite_e.hermevander(points, self.nodes.size - 1)
 
     def step(
-        self, block: Array, floor: Array, given: Array, tail: Array, invert: bool
+        self, block: Array, floor: Array, given: Array, signs: Array, tail: Array, invert: bool
     ) -> tuple[Array, Array]:
-        return hermite_step(block, floor, given, tail, invert, self._products)
+        return hermite_step(block, floor, given, signs, tail, invert, self._products)
 
 
 class PiecewiseLinear(Basis):
@@ -101,6 +101,6 @@ class PiecewiseLinear(Basis):
         return np.stack([np.interp(points, self.nodes, hat) for hat in np.eye(self.nodes.size)], 1)
 
     def step(
-        self, block: Array, floor: Array, given: Array, tail: Array, invert: bool
+        self, block: Array, floor: Array, given: Array, signs: Array, tail: Array, invert: bool
     ) -> tuple[Array, Array]:
-        return linear_step(block, floor, given, tail, invert, self._edges, self._masses)
+        return linear_step(block, floor, given, signs, tail, invert, self._edges, self._masses)

@@ -16,6 +16,7 @@ from tramdag_sm.transport.target import Array, LogDensity, Seed, Target, check_c
 MAX_DIM = 100
 DEFENSIVE = 0.005
 
+_FAR_OFF = 0.9  # Hellinger distance
 _ADAPT_ROUNDS = 30
 _POOLED_ROUNDS = 3
 _ADAPT_EFFICIENCY = 0.2  # the effective share of the pilot that a tempering step must keep
@@ -30,7 +31,7 @@ class Report:
     evaluations : int
         Points at which the log density was evaluated, pilot draws and mode search included.
     hellinger : float
-        Distance of the map from the target, sqrt(1 - integral of sqrt(p q)), from fresh draws.
+        Distance of the map from the target, sqrt(1 - integral of sqrt(p q)), from pilot draws.
     ranks : tuple of tuple of int
         The dim - 1 ranks of each layer.
     temperatures : tuple of float
@@ -125,23 +126,22 @@ class DIRT(Transport):
         self._basis = basis
         self._rng = np.random.default_rng(rng)
         self._fits: list[Fit] = []
+        self._hellinger = 1.0
         with self._target.showing("Building DIRT"):
             if cov is None:
                 centre, cov = laplace(self._target, centre)
             spread = as_cov(cov, len(centre))
             cover = cover_modes(self._target, centre, spread, self._rng) if adapt else None
             super().__init__(*(cover or (centre, spread)), defensive)
-            self._pilot = self._draw_pilot()
-            if adapt and cover is None:
-                self._adapt(tolerance)
-            self._deepen(limits)
+            pilot = self._adapt(tolerance) if adapt and cover is None else self._draw_pilot()
+            self._deepen(pilot, limits)
 
     @property
     def report(self) -> Report:
         """Evaluations, Hellinger distance, ranks and temperatures."""
         return Report(
             self._target.evaluations,
-            self._pilot.hellinger,
+            self._hellinger,
             tuple(fit.layer.ranks for fit in self._fits),
             tuple(fit.bridge.temperature for fit in self._fits),
         )
@@ -161,59 +161,72 @@ class DIRT(Transport):
         if tolerance is None:
             tolerance = Effort.of(self.dim).tolerance / 2
         limits = Limits(tolerance, max_rank, max_layers, self._target.evaluations + max_evaluations)
-        fits, pilot = self._fits.copy(), self._pilot
+        fits, distance = self._fits.copy(), self._hellinger
         last = self._fits.pop()
-        self._pilot = last.pilot
         try:
             with self._target.showing("Refining DIRT"):
-                self._deepen(limits, last)
+                self._deepen(last.pilot, limits, last)
         except BaseException:  # an interrupt, or an error of the target, leaves the map whole
-            self._fits, self._pilot = fits, pilot
+            self._fits, self._hellinger = fits, distance
             raise
 
-    def _adapt(self, tolerance: float) -> None:
+    def _adapt(self, tolerance: float) -> Pilot:
         """Refit the preconditioner while that pays: pilot draws are cheaper than rank."""
         pool: list[tuple[Array, Array]] = []
-        before = np.inf
+        pilot, before = self._first_pilot(), np.inf
         for _ in range(_ADAPT_ROUNDS):
-            pilot = self._pilot.capped()
-            if pilot.hellinger <= (1.25 if pool else 1) * tolerance:
-                return
-            power = pilot.power_for_efficiency(_ADAPT_EFFICIENCY)
-            weights = pilot.weights(power)
+            capped = pilot.capped()
+            if capped.hellinger <= (1.25 if pool else 1) * tolerance or len(pool) == _POOLED_ROUNDS:
+                break
+            power = capped.power_for_efficiency(_ADAPT_EFFICIENCY)
+            weights = capped.weights(power)
             # Noise in the covariance is of high rank, so settled rounds share their draws.
-            settled = power > 0.5 and pilot.hellinger > 0.85 * before
+            settled = capped.hellinger > 0.85 * before and capped.moment_gap(power) < 0.05
             pool = pool if settled else []
             pool.append((self._inverse(pilot.scores)[0], weights / (weights @ weights)))
             self._preconditioner = Preconditioner.fit(*map(np.concatenate, zip(*pool, strict=True)))
-            self._pilot, before = self._draw_pilot(), pilot.hellinger
-            if len(pool) == _POOLED_ROUNDS:
-                return
+            pilot, before = self._draw_pilot(), capped.hellinger
+        return pilot
 
-    def _deepen(self, limits: Limits, resumed: Fit | None = None) -> None:
+    def _first_pilot(self) -> Pilot:
+        """A pilot of the given Gaussian or, if that is far off, of the Laplace approximation."""
+        given, pilot = self._preconditioner, self._draw_pilot()
+        if pilot.hellinger < _FAR_OFF:
+            return pilot
+        best = self._inverse(pilot.scores[[pilot.weights().argmax()]])[0][0]
+        self._preconditioner = Preconditioner.gaussian(*laplace(self._target, best))
+        other = self._draw_pilot()
+        if other.hellinger < pilot.hellinger:
+            return other
+        self._preconditioner = given
+        return pilot
+
+    def _deepen(self, pilot: Pilot, limits: Limits, resumed: Fit | None = None) -> None:
         """Add layers: tempered ones until the target is within reach, then any that help."""
         arrived = False
         for left in range(limits.max_layers, 0, -1):
-            direct = left == 1 or resumed is not None
-            bridge = Bridge() if direct else Bridge.next(self._pilot, len(self._fits))
-            spent = self._target.evaluations
+            bridge = Bridge() if left == 1 or resumed else Bridge.next(pilot, len(self._fits))
+            spent, before = self._target.evaluations, pilot.hellinger
             fit = fit_layer(
-                self._log_ratio, self._pilot, bridge, self._basis, limits, spent, self._rng, resumed
+                self._log_ratio, pilot, bridge, self._basis, limits, spent, self._rng, resumed
             )
-            if arrived and fit.error > 0.85 * self._pilot.hellinger:
+            if arrived and fit.error > 0.85 * before:
                 return
             self._fits.append(fit)
-            retry = resumed is not None and fit is resumed  # rank did not help, so try a layer
-            before, self._pilot = self._pilot.hellinger, self._draw_pilot()
-            arrived, resumed = bridge.temperature == 1, None
-            # A layer that gained little leaves a misfit that the next would not fit either.
-            done = not 1.4 * limits.tolerance < self._pilot.hellinger < 0.6 * before
-            if (
-                arrived
-                and not retry
-                and (done or self._target.evaluations >= limits.max_evaluations)
-            ):
+            arrived = bridge.temperature == 1
+            if arrived and before < 0.1 and fit.error <= limits.tolerance:
+                self._hellinger = fit.error  # so close that the old pilot is as good as a new one
                 return
+            pilot = self._draw_pilot()
+            self._hellinger = pilot.hellinger
+            # A layer that gained little leaves a misfit that the next would not fit either,
+            # but a refinement tries one anyway.
+            promising = self._hellinger < 0.6 * before or resumed is not None
+            close = self._hellinger <= 1.4 * limits.tolerance
+            affordable = self._target.evaluations < limits.max_evaluations
+            if arrived and (close or not promising or not affordable):
+                return
+            resumed = None
 
     def _draw_pilot(self) -> Pilot:
         return Pilot.draw(self._log_ratio, self.dim, self._rng)

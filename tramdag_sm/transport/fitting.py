@@ -109,7 +109,8 @@ def fit_layer(
     """Sweep with ever higher rank, until the error is small or stops falling.
 
     Sweeps are judged on the pilot, which costs no evaluations. The rank is not raised if that
-    would take the ``spent`` evaluations past their limit. With ``best``, an earlier fit is continued.
+    would take the ``spent`` evaluations past their limit. Given ``best``, it goes on from
+    that fit.
     """
     dim = pilot.scores.shape[1]
     wanted = bridge.log_ratio(pilot.scores, pilot.log_ratio)
@@ -117,6 +118,9 @@ def fit_layer(
     # Hat functions follow sharp features; polynomials need fewer nodes for smooth ones.
     chosen = basis or effort.hats or Hermite(8 if pilot.hellinger > 0.1 else 4)
     goal = limits.tolerance * (1 if bridge.temperature == 1 else 1.3)
+    budget = limits.max_evaluations
+    if bridge.temperature < 1:  # most of what is left belongs to the later layers
+        budget = spent + (budget - spent) // 3
 
     def attempt(rotation: Array, rank: int) -> Fit:
         def function(points: Array) -> Array:
@@ -142,7 +146,7 @@ def fit_layer(
         rank = max(best.layer.ranks, default=1)
     unit_cost = OVERSAMPLING * effort.columns_per_rank * chosen.nodes.size * dim
     while best.error > goal and max(best.layer.ranks, default=0) >= rank:
-        affordable = int(np.sqrt(max(limits.max_evaluations - spent, 0) / unit_cost))
+        affordable = int(np.sqrt(max(budget - spent, 0) / unit_cost))
         higher = min(rank * 7 // 4 + 1, limits.max_rank, affordable)
         if higher < 1.25 * rank:
             break

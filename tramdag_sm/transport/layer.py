@@ -59,16 +59,24 @@ class Layer:
         count = len(given)
         given = np.ascontiguousarray(given.T.clip(-_LIMIT, _LIMIT))
         tails = special.ndtr(-np.abs(given)) if invert else np.empty_like(given)
+        signs = np.where(given > 0, -1.0, 1.0)
         points, ratios = np.empty_like(given), np.empty_like(given)
         left = np.full((count, 1), (1 + self.floor) ** -0.5)
         floor = np.full(count, self.floor / (1 + self.floor))
         for k, core in enumerate(self._cores):
             block = np.dot(left, core.reshape(len(core), -1)).reshape(count, *core.shape[1:])
-            points[k], left = self.basis.step(block, floor, given[k], tails[k], invert)
+            points[k], left = self.basis.step(block, floor, given[k], signs[k], tails[k], invert)
+            if not invert:  # where the point lies in the other tail, measure that one
+                rows = np.flatnonzero(tails[k] > 0.9)
+                signs[k, rows] *= -1
+                other = np.empty(rows.size)
+                self.basis.step(
+                    block[rows], floor[rows], given[k, rows], signs[k, rows], other, False
+                )
+                tails[k, rows] = other
             ratios[k] = np.einsum("mr,mr->m", left, left) + floor
             left /= np.sqrt(ratios[k])[:, None]
             floor /= ratios[k]
         if not invert:
-            scores = special.ndtri(tails.clip(1e-300, 1 - 1e-16))
-            points = np.where(given > 0, -scores, scores)
+            points = signs * special.ndtri(tails.clip(1e-300))
         return points.T, np.log(ratios).sum(axis=0)

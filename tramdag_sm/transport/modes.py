@@ -5,7 +5,6 @@ from scipy import optimize, special
 
 from tramdag_sm.transport.target import Array, Function
 
-_PROBES = 256
 _CLIMBS = 6
 
 
@@ -29,7 +28,8 @@ def cover_modes(
     where it rises instead, so a log-concave target costs just the probes.
     """
     root = np.linalg.cholesky(cov).T
-    rays = rng.standard_normal((_PROBES, len(mean))) * np.geomspace(2, 24, _PROBES)[:, None] @ root
+    probes = 1024 if len(mean) <= 8 else 256  # in many coordinates no number would be enough
+    rays = rng.standard_normal((probes, len(mean))) * np.geomspace(2, 24, probes)[:, None] @ root
     far, halfway = target(mean + rays), target(mean + rays / 2)
     rising = np.flatnonzero(far > halfway + 1)
     if not rising.size:

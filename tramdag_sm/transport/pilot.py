@@ -94,6 +94,11 @@ class Pilot:
         """The largest power, at most 1, whose `step_length` is within ``length``."""
         return _largest_power(lambda power: length - self.step_length(power))
 
+    def moment_gap(self, power: float) -> float:
+        """Mean squared distance of the bridge's means and second moments from the normal's."""
+        weights = self.weights(power)
+        return float(np.mean((weights @ self.scores) ** 2 + (weights @ self.scores**2 - 1) ** 2))
+
     def skew_axes(self, log_ratio: Array) -> Array:
         """An orthogonal matrix whose first columns carry most of a density's third moments."""
         base = special.softmax(self.log_base)

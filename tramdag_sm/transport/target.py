@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from tqdm import tqdm
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 LogDensity = Callable[[Array], ArrayLike]
 Function = Callable[[Array], Array]
 Seed = int | np.random.Generator | np.random.SeedSequence | None
