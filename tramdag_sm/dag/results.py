@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.summary import dag_summary, edge_frame, network_criteria
 from tramdag_sm.dag.causal_methods import CausalMethods
 from tramdag_sm.errors import unknown
 from tramdag_sm.nodes.model import TransformationModel
 from tramdag_sm.nodes.results import TransformationResults
-from tramdag_sm.reporting.dag_summary import dag_summary, edge_frame, network_criteria
 from tramdag_sm.reporting.report import Report
 
 

@@ -102,7 +102,7 @@ class Axis:
 
     def locate(self, y: Array, strict: bool = False) -> tuple[Array, Array]:
         """Return the position of the event Y <= y (``strict``: Y < y), and its slope in y."""
-        y = np.require(y, float, "CW")
+        y = np.require(y, float, ["C", "W"])
         stretch = np.empty(y.size, np.int64)
         count_at_most(self.values, np.nextafter(y, -np.inf) if strict else y, stretch)
         left = stretch - 1

@@ -93,7 +93,9 @@ class Sandwich:
     def dot(self, vectors: Array) -> Array:
         """Multiply by a vector or a matrix."""
         inner = self.bread.dot(vectors)
-        return self.bread.dot(sum(left.T @ (right @ inner) for left, right in self.products))
+        return self.bread.dot(
+            np.sum([left.T @ (right @ inner) for left, right in self.products], 0)
+        )
 
     def diagonal(self) -> Array:
         """Return the diagonal, a few columns at a time."""

@@ -165,7 +165,9 @@ def _bernstein(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) 
     warp = Warp("log") if choice.log_first else Warp()
     # Start on the chord between the extremes, which keeps outliers' latent values small.
     cdf, ends = marginal.cdf()[[0, -1]], warp(values[[0, -1]])
-    places = (np.linspace(*warp(support), choice.order + 1) - ends[0]) / (ends[1] - ends[0])
+    places = (np.linspace(warp(support[0]), warp(support[1]), choice.order + 1) - ends[0]) / (
+        ends[1] - ends[0]
+    )
     low, high = np.clip(logit(cdf), -4.0, 4.0)
     start = expit(np.clip(low + places * max(high - low, 1.0), -30.0, 30.0))
     baseline = bernstein_baseline(support, warp, start)

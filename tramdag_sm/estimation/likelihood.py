@@ -208,7 +208,8 @@ class Likelihood:
         ):
             for slot in range(points.piece.shape[0]):
                 piece, t = points.piece[slot, rows], points.t[rows]
-                slope, curve, share = terms[1 + end], terms[3 + end], 1.0
+                slope, curve = terms[1 + end], terms[3 + end]
+                share: Array | float = 1.0
                 cross = found.with_upper if mixed is None else mixed
                 if shares is not None:
                     share = shares[slot, rows]

@@ -36,10 +36,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a scalar helper into its callers, keeping its order of operations."""
-    return numba.njit(
-        forceinline=True,
-        fastmath={"contract"},
-        error_model="numpy",
-        no_cfunc_wrapper=True,
-        no_cpython_wrapper=True,
-    )(function)
+    options: dict[str, Any] = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+    return numba.njit(forceinline=True, fastmath={"contract"}, error_model="numpy", **options)(
+        function
+    )

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 from tramdag_sm.kernels.jit import inlined
 
 LANES = 4
+
+# Callers do not pass the typing context, which numba's own annotations ask for.
+intrinsic: Any = extending.intrinsic
 
 _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _EXP_SERIES = np.array([1 / math.factorial(k) for k in range(13, 1, -1)])

@@ -132,7 +132,8 @@ class TransformationModel(GenericLikelihoodModel):
         model._problem = model._subset = None
         rows = ("freq_weights", "sample_weights", "offset")
         values = [name for name in rows if not isinstance(getattr(self.specification, name), str)]
-        model.specification = replace(self.specification, **dict.fromkeys(values))
+        dropped: dict[str, Any] = dict.fromkeys(values)
+        model.specification = replace(self.specification, **dropped)
         return model
 
     @property

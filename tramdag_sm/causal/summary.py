@@ -33,7 +33,7 @@ _COLUMNS = [
 
 def edge_frame(nodes: Mapping[str, NodeFit], alpha: float) -> pd.DataFrame:
     """Tabulate each edge's coefficients, also in the direction that raises the child."""
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for child, fit in nodes.items():
         predictors, upward = fit.structure.predictors, -fit.structure.kind.sign
         table = coefficient_frame(fit, alpha).to_numpy()
