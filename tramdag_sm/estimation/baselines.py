@@ -105,30 +105,33 @@ def _natural_spline(knots: Array) -> tuple[Array, Array]:
 
 
 def spline_baseline(runs: list[Array], warp: Warp, floor: float | None, start: Array) -> Baseline:
-    """Join natural splines on runs of knots, with a jump wherever two runs meet.
+    """Join natural splines on runs of knots, by straight pieces.
 
-    A run of one knot at either end stands for a point mass there. Otherwise h goes on
-    linearly, and below the knots in ``log(y - floor)`` if there is a ``floor``.
+    Where two runs meet at one value, h jumps: it is a point mass. So is a first or last
+    value that stands alone and again in the next run. Otherwise h goes on linearly, and
+    below the knots in ``log(y - floor)`` if there is a ``floor``.
     """
-    open_below, open_above = runs[0].size > 1, runs[-1].size > 1
+    open_below = runs[0].size > 1 or runs[0][0] < runs[1][0]
+    open_above = runs[-1].size > 1 or runs[-2][-1] < runs[-1][0]
     runs = runs[0 if open_below else 1 : None if open_above else -1]
-    jump = np.zeros((1, 4, 4))
-    jump[0, :2, :2] = _bernstein(1)
+    straight = np.zeros((1, 4, 4))
+    straight[0, :2, :2] = _bernstein(1)
     parts, firsts, values, positions, size = [], [], [], [], 0
     for knots in runs:
         if size:
-            parts.append(jump)
+            parts.append(straight)
             firsts.append(np.array([size - 1]))
-        pieces, first = _natural_spline(warp(knots))
-        parts.append(pieces)
-        firsts.append(size + first)
+        if knots.size > 1:
+            pieces, first = _natural_spline(warp(knots))
+            parts.append(pieces)
+            firsts.append(size + first)
         values.append(knots)
         positions.append(size + np.arange(knots.size, dtype=float))
         size += knots.size
     knots = np.concatenate(values)
     edges = knots[[0, -1]]
     widths = warp(knots[[1, -1]]) - warp(knots[[0, -2]])
-    slopes = warp.slope(edges) / widths
+    slopes = warp.slope(edges) / np.where(widths > 0, widths, np.nan)
     lower = Tail(slopes[0]) if open_below else Tail()
     if open_below and floor is not None:
         lower = Tail(slopes[0] * (edges[0] - floor), Warp("log", floor))

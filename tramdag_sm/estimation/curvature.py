@@ -13,7 +13,7 @@ from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.estimation.transformation import Family
 
 # Multiples of the diagonal, tried in turn until the information is positive definite.
-_DAMPING = (0.0, 1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 1e-1, 1.0, 1e1, 1e3, 1e6)
+_DAMPING = (0.0, 1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 1e-1, 1.0, 1e1, 1e3, 1e6, 1e12, 1e30)
 
 
 @dataclass(frozen=True)
@@ -152,15 +152,27 @@ class Geometry:
     def step(self, sums: Sums, params: Array, fixed: Array | None = None) -> Step:
         """Maximise the quadratic approximation at ``params`` within the constraints."""
         sums = _fix(sums, fixed)
+        # Rows far in a tail have a score but no curvature. A little, in proportion to the
+        # score, bounds the step that they ask for and vanishes at the optimum.
+        reach = 20 * (1 + np.abs(params).max())
         if sums.tridiagonal:
-            inverse = BorderedInverse(sums.border, sums.corner)
+            border, corner, m = sums.border.copy(), sums.corner.copy(), sums.n_outer
+            border[range(m), range(m)] += np.abs(sums.score[:m]) / reach
+            # Close cutpoints have large scores that cancel; only the rest moves them together.
+            corner[:, 1] = np.maximum(corner[:, 1], np.abs(sums.score[m:]) / reach)
+            corner[:, 1] += np.abs(sums.score[m:].sum()) / (reach * corner.shape[0])
+            inverse = BorderedInverse(border, corner)
             direction, norm = inverse.dot(sums.score), float(np.linalg.norm(sums.score))
             return Step(direction, float(direction @ sums.score), norm, inverse.damping)
         information, gradient, slack, held = self._reduced(sums, params)
+        information.flat[:: gradient.size + 1] += np.abs(gradient) / reach
         factor, scales, damping = _cholesky(information, held)
         half = lapack.dtrtrs(factor, gradient * scales, trans=1)[0]
         move = lapack.dtrtrs(factor, half)[0] * scales
         bounded = slice(self.n_free, None)
+        # An increment that rows depend on may be all that keeps their density above zero.
+        # Sent to zero it would only double back, step by step, so it shrinks tenfold at most.
+        slack *= 1 - 0.1 * (slack > 0.03 * scales[bounded])
         if slack.size and (move[bounded] + slack).min() < 0:
             # The factor's last block is the increments' problem with the rest eliminated.
             block, now = factor[bounded, bounded], slack / scales[bounded]

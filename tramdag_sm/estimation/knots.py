@@ -19,7 +19,9 @@ from tramdag_sm.estimation.ties import find_atoms
 
 MAX_ORDER = 50  # beyond it, Bernstein polynomials lose digits in the power basis
 _FREE_CUTPOINTS = 30
+_MAX_ENDS = 200
 _VALUES_PER_PIECE = 3
+_QUARTILES = np.array([0.25, 0.75])
 _UNIT = np.linspace(0.0, 1.0, 129)
 
 
@@ -104,6 +106,25 @@ def _floor(marginal: Marginal, choice: BaselineChoice) -> float | None:
     return 0.0 if marginal.events.values[0] > 0 and lowest >= 0 else None
 
 
+def _chasms(
+    values: Array, warp: Warp, least: float, heaps: list[float]
+) -> list[tuple[float, float]]:
+    """Find the empty stretches longer than ``least`` that cut off a few extreme values.
+
+    A smooth h would have to flatten before such a stretch, distorting the values near it.
+    """
+    count = min(10, values.size // 2)
+    places = np.r_[:count, max(values.size - 1 - count, count) : values.size - 1]
+    found = places[warp(values[places + 1]) - warp(values[places]) > least].tolist()
+    chasms = []
+    for k in found:
+        alone = k == 0 or k - 1 in found or values[k] in heaps
+        # The last value before it needs room on its right to have a density.
+        room = 0.0 if alone else min(values[k] - values[k - 1], (values[k + 1] - values[k]) / 2)
+        chasms.append((values[k] + room, values[k + 1]))
+    return chasms
+
+
 def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> Baseline:
     every_value, cdf = marginal.events.values, marginal.cdf()
     values, counts = every_value, marginal.events.counts
@@ -121,20 +142,24 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> 
         placement *= 1 - 0.5 / max(counts.sum(), 1.0)
     levels = _knot_levels(counts.sum(), choice.most_pieces)
     cuts = _spaced(np.searchsorted(placement, levels * placement[-1] * (1 - 1e-9)), values.size)
-    marks = np.concatenate([[0], cuts, [values.size - 1]])
-    warp = _choose_warp(values[marks], placement[marks], every_value)
+    warp = _choose_warp(values[cuts], placement[cuts], every_value)
     inner = warp.inverse((warp(values[cuts]) + warp(values[cuts + 1])) / 2)
-    inner = np.clip(inner, values[cuts], values[cuts + 1])
-    heaps = every_value[:0] if atoms is None else every_value[atoms]
-    edges = np.concatenate([every_value[:1], heaps, every_value[-1:]])
+    inner = np.minimum(np.maximum(inner, values[cuts]), values[cuts + 1])
+    heaps = [] if atoms is None else every_value[atoms].tolist()
+    joints = [(heap, heap) for heap in heaps]
+    if marginal.lower_ends is None and values.size >= 20:
+        quartiles = warp(values[np.searchsorted(placement, placement[-1] * _QUARTILES)])
+        joints += _chasms(every_value, warp, 3 * (quartiles[1] - quartiles[0]), heaps)
+    edges = [every_value[0], *(edge for joint in sorted(joints) for edge in joint), every_value[-1]]
     runs, start = [], []
-    for low, high in zip(edges[:-1], edges[1:], strict=True):
+    for k, (low, high) in enumerate(zip(edges[::2], edges[1::2], strict=True)):
         knots = np.concatenate([[low], inner[(inner > low) & (inner < high)], [high]])
         runs.append(knots if low < high else knots[:1])
-        if low < high:
-            at = np.searchsorted(every_value, knots, "right") - 1
-            at[-1] -= high in heaps
-            start.append(cdf[at])
+        at = np.searchsorted(every_value, runs[-1], "right") - 1
+        at[-1] -= 2 * k + 2 < len(edges) and edges[2 * k + 2] == high  # a point mass comes next
+        start.append(cdf[at])
+    # A point mass at either end needs no coefficient on its far side.
+    start = start[edges[0] in heaps : len(start) - (edges[-1] in heaps)]
     return spline_baseline(runs, warp, _floor(marginal, choice), np.concatenate(start))
 
 
@@ -186,7 +211,7 @@ def _discrete(marginal: Marginal, most_pieces: int | None) -> Baseline:
     if most_pieces is None or cdf.size <= min(_FREE_CUTPOINTS, most_pieces):
         return discrete_baseline(levels, chosen.astype(float), cdf)
     # Straight pieces need more knots than cubic ones.
-    targets = _knot_levels(8 * marginal.events.counts.sum(), most_pieces)
+    targets = _knot_levels(27 * marginal.events.counts.sum(), most_pieces)
     cuts = np.searchsorted(cdf, cdf[0] + targets * (cdf[-1] - cdf[0]))
     chosen = np.unique(np.concatenate([[0], cuts, [cdf.size - 1]]))
     boundaries = np.interp(logit(cdf), logit(cdf[chosen]), np.arange(chosen.size))
@@ -208,11 +233,16 @@ def choose_baseline(marginal: Marginal, choice: BaselineChoice) -> Baseline:
         raise ValueError("is censored in every row, and one value fits all the intervals")
     if n_values == 1 and marginal.follow_up == np.inf:
         raise ValueError("is constant")
+    if choice.kind == "cutpoints" and marginal.lower_ends is not None and n_values > _MAX_ENDS:
+        raise ValueError(
+            f"has {n_values} distinct upper ends, and cutpoints allow {_MAX_ENDS} with interval "
+            "censoring. Use a smooth baseline, such as Colr's"
+        )
     if choice.kind == "cutpoints" or n_values == 1:
         return _discrete(marginal, None)
     atoms = None
     if choice.ties != "exact" and marginal.lower_ends is None:
-        atoms = find_atoms(marginal.events, force=choice.ties == "interval")
+        atoms = find_atoms(marginal.events, choice.ties == "interval", choice.kind == "spline")
     is_discrete = atoms is not None and atoms.all()
     if is_discrete and choice.kind == "spline":
         return _discrete(marginal, choice.most_pieces)

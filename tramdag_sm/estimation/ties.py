@@ -16,17 +16,34 @@ def _on_lattice(values: Array) -> bool:
     return bool(steps.sum() <= 50 * values.size and np.abs(steps - steps.round()).max() < 1e-2)
 
 
-def find_atoms(events: Tally, force: bool) -> Array | None:
+def _end_heaps(counts: Array) -> Array | None:
+    """Flag a floor or a top code that is small, but stands out from its neighbours.
+
+    Its rows may lie any distance beyond it, so even a few can pull on the coefficients.
+    """
+    ends = [(0, counts[1:11]), (-1, counts[-11:-1])]
+    heaped = [end for end, near in ends if counts[end] >= max(5, 2.5 * near.max())]
+    if not heaped or counts.size < 20:
+        return None
+    atoms = np.zeros(counts.size, bool)
+    atoms[heaped] = True
+    return atoms
+
+
+def find_atoms(events: Tally, force: bool, small_ends: bool) -> Array | None:
     """Flag the distinct values that are point masses, or return None if ties are slight.
 
     Heaps among otherwise distinct values (zeros, a top code) are point masses within a
     continuous outcome. If the other values are counts or mostly tied too, all are.
+    ``small_ends`` also looks for smaller heaps at the two extremes.
     """
     counts = events.counts
     total = counts.sum()
     least = min(max(share * total, rows) for share, rows in _HEAPS)
     if counts.size > 2 and counts.max() < least:
-        return np.ones(counts.size, bool) if force else None
+        if force:
+            return np.ones(counts.size, bool)
+        return _end_heaps(counts) if small_ends and max(counts[0], counts[-1]) >= 5 else None
     heaps = counts >= least
     # Distinct values, not rows, vote: repeating every row changes nothing.
     rest = counts[~heaps]

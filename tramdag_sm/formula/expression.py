@@ -95,8 +95,8 @@ class Expression:
         The names that are columns. A name that is called is never one.
     scope : mapping
         The caller's values for other names.
-    states : list, optional
-        Stateful transforms that have already learnt.
+    states : list of dict, optional
+        The attributes of stateful transforms that have already learnt.
     row_wise : bool
         False if a row's value depends on the other rows, as in ``x - x.mean()``.
     """
@@ -106,11 +106,12 @@ class Expression:
         code: str,
         columns: Collection[str],
         scope: Mapping[str, Any],
-        states: list[Any] | None = None,
+        states: list[dict[str, Any]] | None = None,
         row_wise: bool = True,
     ) -> None:
         self.code, self.row_wise = code, row_wise
-        self.variables, self.namespace, self.states = [code], Namespace(), states or []
+        self.variables, self.namespace = [code], Namespace()
+        self.states: list[Any] = []
         self._program: Any = None
         self._lessons: list[Any] = []
         if code in columns:
@@ -121,12 +122,16 @@ class Expression:
         if not binder.variables:
             raise ValueError(unknown_column(code, columns))
         self.variables, self.namespace = binder.variables, binder.used
-        self.states = states or [transform() for transform, _ in binder.stateful]
+        self.states = [transform() for transform, _ in binder.stateful]
+        for state, learnt in zip(self.states, states or (), strict=False):
+            state.__dict__ = dict(learnt)
         self._lessons = [_compile(call) for _, call in binder.stateful]
         self._program = None if isinstance(tree, ast.Name) else _compile(tree)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Expression, (self.code, self.variables, self.namespace, self.states, self.row_wise)
+        # patsy's transforms refuse to be pickled, but their attributes are plain data.
+        states = [vars(state) for state in self.states]
+        return Expression, (self.code, self.variables, self.namespace, states, self.row_wise)
 
     @property
     def is_column(self) -> bool:

@@ -114,9 +114,9 @@ def to_column(series: pd.Series) -> Column:
     if kind in "biuf":
         return _numbers(series, {"b": bool, "f": float}.get(kind, np.int64))
     if str(dtype).startswith("dictionary"):  # Arrow's categorical
-        stored = pd.array(series.array.__arrow_array__().combine_chunks().dictionary.to_pylist())
-        ordered = dtype.pyarrow_dtype.ordered
-        return pd.Categorical(series.astype(object), stored.astype(object), ordered=ordered)
+        if not dtype.pyarrow_dtype.ordered:  # its levels are in order of appearance
+            return to_column(series.astype(object))
+        return series.array.__arrow_array__().to_pandas().array
     return series.array.copy() if _COPY_COLUMNS else series.array
 
 
@@ -141,6 +141,8 @@ def factorize(column: Column) -> tuple[Array, list[Any]]:
     """Return each row's code and the levels: in declared order, else sorted."""
     if isinstance(column, pd.Categorical):
         return column.codes, column.categories.tolist()
+    if isinstance(column, pd.arrays.NumpyExtensionArray) and column.dtype.name == "object":
+        column = np.asarray(column)
     codes, distinct = pd.factorize(column, sort=True)
     return codes, distinct.tolist()
 

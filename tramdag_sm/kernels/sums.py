@@ -157,8 +157,8 @@ def fold_piece_sums(
             if corner.size == 0:
                 continue
             for other in range(width):
-                if sums[piece, 1 + other, lane] != 0.0:  # zeros may lie outside the layout
-                    at = origin + k * stride + first[piece] + other
+                at = origin + k * stride + first[piece] + other
+                if at < corner.size:  # lanes past the layout hold zeros
                     corner[at] += sums[piece, 1 + other, lane]
             for j in range(columns.size):
                 border[n_outer + k, columns[j]] += sums[piece, 1 + width + j, lane]
@@ -196,9 +196,10 @@ def add_pair_sums(
             left, k = weight[i] * values_a[i, a], first_a[i] + a
             for b in range(width):
                 product, m = left * values_b[i, b], first_b[i] + b
-                if product != 0.0:  # zeros may lie outside the layout
-                    corner[np.uint64(origin + k * stride + m)] += product
-                    corner[np.uint64(origin + m * stride + k)] += product
+                above, below = origin + k * stride + m, origin + m * stride + k
+                if product != 0.0 and max(above, below) < corner.size:
+                    corner[np.uint64(above)] += product
+                    corner[np.uint64(below)] += product
 
 
 @kernel
