@@ -4,21 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.accumulation import Derivatives, accumulate, add_covariates
 from tramdag_sm.estimation.covariates import Covariates
 from tramdag_sm.estimation.events import Events, locate_events
 from tramdag_sm.estimation.marginal import Response
 from tramdag_sm.estimation.sums import INFORMATION, SCORE, VALUE, Sums
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.estimation.transformation import Family, Points
-from tramdag_sm.kernels import sums as kernels
-
-_NO_CURVES = np.empty((0, 0))
+from tramdag_sm.kernels.sums import chain_shift
 
 
 class Evaluator(Protocol):
@@ -33,20 +32,6 @@ class Evaluator(Protocol):
 
     def gram(self) -> Array:
         """Sum the weighted products of the covariates and, last, the strata's indicators."""
-
-
-class _Derivatives(NamedTuple):
-    """A block's derivatives, and minus its second derivatives.
-
-    ``terms`` is as in ``kernels.links``, but in h at the two ends. The other fields have
-    a row for the shift and, if there are scale terms, more for the log scale.
-    """
-
-    terms: Array
-    slopes: Array
-    curves: Array
-    with_upper: Array
-    with_lower: Array | None
 
 
 @dataclass(frozen=True)
@@ -124,7 +109,7 @@ class Likelihood:
                     found = self._derivatives(params, polynomials, events, weights, rows, order)
                     sums.loglik += float(found.terms[0].sum())
                     if order > VALUE:
-                        self._accumulate(found, events, rows, sums)
+                        accumulate(family, self.covariates, events, rows, found, sums)
             return sums
 
         total = reduce(add, thread_map(block, self._blocks))
@@ -139,7 +124,7 @@ class Likelihood:
         weights: Array | float | None,
         rows: slice,
         order: int,
-    ) -> _Derivatives:
+    ) -> Derivatives:
         covariates, layout = self.covariates, self.family.layout
         shift = covariates.shift(layout, params, rows)
         precision = covariates.precision(layout, params, rows)
@@ -157,7 +142,7 @@ class Likelihood:
         if weights is not None:
             terms *= weights
         if order == VALUE or (censored is None and precision is None):
-            return _Derivatives(terms, terms[1:2], terms[3:4], terms[3:4], None)
+            return Derivatives(terms, terms[1:2], terms[3:4], terms[3:4], terms[:0])
         kinds = 1 if precision is None else 2
         slopes, upper, lower = np.empty((3, kinds, a.size))
         curves = np.empty((2 * kinds - 1, a.size))
@@ -169,88 +154,25 @@ class Likelihood:
                 values *= precision
         if censored is None:
             moves = np.zeros(a.size)
-        kernels.chain_shift(terms, moves, slopes[0], upper[0], lower[0], curves[0])
+        chain_shift(terms, moves, slopes[0], upper[0], lower[0], curves[0])
         if precision is not None:
             curves[1] = upper[1] + moves * lower[1]
-        return _Derivatives(terms, slopes, curves, upper, lower)
-
-    def _add_covariates(
-        self, levels: Array | None, rows: slice, slopes: Array, curves: Array, sums: Sums
-    ) -> None:
-        layout = self.family.layout
-        shared = (self.covariates.dense, rows.start, layout.n_dense_shift, layout.columns)
-        kernels.add_covariate_sums(*shared, slopes, curves, sums.score, sums.border)
-        if levels is not None:
-            kernels.add_factor_sums(levels, *shared, slopes, curves, sums.score, sums.border)
-
-    def _accumulate(self, found: _Derivatives, events: Events, rows: slice, sums: Sums) -> None:
-        covariates, layout = self.covariates, self.family.layout
-        transformation, terms = self.family.transformation, found.terms
-        second = sums.corner.size > 0
-        curves = found.curves if second else _NO_CURVES
-        self._add_covariates(covariates.levels, rows, found.slopes, curves, sums)
-
-        dense = covariates.dense
-        height = 1 + second * (transformation.width + dense.shape[0])
-        by_piece = np.zeros((transformation.first.size, height, transformation.basis.shape[2]))
-        corner = (
-            sums.corner.reshape(-1),
-            *((1, 2) if sums.tridiagonal else (0, transformation.size)),
-        )
-        shares = covariates.curve_weights
-        needs_values = second and not (
-            events.censored is None and shares is None and covariates.levels is None
-        )
-        seen: list[tuple[int, Array | float, Array, Array]] = []
-        for end, points, mixed in (
-            (0, events.upper, found.with_upper),
-            (1, events.lower, found.with_lower),
-        ):
-            for slot in range(points.piece.shape[0]):
-                piece, t = points.piece[slot, rows], points.t[rows]
-                slope, curve = terms[1 + end], terms[3 + end]
-                share: Array | float = 1.0
-                cross = found.with_upper if mixed is None else mixed
-                if shares is not None:
-                    share = shares[slot, rows]
-                    slope, curve, cross = slope * share, curve * share * share, cross * share
-                kernels.add_piece_sums(
-                    transformation.basis, piece, t, slope, curve, cross, dense, rows.start,
-                    layout.n_dense_shift, transformation.width * second,
-                    dense.shape[0] * (second and mixed is not None), by_piece,
-                )  # fmt: skip
-                if not needs_values:
-                    continue
-                values, first = transformation.values(piece, t)
-                if covariates.levels is not None and mixed is not None:
-                    for level in covariates.levels[:, rows]:
-                        kernels.add_level_sums(level, values, first, cross[0], sums.border)
-                for other_end, other_share, *other in seen:
-                    if other_end == end or events.censored is not None:
-                        weight = terms[3 + end if other_end == end else 5]
-                        weight = weight if shares is None else weight * share * other_share
-                        width = transformation.width
-                        kernels.add_pair_sums(values, first, *other, width, weight, *corner)
-                seen.append((end, share, values, first))
-        kernels.fold_piece_sums(
-            by_piece, transformation.first, transformation.width, layout.columns,
-            sums.score, sums.border, *corner,
-        )  # fmt: skip
+        return Derivatives(terms, slopes, curves, upper, lower)
 
     def gram(self) -> Array:
         """Sum the weighted products of the covariates and, last, the strata's indicators."""
         covariates, m = self.covariates, self.family.layout.n_outer
         size = m + len(self.family.transformation.baselines)
-        levels = covariates.levels
         if covariates.stratum is not None:
-            indicators = (m + covariates.stratum)[None].astype(np.int32)
-            levels = indicators if levels is None else np.vstack([levels, indicators])
+            levels = [] if covariates.levels is None else list(covariates.levels)
+            levels.append(m + covariates.stratum)
+            covariates = replace(covariates, levels=np.array(levels, np.int32))
 
         def block(rows: slice) -> Array:
             sums = Sums.zeros(size, 0, False, INFORMATION)
             weights = np.empty((3 if self.family.layout.n_scale else 1, rows.stop - rows.start))
             weights[:] = 1.0 if self.weights is None else self.weights[rows]
-            self._add_covariates(levels, rows, weights, weights, sums)
+            add_covariates(self.family.layout, covariates, rows, weights, weights, sums)
             if covariates.stratum is None:
                 sums.score[m] = weights[0].sum()
                 sums.border[m] = sums.border[:, m] = sums.score
@@ -258,7 +180,7 @@ class Likelihood:
 
         return reduce(add, thread_map(block, self._blocks))
 
-    def _by_row(self, params: Array, order: int) -> Iterator[tuple[Events, _Derivatives]]:
+    def _by_row(self, params: Array, order: int) -> Iterator[tuple[Events, Derivatives]]:
         rows, family = slice(0, self.covariates.n_rows), self.family
         polynomials = family.transformation.polynomials(params[family.layout.n_outer :])
         for events, weights in self._parts(rows):

@@ -7,11 +7,13 @@ parameters that precede the baseline. The baseline's own block is flat, with ent
 ``(i, j)`` at ``origin + i * stride + j``, which serves a square and a tridiagonal layout.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.kernels.jit import kernel
-from tramdag_sm.kernels.vector import LANES, multiply_add
+from tramdag_sm.kernels.jit import inlined, kernel
+from tramdag_sm.kernels.vector import LANES, load, multiply_add, store
 
 _CHUNK = 512  # rows whose covariates stay in the first-level cache
 
@@ -90,6 +92,24 @@ def add_covariate_sums(
                             border[columns[m], columns[j]] += totals[m - k]
 
 
+@inlined
+def _horner(basis: Array, table: int, degree: int, lanes: int, t: float) -> Any:
+    """Four basis functions, whose constant terms start at the flat index ``table``."""
+    if degree == 3:  # the default baseline, unrolled
+        values = multiply_add(t, load(basis, table + 3 * lanes), load(basis, table + 2 * lanes))
+        values = multiply_add(t, values, load(basis, table + lanes))
+    else:
+        values, at = load(basis, table + degree * lanes), table + (degree - 1) * lanes
+        while at > table:
+            values, at = multiply_add(t, values, load(basis, at)), at - lanes
+    return multiply_add(t, values, load(basis, table))
+
+
+@inlined
+def _add(sums: Array, at: int, factor: float, values: Any) -> None:
+    store(sums, at, multiply_add(factor, values, load(sums, at)))
+
+
 @kernel
 def add_piece_sums(
     basis: Array,
@@ -101,39 +121,51 @@ def add_piece_sums(
     dense: Array,
     start: int,
     n_shift: int,
-    width: int,
-    n_dense: int,
     sums: Array,
 ) -> None:
     """Add one end of each row to its piece's sums, four basis functions at a time.
 
-    ``sums[piece]`` has a row for the score (weighted by ``slope``), a row for each of
-    ``width`` basis functions (``curve``), and a row for each of ``n_dense`` covariates
-    (``mixed``: shift, then scale). Sums by piece never overlap in memory, which
-    keeps the stores fast.
+    ``sums[piece]`` has a row for the score (weighted by ``slope``), and then, if there is
+    room, a row for each basis function (``curve``) and each covariate (``mixed``: shift,
+    then scale, or empty). Sums by piece never overlap in memory, which keeps stores fast.
     """
-    degree, lanes = basis.shape[1] - 1, basis.shape[2]
-    height = sums.shape[1]
-    values = np.empty(lanes)
-    for i in range(t.size):
-        table, row = piece[i] * (degree + 1) * lanes, np.uint64(start + i)
-        for lane in range(0, lanes, LANES):
-            top = table + degree * lanes + lane
-            multiply_add(values, lane, t[i], basis, top, basis, top - lanes)
-            for power in range(degree - 2, -1, -1):
-                multiply_add(values, lane, t[i], values, lane, basis, table + power * lanes + lane)
-        for lane in range(0, lanes, LANES):
-            at = piece[i] * height * lanes + lane
-            multiply_add(sums, at, slope[i], values, lane, sums, at)
-            for k in range(width):
-                at += lanes
-                multiply_add(sums, at, curve[i] * values[np.uint64(k)], values, lane, sums, at)
-            weight = mixed[0, i]
-            for j in range(n_dense):
-                if j == n_shift:
-                    weight = mixed[1, i]
-                at += lanes
-                multiply_add(sums, at, weight * dense[np.uint64(j), row], values, lane, sums, at)
+    degree, lanes, height = basis.shape[1] - 1, basis.shape[2], sums.shape[1]
+    for lane in range(0, lanes, LANES):
+        for other in range(0, lanes if height > 1 else 1, LANES):
+            for i in range(t.size):
+                table, at = piece[i] * (degree + 1) * lanes, piece[i] * height * lanes + lane
+                own = others = _horner(basis, table + lane, degree, lanes, t[i])
+                if other == 0:
+                    _add(sums, at, slope[i], own)
+                if height > 1:
+                    if other != lane:
+                        others = _horner(basis, table + other, degree, lanes, t[i])
+                    weight, at = curve[i], at + (1 + other) * lanes
+                    _add(sums, at, weight * others[0], own)
+                    _add(sums, at + lanes, weight * others[1], own)
+                    _add(sums, at + 2 * lanes, weight * others[2], own)
+                    _add(sums, at + 3 * lanes, weight * others[3], own)
+        for kind in range(mixed.shape[0] if height > 1 else 0):
+            weights, stop = mixed[kind], dense.shape[0] if kind else n_shift
+            for j in range(kind * n_shift, stop, 5):  # five covariates share each basis
+                rows, count = slice(start, start + t.size), stop - j
+                x0, x1 = dense[j, rows], dense[min(j + 1, stop - 1), rows]
+                x2, x3 = dense[min(j + 2, stop - 1), rows], dense[min(j + 3, stop - 1), rows]
+                x4 = dense[min(j + 4, stop - 1), rows]
+                for i in range(t.size):
+                    table = piece[i] * (degree + 1) * lanes + lane
+                    at = (piece[i] * height + 1 + lanes + j) * lanes + lane
+                    own = _horner(basis, table, degree, lanes, t[i])
+                    own = multiply_add(weights[i], own, (0.0, 0.0, 0.0, 0.0))
+                    _add(sums, at, x0[i], own)
+                    if count > 1:
+                        _add(sums, at + lanes, x1[i], own)
+                    if count > 2:
+                        _add(sums, at + 2 * lanes, x2[i], own)
+                    if count > 3:
+                        _add(sums, at + 3 * lanes, x3[i], own)
+                    if count > 4:
+                        _add(sums, at + 4 * lanes, x4[i], own)
 
 
 @kernel
@@ -161,7 +193,7 @@ def fold_piece_sums(
                 if at < corner.size:  # lanes past the layout hold zeros
                     corner[at] += sums[piece, 1 + other, lane]
             for j in range(columns.size):
-                border[n_outer + k, columns[j]] += sums[piece, 1 + width + j, lane]
+                border[n_outer + k, columns[j]] += sums[piece, 1 + sums.shape[2] + j, lane]
 
 
 @kernel
@@ -170,10 +202,8 @@ def basis_values(basis: Array, piece: Array, t: Array, out: Array) -> None:
     degree, lanes = basis.shape[1] - 1, basis.shape[2]
     for i in range(t.size):
         for lane in range(0, lanes, LANES):
-            at, top = i * lanes + lane, (piece[i] * (degree + 1) + degree) * lanes + lane
-            multiply_add(out, at, t[i], basis, top, basis, top - lanes)
-            for power in range(2, degree + 1):
-                multiply_add(out, at, t[i], out, at, basis, top - power * lanes)
+            table = piece[i] * (degree + 1) * lanes + lane
+            store(out, i * lanes + lane, _horner(basis, table, degree, lanes, t[i]))
 
 
 @kernel
@@ -184,22 +214,24 @@ def add_pair_sums(
     first_b: Array,
     width: int,
     weight: Array,
-    corner: Array,
+    pairs: Array,
     origin: int,
     stride: int,
 ) -> None:
-    """Add the products of two different ends of each row, in both orders."""
+    """Add the products of two different ends of each row, in one order.
+
+    ``pairs`` is laid out as the baseline's block, with a row of lanes to spare.
+    """
+    lanes = values_b.shape[1]
     for i in range(weight.size):
         if weight[i] == 0.0:
             continue
         for a in range(width):
-            left, k = weight[i] * values_a[i, a], first_a[i] + a
-            for b in range(width):
-                product, m = left * values_b[i, b], first_b[i] + b
-                above, below = origin + k * stride + m, origin + m * stride + k
-                if product != 0.0 and max(above, below) < corner.size:
-                    corner[np.uint64(above)] += product
-                    corner[np.uint64(below)] += product
+            value = values_a[i, np.uint64(a)]
+            if value != 0.0:  # zeros may lie outside the layout
+                at = origin + (first_a[i] + a) * stride + first_b[i]
+                for lane in range(0, lanes, LANES):
+                    _add(pairs, at + lane, weight[i] * value, load(values_b, i * lanes + lane))
 
 
 @kernel

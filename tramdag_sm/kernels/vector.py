@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 
 from tramdag_sm.kernels.jit import inlined
 
 LANES = 4
+_VECTOR, _TUPLE = ir.VectorType(ir.DoubleType(), LANES), types.UniTuple(types.float64, LANES)
 
 # Callers do not pass the typing context, which numba's own annotations ask for.
 intrinsic: Any = extending.intrinsic
@@ -41,30 +43,58 @@ def _from_bits(context: Any, bits: Any) -> Any:
     return types.float64(types.int64), generate
 
 
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Point at four lanes of the array ``args[0]``, from the flat index ``args[1]``."""
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    return builder.bitcast(builder.gep(array.data, [args[1]]), _VECTOR.as_pointer())
+
+
+def _to_vector(builder: Any, values: Any) -> Any:
+    vector = ir.Constant(_VECTOR, ir.Undefined)
+    for lane, value in enumerate(values):
+        vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
+    return vector
+
+
+def _to_tuple(builder: Any, vector: Any) -> Any:
+    lanes = [builder.extract_element(vector, ir.IntType(32)(lane)) for lane in range(LANES)]
+    return cgutils.pack_array(builder, lanes)
+
+
 @intrinsic
-def multiply_add(
-    context: Any, out: Any, at: Any, factor: Any, source: Any, start: Any, base: Any, origin: Any
-) -> Any:
-    """``out[at:] = factor * source[start:] + base[origin:]`` on four lanes of flat memory."""
+def load(context: Any, array: Any, at: Any) -> Any:
+    """Read four numbers from a flat index, into a tuple that lives in one register."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = ir.VectorType(ir.DoubleType(), LANES)
+        return _to_tuple(
+            builder, builder.load(_address(context, builder, signature, args), align=8)
+        )
 
-        def pointer(position: int) -> Any:
-            array = context.make_array(signature.args[position])(context, builder, args[position])
-            address = builder.gep(array.data, [args[position + 1]])
-            return builder.bitcast(address, lanes.as_pointer())
+    return _TUPLE(array, types.int64), generate
 
-        factors = ir.Constant(lanes, ir.Undefined)
-        for lane in range(LANES):
-            factors = builder.insert_element(factors, args[2], ir.IntType(32)(lane))
-        product = builder.fmul(factors, builder.load(pointer(3), align=8), flags=["contract"])
-        total = builder.fadd(product, builder.load(pointer(5), align=8), flags=["contract"])
-        builder.store(total, pointer(0), align=8)
+
+@intrinsic
+def store(context: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """Write four numbers from a flat index on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = _to_vector(builder, cgutils.unpack_tuple(builder, args[2]))
+        builder.store(vector, _address(context, builder, signature, args), align=8)
         return context.get_dummy_value()
 
-    index = types.int64
-    return types.none(out, index, types.float64, source, index, base, index), generate
+    return types.none(array, types.int64, _TUPLE), generate
+
+
+@intrinsic
+def multiply_add(context: Any, factor: Any, lanes: Any, addend: Any) -> Any:
+    """``factor * lanes + addend``, as one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = (_to_vector(builder, cgutils.unpack_tuple(builder, a)) for a in args[1:])
+        product = builder.fmul(_to_vector(builder, [args[0]] * LANES), left, flags=["contract"])
+        return _to_tuple(builder, builder.fadd(product, right, flags=["contract"]))
+
+    return _TUPLE(types.float64, _TUPLE, _TUPLE), generate
 
 
 @inlined
