@@ -1,0 +1,1 @@
+"""Tests, intervals, marginal effects and residuals of a fitted node."""

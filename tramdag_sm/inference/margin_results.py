@@ -1,0 +1,118 @@
+"""Marginal effects, laid out as statsmodels' ``DiscreteMargins``."""
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.fitting.coefficients import wald_frame
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.prediction import Request
+from tramdag_sm.reporting.report import Report, TextTable, facts_table, number, pvalue
+from tramdag_sm.reporting.wording import covariance_label
+
+METHODS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
+# statsmodels' own spelling.
+_HEADERS = ["Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
+
+
+class MarginalEffects:
+    """Marginal effects with delta-method errors.
+
+    Attributes
+    ----------
+    margeff, margeff_se : ndarray
+        One value for each of ``names``, with a last axis for ``levels`` if there are any.
+        With ``at="all"`` the first axis runs over the rows, and there are no errors.
+    margeff_cov : ndarray
+        The covariance of ``margeff.ravel()``.
+    names : list of str
+    levels : list or None
+        The outcome's levels, or ``which_at``.
+    """
+
+    def __init__(
+        self,
+        fit: NodeFit,
+        request: Request,
+        names: list[str],
+        effects: Array,
+        gradients: Array | None,
+        options: dict[str, str],
+        notes: list[str],
+    ) -> None:
+        self.names, self.levels, self.margeff_options = names, request.labels, options
+        effects = effects[..., 0] if self.levels is None else effects
+        self.margeff = effects if gradients is None else effects[0]
+        self._covariance = None if gradients is None else fit.variance_of(gradients)
+        target = request.which
+        if self.levels is None and request.at is not None:
+            at = request.at if target != "prob" else fit.structure.to_column(request.at)
+            target += f" at {at.tolist()[0]}"
+        self._notes, self._facts = (
+            notes,
+            (
+                [("Dep. Variable", fit.structure.outcome.name), ("Effect on", target)],
+                [
+                    ("At", options["at"]),
+                    ("Covariance Type", covariance_label(fit.cov_type, fit.n_clusters)),
+                ],
+            ),
+        )
+        self._title = f"{fit.structure.kind.name} Marginal Effects"
+
+    @property
+    def margeff_cov(self) -> Array:
+        """The covariance of ``margeff.ravel()``."""
+        if self._covariance is None:
+            raise ValueError("With at='all' there are no errors or tables; use `margeff`.")
+        return self._covariance
+
+    @property
+    def margeff_se(self) -> Array:
+        """The standard errors."""
+        errors = np.sqrt(np.maximum(self.margeff_cov.diagonal(), 0.0)).reshape(self.margeff.shape)
+        return np.where(np.isfinite(self.margeff), errors, np.nan)
+
+    def _wald(self, alpha: float = 0.05) -> Array:
+        errors = self.margeff_se.ravel()
+        frame = wald_frame([""] * errors.size, self.margeff.ravel(), errors, alpha)
+        return frame.to_numpy().reshape(*self.margeff.shape, -1)
+
+    @property
+    def tvalues(self) -> Array:
+        """The z statistics."""
+        return self._wald()[..., 2]
+
+    @property
+    def pvalues(self) -> Array:
+        """The two-sided p-values."""
+        return self._wald()[..., 3]
+
+    def conf_int(self, alpha: float = 0.05) -> Array:
+        """Return the intervals, with their ends along the second axis, as statsmodels does."""
+        return np.moveaxis(self._wald(alpha)[..., 4:], -1, 1)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Tabulate the effects; with ``levels``, indexed by level and then by variable."""
+        table, headers = self._wald(alpha), [METHODS[self.margeff_options["method"]], *_HEADERS]
+        if self.levels is None:
+            return pd.DataFrame(table, self.names, headers)
+        index = pd.MultiIndex.from_product([self.levels, self.names], names=["endog", "exog"])
+        return pd.DataFrame(table.swapaxes(0, 1).reshape(index.size, -1), index, headers)
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """Summarise the effects, with a table for each of ``levels``."""
+        wald, tables = self._wald(alpha), [facts_table(*self._facts, self._title)]
+        headers = [METHODS[self.margeff_options["method"]], "std err", "z", "P>|z|"]
+        headers += [f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+        parts = wald.reshape(len(self.names), -1, 6).swapaxes(0, 1)
+        for level, part in zip(self.levels or [None], parts, strict=True):
+            rows = [
+                (name, number(b, se), number(se), number(z), pvalue(p), *map(number, ends))
+                for name, (b, se, z, p, *ends) in zip(self.names, part, strict=True)
+            ]
+            tables.append(TextTable(rows, ["" if level is None else f"at {level}", *headers]))
+        return Report(tables, self._notes)
+
+    def __repr__(self) -> str:
+        return f"<{self._title} of {', '.join(self.names)}; see .summary()>"

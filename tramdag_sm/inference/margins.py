@@ -1,0 +1,213 @@
+"""Marginal effects of the data's variables, through transforms and interactions."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.errors import check_choice
+from tramdag_sm.estimation.threads import row_blocks
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.prediction import Request, predict, read_request
+from tramdag_sm.formula.table import Column, Table, factorize, is_number, to_column
+from tramdag_sm.inference.linearization import require_smooth, weighted_jacobian
+from tramdag_sm.inference.margin_results import METHODS, MarginalEffects
+from tramdag_sm.inference.terms import Terms, chosen
+
+_STEP = 1e-3  # of a variable's standard deviation
+_MAX_LEVELS = 50  # of an outcome with an effect for each
+
+
+@dataclass(frozen=True)
+class MarginOptions:
+    """The arguments of ``get_margeff``."""
+
+    at: str
+    method: str
+    atexog: Mapping[str, Any] | None
+    dummy: bool
+    count: bool
+    which: str | None
+    which_at: Any
+    variables: Terms
+
+
+@dataclass(frozen=True)
+class _Change:
+    """An effect, as a weighted sum of the predictions under some values of one variable."""
+
+    name: str
+    #: Settings by rows, flattened; None if the variable has no marginal effect.
+    values: Column | None
+    #: Settings by rows.
+    coefficients: Array
+    note: str = ""
+
+
+def _request(fit: NodeFit, which: str | None, at: Any) -> Request:
+    structure = fit.structure
+    if which is None and at is None and structure.is_discrete and structure.atoms.size == 2:
+        which, at = "prob", structure.levels[1]  # the event, as in Logit
+    elif which is None and structure.atoms.size > _MAX_LEVELS and structure.has_mean:
+        which = "mean"
+    if at is None and which in (
+        "rmst",
+        "cdf",
+        "sf",
+        "pdf",
+        "logpdf",
+        "hazard",
+        "cumhazard",
+        "trafo",
+    ):
+        raise ValueError(f"which={which!r} needs values of the outcome, as `which_at=`.")
+    request = read_request(structure, which, at)
+    require_smooth(fit, request, "a marginal effect on them")
+    return request
+
+
+def _is_categorical(fit: NodeFit, name: str) -> bool:
+    """Whether some categorical factor or stratum reads the variable."""
+    factors = fit.structure.predictors.factors
+    return any(f.levels is not None and name in f.expression.variables for f in factors)
+
+
+def _reference(fit: NodeFit, name: str, levels: list[Any]) -> int:
+    """The level that the formula's contrast leaves out, or else the first."""
+    for block, _ in fit.structure.predictors.blocks:
+        if block.variables != [name] or len(block.factors) != 1:
+            continue
+        own, contrast, left_out = block.factors[0].levels, block.contrasts[0], block.reference
+        if contrast is not None and not contrast.any(axis=1).all():
+            left_out = int(contrast.any(axis=1).argmin())
+        if own is not None and left_out is not None and set(own) == set(levels):
+            return levels.index(own[left_out])
+    return 0
+
+
+def _level_changes(fit: NodeFit, name: str, column: Column, n_rows: int) -> Iterator[_Change]:
+    codes, declared = factorize(column)
+    present, examples = np.unique(codes, return_index=True)
+    levels = [declared[code] for code in present]
+    difference = np.array([[-1.0], [1.0]])
+    coded = max(len(factor.levels or ()) for factor in fit.structure.predictors.factors
+                if name in factor.expression.variables)  # fmt: skip
+    if is_number(column) and len(levels) > max(coded, 20):
+        note = f"{name} is cut into steps, so it has no derivative. Use `effect` to compare values."
+        yield _Change(name, None, difference, note)
+        return
+    base = _reference(fit, name, levels)
+    for k, level in enumerate(levels):
+        if k != base:
+            values = column[np.repeat(examples[[base, k]], n_rows)]
+            note = f"{name}: discrete change from {levels[base]!r}."
+            yield _Change(f"{name}[T.{level}]", values, difference, note)
+
+
+def _changes(fit: NodeFit, name: str, table: Table, options: MarginOptions) -> Iterator[_Change]:
+    sample = fit.require_rows("").sample
+    fitted = sample.table[name]
+    if _is_categorical(fit, name) or not is_number(fitted):
+        yield from _level_changes(fit, name, fitted, table.n_rows)
+        return
+    x = table[name].astype(float)
+    if options.dummy and np.isin(fitted, (0, 1)).all():
+        values, note = np.repeat([0.0, 1.0], x.size), f"{name}: discrete change from 0 to 1."
+        yield _Change(name, values, np.array([[-1.0], [1.0]]), note)
+    elif options.count and (fitted % 1 == 0).all() and fitted.min() >= 0:
+        note = f"{name}: half the change from one less to one more."
+        yield _Change(name, np.r_[x - 1, x + 1], np.array([[-0.5], [0.5]]), note)
+    else:
+        # Three points inside the fitted range, since transforms may be undefined beyond it.
+        low, high = np.minimum(fitted.min(), x), np.maximum(fitted.max(), x)
+        step = np.full(x.size, _STEP * fitted.std())
+        step = np.where(low > 0, np.minimum(step, _STEP * x), step)
+        middle = np.clip(x, low + step, high - step)
+        t = (x - middle) / step
+        values = np.clip([middle - step, middle, middle + step], low, high).ravel()
+        coefficients = np.array([t - 0.5, -2 * t, t + 0.5]) / step
+        yield _Change(name, values, coefficients * (x if options.method.endswith("ex") else 1.0))
+
+
+def _rows_at(fit: NodeFit, options: MarginOptions, shares: Array) -> Table:
+    """The fitted rows, with the numbers at a typical value and ``atexog`` applied."""
+    table, predictors = fit.require_rows("").sample.table, fit.structure.predictors
+    fixed: dict[str, Any] = {}
+    if options.at in ("mean", "median", "zero"):
+        for name in predictors.variables:
+            if not is_number(x := table[name]) or _is_categorical(fit, name):
+                continue
+            order = np.argsort(x)
+            half = np.searchsorted(np.cumsum(shares[order]), [0.5 - 1e-12, 0.5 + 1e-12])
+            typical = {"mean": shares @ x, "median": x[order[half]].mean(), "zero": 0.0}
+            fixed[name] = np.full(table.n_rows, typical[options.at])
+    for name, value in (options.atexog or {}).items():
+        check_choice("variable in atexog", name, predictors.variables)
+        if np.ndim(value) or pd.isna(value):
+            raise ValueError(f"`atexog` needs one value for {name!r}, not {value!r}.")
+        fixed[name] = to_column(pd.Series([value], name=name))[np.zeros(table.n_rows, int)]
+    table = Table({name: table[name] for name in predictors.variables}, table.n_rows).assign(fixed)
+    fit.structure.warn_outside(table)
+    fit.structure.encode(table.take(slice(1)))  # names a value of the wrong kind
+    return table
+
+
+def _effect(
+    fit: NodeFit, table: Table, name: str, change: _Change, request: Request, shares: Array,
+    options: MarginOptions,
+) -> tuple[Array, Any]:  # fmt: skip
+    """Return the effect on each column of the prediction, and its derivatives."""
+    width, count = 1 if request.at is None else request.at.size, len(change.coefficients)
+    jacobian = sparse.csr_array((width, fit.params.size))
+    if change.values is None:
+        return np.full((table.n_rows if options.at == "all" else 1, width), np.nan), jacobian
+    coefficients, parts = np.broadcast_to(change.coefficients, (count, table.n_rows)), []
+    for block in row_blocks(table.n_rows, min(32_768, 1_000_000 // width + 1)):
+        own = np.arange(block.start, block.stop)
+        settings = change.values[(table.n_rows * np.arange(count)[:, None] + own).ravel()]
+        stacked = table.take(np.tile(own, count)).assign({name: settings})
+        rows = fit.conditional(stacked)
+        values = predict(fit.structure, rows, request, stacked)
+        weights, scaled = (coefficients[:, block] * shares[block]).reshape(-1, 1), values
+        if options.method.startswith("ey"):
+            if (values <= 0).any():
+                raise ValueError(f"method={options.method!r} needs positive predictions.")
+            weights, scaled = weights / values, np.log(values)
+        scaled = scaled.reshape(count, own.size, width)
+        by_row = np.einsum("sr,srk->rk", coefficients[:, block], scaled - scaled[0])
+        parts.append(by_row if options.at == "all" else shares[None, block] @ by_row)
+        if options.at != "all":
+            jacobian = jacobian + weighted_jacobian(fit, rows, stacked, request, values, weights)
+    return np.vstack(parts) if options.at == "all" else np.sum(parts, axis=0), jacobian
+
+
+def marginal_effects(fit: NodeFit, options: MarginOptions) -> MarginalEffects:
+    """Compute each variable's effect on a prediction, over the fitted rows."""
+    check_choice("value of at", options.at, ("overall", "mean", "median", "zero", "all"))
+    check_choice("method", options.method, METHODS)
+    sample = fit.require_rows("A marginal effect").sample
+    request = _request(fit, options.which, options.which_at)
+    known = {v: None for f in fit.structure.predictors.factors for v in f.expression.variables}
+    if not (variables := chosen("variable", options.variables, known)):
+        raise ValueError(f"{fit.structure.formula!r} has no covariates, so no marginal effects.")
+    shares = np.ones(sample.table.n_rows) if sample.weights is None else sample.weights
+    shares = shares / shares.sum()
+    table = _rows_at(fit, options, shares)
+    names, notes, effects, jacobians = [], [], [], []
+    for name in variables:
+        for change in _changes(fit, name, table, options):
+            effect, jacobian = _effect(fit, table, name, change, request, shares, options)
+            names.append(change.name)
+            notes.append(change.note)
+            effects.append(effect)
+            jacobians.append(jacobian)
+    margeff = np.stack(effects, axis=1)
+    gradients = None if options.at == "all" else sparse.vstack(jacobians).toarray()
+    settings = {"at": options.at, "method": options.method}
+    return MarginalEffects(
+        fit, request, names, margeff, gradients, settings, [n for n in dict.fromkeys(notes) if n]
+    )

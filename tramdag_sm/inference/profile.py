@@ -1,0 +1,115 @@
+"""Profile-likelihood intervals."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+from tqdm import tqdm
+
+from tramdag_sm.errors import ConvergenceWarning, warn
+from tramdag_sm.estimation.newton import maximize
+from tramdag_sm.estimation.threads import thread_map
+from tramdag_sm.fitting.coefficients import critical_value
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.inference.hypothesis import (
+    is_penalized,
+    objective,
+    penalized_loglik,
+    require_optimum,
+)
+from tramdag_sm.inference.terms import Terms, chosen
+
+_DOUBLINGS = 12  # of the step, after which a profile that has not fallen counts as flat
+
+
+class _NoMaximum(Exception):
+    """The other parameters could not be maximised over."""
+
+
+class _Profiler:
+    """The likelihood, in coordinates where each coefficient is a multiple of the reported one."""
+
+    def __init__(self, fit: NodeFit) -> None:
+        self.fit, self.problem = fit, fit.require_rows("")
+        coordinates, layout = fit.structure.coordinates, fit.structure.family.layout
+        self.likelihood, self.penalty = self.problem.likelihood, fit.penalty
+        self.params, p = fit.params.copy(), layout.n_shift
+        self.to_public = np.r_[np.full(p, coordinates.sign), np.ones(layout.n_scale)]
+        self.to_public /= coordinates.spread
+        if coordinates.centre[p:].any():  # centred scale terms would rescale the shift
+            dense = self.likelihood.covariates.dense.copy()
+            dense[layout.n_dense_shift :] += (coordinates.centre / coordinates.spread)[p:, None]
+            covariates = replace(self.likelihood.covariates, dense=dense)
+            self.likelihood = replace(self.likelihood, covariates=covariates)
+            growth = np.full(
+                fit.params.size, coordinates.growth(fit.public_params[p : layout.n_outer])
+            )
+            growth[p : layout.n_outer] = 1.0
+            self.params *= growth
+            if fit.penalty is not None:
+                covered = growth[: fit.penalty.shape[0]]
+                self.penalty = fit.penalty / covered / covered[:, None]
+
+    def end(self, k: int, side: float, z: float) -> float:
+        """Return the reported coefficient at which the likelihood has fallen far enough."""
+        fit, estimate, separated = self.fit, self.params[k], k in self.fit.separated
+        direction = side * np.sign(self.to_public[k])
+        if separated and direction * estimate > 0:
+            return side * np.inf
+        if separated and fit.cov_type != "nonrobust":
+            return np.nan
+        gradient = fit.structure.coordinates.pull_back(fit.params, np.eye(1, fit.params.size, k))[0]
+        # Under a robust covariance the ratio is chi-squared after scaling by the design effect.
+        step = abs(estimate) / 4
+        if not separated:
+            variance = gradient @ fit.covariance.dot(gradient)
+            step = z * np.sqrt(variance) / abs(self.to_public[k])
+            z *= np.sqrt(variance / (gradient @ fit.inverse.dot(gradient)))
+        solved, heights, top = {estimate: self.params}, {estimate: -z}, objective(fit)
+
+        def excess(value: float) -> float:
+            if value in heights:
+                return heights[value]
+            nearest = solved[min(solved, key=lambda known: abs(known - value))]
+            for start in (nearest.copy(), self.problem.start())[:: -1 if fit.separated else 1]:
+                start[k] = value
+                found = maximize(
+                    self.likelihood.evaluate, self.problem.geometry, start, self.penalty,
+                    np.array([k]), polish=False,
+                )  # fmt: skip
+                if found.converged:
+                    loss = top - penalized_loglik(found, self.penalty)
+                    solved[value], heights[value] = found.params, np.sqrt(max(2 * loss, 0.0)) - z
+                    return heights[value]
+            raise _NoMaximum
+
+        inside = estimate
+        for doubling in range(_DOUBLINGS):
+            outside = estimate + direction * step * 2**doubling
+            if excess(outside) >= 0:
+                root = optimize.brentq(excess, inside, outside, xtol=1e-8 * step)
+                return float(root * self.to_public[k])
+            inside = outside
+        return side * np.inf
+
+
+def profile_intervals(fit: NodeFit, alpha: float, wanted: Terms) -> pd.DataFrame:
+    """Return intervals for coefficients of the shift and the scale, in columns 0 and 1."""
+    require_optimum(fit, "A profile likelihood")
+    z, known = critical_value(alpha), fit.structure.predictors.names
+    if wanted is None:
+        wanted = [name for name, smooth in zip(known, is_penalized(fit), strict=True) if not smooth]
+    names, profiler = chosen("shift or scale coefficient", wanted, known), _Profiler(fit)
+
+    def end(task: tuple[str, float]) -> float | None:
+        try:
+            return profiler.end(known.index(task[0]), task[1], z)
+        except _NoMaximum:
+            return None
+
+    tasks = [(name, side) for name in names for side in (-1.0, 1.0)]
+    ends = list(tqdm(thread_map(end, tasks), "Profiling", len(tasks), delay=3, leave=False))
+    for name in dict.fromkeys(t[0] for t, found in zip(tasks, ends, strict=True) if found is None):
+        warn(f"The profile of {name!r} did not converge, so an end is NaN.", ConvergenceWarning)
+    return pd.DataFrame(np.array(ends, dtype=float).reshape(-1, 2), names)
