@@ -1,7 +1,7 @@
 """From a table to standardised covariates."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from tramdag_sm.estimation.covariates import Covariates, Layout
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.formula.design import Block, Design
 from tramdag_sm.formula.factors import Factor
+from tramdag_sm.formula.smooths import SmoothBlock, SmoothTerm
 from tramdag_sm.formula.strata import Shape, Strata, tensor_mixture
 from tramdag_sm.formula.table import Table, is_number
 
@@ -29,6 +30,7 @@ class Predictors:
     shapes: list[Shape]
     #: The table's column that holds the offset.
     offset: str | None = None
+    smooths: list[SmoothTerm] = field(default_factory=list)
 
     @cached_property
     def factors(self) -> list[Factor]:
@@ -58,6 +60,16 @@ class Predictors:
     def blocks(self) -> list[tuple[Block, range]]:
         """The shift's blocks and then the scale's, each with its parameters."""
         return [*self.shift.placed(), *self.scale.placed(len(self.shift.names))]
+
+    @property
+    def has_ci(self) -> bool:
+        """Whether a ci() term changes the shape of h."""
+        return any(term.kind == "shape" for term in self.smooths)
+
+    @cached_property
+    def linear_places(self) -> list[int]:
+        """The parameters before the baseline's that belong to no smooth term."""
+        return [k for block, own in self.blocks if not isinstance(block, SmoothBlock) for k in own]
 
     @cached_property
     def layout(self) -> Layout:

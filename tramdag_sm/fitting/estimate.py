@@ -1,19 +1,31 @@
 """From a problem to a fit."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import ConvergenceWarning, SeparationWarning, check_choice, listing, warn
+from tramdag_sm.estimation.adam import MAX_PARAMS, AdamOptions, Trainer
 from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
+from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.smoothing import PenalizedSolver
+from tramdag_sm.estimation.sums import VALUE
 from tramdag_sm.fitting import identification
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.penalties import penalties_of
 from tramdag_sm.fitting.problem import Problem
+from tramdag_sm.fitting.sample import Selection, select_rows
 from tramdag_sm.fitting.specification import check_keywords
+from tramdag_sm.fitting.structure import OFFSET
+from tramdag_sm.formula.table import as_frame
+
+_ADAM_DEFAULTS = AdamOptions()
+_ROUGH = 20.0  # a decrement at which the quadratic approximation is worth choosing weights by
 
 
 @dataclass(frozen=True)
@@ -24,13 +36,21 @@ class SolverOptions:
     start_params: Any = None
     maxiter: int = 200
     tol: float = TOLERANCE
+    adam: AdamOptions = _ADAM_DEFAULTS
 
     @classmethod
     def read(cls, method: str, start_params: Any, options: Mapping[str, Any]) -> "SolverOptions":
         """Check the keywords of ``fit``. statsmodels' ``disp`` is taken; nothing is printed."""
-        check_choice("method", method, ("newton",))
-        check_keywords("fit", options, ("maxiter", "tol", "disp"))
-        return cls(method, start_params, **{k: v for k, v in options.items() if k != "disp"})
+        check_choice("method", method, ("newton", "adam"))
+        if not options:
+            return cls(method, start_params)
+        own = {f.name: options[f.name] for f in fields(AdamOptions) if f.name in options}
+        if own and method != "adam":
+            raise TypeError(f"{listing(own)} can only be given with method='adam'.")
+        known = ["maxiter"] if method == "newton" else [f.name for f in fields(AdamOptions)]
+        check_keywords(f"fit(method={method!r})", options, (*known, "tol", "disp"))
+        shared = {name: options[name] for name in ("maxiter", "tol") if name in options}
+        return cls(method, start_params, adam=AdamOptions(**own), **shared)
 
 
 def public_vector(names: list[str], params: Any, what: str) -> Array:
@@ -46,50 +66,121 @@ def public_vector(names: list[str], params: Any, what: str) -> Array:
     return vector
 
 
-def _start(problem: Problem, options: SolverOptions, penalty: Array | None) -> Array:
-    structure, layout = problem.structure, problem.structure.family.layout
-    if options.start_params is not None:
-        public = public_vector(structure.param_names, options.start_params, "start_params")
-        return structure.coordinates.to_internal(public)
-    start = problem.start()
-    if not layout.n_scale:
-        return start
-    # Scale terms make the problem non-convex, so start from the convex fit without them.
-    scale = np.arange(layout.n_shift, layout.n_outer)
-    evaluate = problem.likelihood.evaluate
-    return maximize(
-        evaluate, problem.geometry, start, penalty, scale, tol=1e-2, polish=False
-    ).params
+def _start(problem: Problem, options: SolverOptions) -> Array:
+    if options.start_params is None:
+        return problem.start()
+    structure = problem.structure
+    public = public_vector(structure.param_names, options.start_params, "start_params")
+    return structure.coordinates.to_internal(public)
+
+
+def _scale_places(problem: Problem, options: SolverOptions) -> Array | None:
+    """Scale terms make the problem non-convex, so a cold start first fits without them."""
+    layout = problem.structure.family.layout
+    is_cold = layout.n_scale and options.start_params is None
+    return np.arange(layout.n_shift, layout.n_outer) if is_cold else None
+
+
+def _newton(problem: Problem, options: SolverOptions, start: Array) -> Optimum:
+    evaluate, geometry = problem.likelihood.evaluate, problem.geometry
+    start = problem.improve(start) if options.start_params is None else start
+    if (scale := _scale_places(problem, options)) is not None:
+        start = maximize(evaluate, geometry, start, None, scale, tol=1e-2, polish=False).params
+    return maximize(evaluate, geometry, start, maxiter=options.maxiter, tol=options.tol)
+
+
+def _penalized_newton(
+    problem: Problem, options: SolverOptions, penalties: Penalties
+) -> tuple[Optimum, Penalties]:
+    """Fit from a cold start, so that the weights, and so the optimum, depend on the rows alone."""
+    options, start = replace(options, start_params=None), problem.start()
+    solver = PenalizedSolver(problem.likelihood.evaluate, problem.geometry)
+    rough = partial(solver.maximize, maxiter=options.maxiter, tol=_ROUGH, polish=False)
+    if (scale := _scale_places(problem, options)) is not None:
+        start = rough(penalties, start, scale).params
+    pilot = rough(penalties, start)
+    iterations = 0
+    if problem.structure.predictors.has_ci:  # changes of shape are relative to the pilot's h
+        penalties = penalties_of(problem, pilot.params) or penalties
+        iterations, pilot = pilot.iterations, rough(penalties, pilot.params)
+    penalties, near = solver.choose_weights(penalties, pilot)
+    optimum = solver.maximize(penalties, near.params, None, options.maxiter, options.tol, False)
+    return replace(optimum, iterations=iterations + near.iterations + optimum.iterations), penalties
+
+
+def _validation_loss(problem: Problem, data: Any) -> Callable[[Array], float]:
+    """Return the mean loss on ``data``, which is weighted if it has the weights' columns."""
+    frame, structure, fitted = as_frame(data), problem.structure, problem.sample.selection
+    if structure.predictors.offset == OFFSET:
+        raise ValueError("With `validation_data`, give the offset as a column's name.")
+    weights = [
+        name if isinstance(name, str) and name in frame else None
+        for name in (fitted.freq_weights, fitted.sample_weights)
+    ]
+    variables = structure.predictors.variables + structure.outcome.variables
+    sample = select_rows(frame, variables, Selection(weights[0], weights[1]))
+    likelihood = structure.likelihood(sample.table, sample.weights)
+    return lambda params: -likelihood.evaluate(params, VALUE).loglik / sample.counts.nobs
+
+
+def _adam(
+    problem: Problem, options: SolverOptions, start: Array, penalties: Penalties | None
+) -> tuple[Optimum, dict[str, Array]]:
+    name, data = problem.structure.outcome.name, options.adam.validation_data
+    if start.size > MAX_PARAMS:
+        raise ValueError(
+            f"The model of {name!r} has {start.size:,} parameters, and Adam's limit is "
+            f"{MAX_PARAMS:,}. Use method='newton'."
+        )
+    total = problem.sample.counts.nobs
+    trainer = Trainer(problem.likelihood, problem.geometry, penalties, total, options.adam)
+    validate = None if data is None else _validation_loss(problem, data)
+    return trainer.run(start, options.tol, validate, name)
 
 
 def estimate(problem: Problem, options: SolverOptions | None = None) -> NodeFit:
-    """Maximise the likelihood. The covariance is the model-based one."""
+    """Maximise the likelihood, less any penalties. The covariance is the model-based one."""
     options, began = options or SolverOptions(), time.perf_counter()
-    inflation, own_squares = identification.check_design(problem)
-    optimum = maximize(
-        problem.likelihood.evaluate,
-        problem.geometry,
-        _start(problem, options, None),
-        maxiter=options.maxiter,
-        tol=options.tol,
-    )
-    identification.refuse_perfect_fit(problem, optimum)
-    inverse = problem.geometry.inverse(optimum.sums, optimum.params)
+    structure, start = problem.structure, _start(problem, options)
+    family, penalties, penalized, history = structure.family, None, None, None
+    n_outer = family.layout.n_outer
+    if structure.predictors.smooths or problem.specification.ridge is not None:
+        penalties = penalties_of(problem, problem.start())
+        penalized = None if penalties is None else penalties.contrasts[:, :n_outer].any(axis=0)
+    inflation, own_squares = identification.check_design(problem, penalized)
+    if penalties is not None:
+        optimum, penalties = _penalized_newton(problem, options, penalties)
+    elif options.method == "newton":
+        optimum = _newton(problem, options, start)
+    if options.method == "adam":
+        optimum, history = _adam(problem, options, start, penalties)
+    if penalized is None or not penalized.all():
+        identification.refuse_perfect_fit(problem, optimum)
+    sums = optimum.sums.penalized(None if penalties is None else penalties.matrix, optimum.params)
+    inverse = problem.geometry.inverse(sums, optimum.params)
     separated = identification.separated(optimum, inverse, own_squares) & optimum.converged
-    family = problem.structure.family
     shared_anchors = len(family.transformation.baselines) * (family.transformation.n_curves - 1)
+    df: float = family.n_params - shared_anchors
+    df_model: float = n_outer
+    if penalties is not None and penalized is not None:
+        separated &= ~penalized
+        taken = float(np.trace(penalties.shrinkage(inverse)))
+        n_shaping = len(penalties.contrasts) - int(penalized.sum())
+        df, df_model = df - taken, df_model + n_shaping - taken
     return NodeFit(
-        problem.structure,
+        structure,
         optimum.params,
         optimum.sums.loglik,
         inverse,
         inverse,
         problem.sample.counts,
         _report(optimum, options.method, time.perf_counter() - began),
-        df=family.n_params - shared_anchors,
-        df_model=family.layout.n_outer,
+        df=df,
+        df_model=df_model,
         separated=separated.nonzero()[0].tolist(),
         collinear=(inflation > identification.NEARLY_COLLINEAR).nonzero()[0].tolist(),
+        penalties=penalties,
+        history=history,
         problem=problem,
     )
 

@@ -12,6 +12,8 @@ from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.estimation.covariance import Covariance, Dependence, Sandwich, multiply_out
 from tramdag_sm.estimation.curvature import DenseInverse, Inverse
 from tramdag_sm.estimation.newton import Optimum, maximize
+from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.smoothing import PenalizedSolver
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.structure import Structure
@@ -53,12 +55,20 @@ class NodeFit:
     #: Parameters, by index, that are infinite; and that are nearly collinear.
     separated: list[int] = field(default_factory=list)
     collinear: list[int] = field(default_factory=list)
-    penalty: Array | None = None
+    #: The penalty's components, with the weights that were chosen.
+    penalties: Penalties | None = None
+    #: Adam's losses per row, at the start and after each epoch.
+    history: dict[str, Array] | None = None
     #: The empty model's log-likelihood, kept when the rows are removed.
     known_null: float | None = None
     #: The rows, and how they depend on one another. None once the data are removed.
     problem: Problem | None = None
     dependence: Dependence | None = None
+
+    @property
+    def penalty(self) -> Array | None:
+        """The quadratic form of the leading parameters, of which half is the penalty."""
+        return None if self.penalties is None else self.penalties.matrix
 
     def require_rows(self, purpose: str) -> Problem:
         """Return the fitted rows, or say that ``purpose`` needs them."""
@@ -133,16 +143,23 @@ class NodeFit:
     def refit(self, fixed: Array, start: Array) -> Optimum:
         """Maximise again with the parameters ``fixed``, by index, held as in ``start``."""
         problem = self.require_rows("Refitting")
-        return maximize(problem.likelihood.evaluate, problem.geometry, start, self.penalty, fixed)
+        evaluate, geometry = problem.likelihood.evaluate, problem.geometry
+        if self.penalties is None:
+            return maximize(evaluate, geometry, start, None, fixed)
+        return PenalizedSolver(evaluate, geometry).maximize(self.penalties, start, fixed)
 
     @cached_property
     def null_loglik(self) -> float:
-        """The log-likelihood with the same baseline and offset, but no shift or scale."""
+        """The log-likelihood with the same baseline and offset, but no shift, scale or ci()."""
         n_outer = self.structure.family.layout.n_outer
         if not n_outer or self.known_null is not None:
             return self.loglik if self.known_null is None else self.known_null
         start = self.require_rows("The empty model").start()
-        return self.refit(np.arange(n_outer), start).sums.loglik
+        fit = self
+        if self.penalties is not None and self.structure.predictors.has_ci:
+            rigid = np.full(self.penalties.weights.size, 1e5 * self.counts.nobs)
+            fit = replace(self, penalties=replace(self.penalties, weights=rigid))
+        return fit.refit(np.arange(n_outer), start).sums.loglik
 
     def wald(self, estimates: Array, covariance: Array) -> ChiSquare:
         """Test that ``estimates`` are all zero, whatever their units."""
@@ -158,11 +175,56 @@ class NodeFit:
         return ChiSquare(float(rotated**2 @ (1 / values[kept])), int(kept.sum()), "Wald")
 
     @cached_property
+    def _shrinkage(self) -> Array:
+        return (
+            np.empty((0, 0)) if self.penalties is None else self.penalties.shrinkage(self.inverse)
+        )
+
+    def _block(self, places: list[int], shapes: bool) -> tuple[Array, Array]:
+        """Return contrasts that span a block of parameters, and the block's shrinkage."""
+        size, n_outer = self.params.size, self.structure.family.layout.n_outer
+        spanning = np.eye(n_outer, size)[places]
+        if self.penalties is None:
+            return spanning, self._shrinkage
+        contrasts = self.penalties.padded(size)
+        shaping = contrasts[:, n_outer:].any(axis=1) & shapes
+        own = contrasts[:, places].any(axis=1) | shaping
+        return np.vstack([spanning, contrasts[shaping]]), self._shrinkage[np.ix_(own, own)]
+
+    def block_df(self, places: list[int], shapes: bool = False) -> tuple[float, float]:
+        """Return the effective degrees of freedom of some coefficients, and those of a test.
+
+        With ``shapes``, the block includes what ci() changes in h. If F maps unpenalised to
+        penalised estimates, the two are tr(F) and tr(2F - FF). The second is larger, which
+        makes up for the smoothness having been chosen from the same rows.
+        """
+        spanning, shrinkage = self._block(places, shapes)
+        edf, test_df = len(spanning) - np.trace(shrinkage), len(spanning) - (shrinkage**2).sum()
+        return max(float(edf), 0.0), max(float(test_df), 1.0)
+
+    def block_test(self, places: list[int], shapes: bool = False) -> ChiSquare | None:
+        """Test that some penalised coefficients are all zero, if the fit allows a test."""
+        spanning, df = self._block(places, shapes)[0], self.block_df(places, shapes)[1]
+        if not spanning.size or {*places} & {*self.separated} or df >= (self.n_clusters or np.inf):
+            return None
+        # The penalty keeps this covariance of full rank, however few the clusters.
+        test = replace(self, n_clusters=None).wald(
+            spanning @ self.params, self.variance_of(spanning)
+        )
+        return replace(test, df=df)
+
+    @cached_property
     def overall_test(self) -> ChiSquare | None:
         """The test against the empty model, where there is a valid one."""
         n_outer = self.structure.family.layout.n_outer
         if not n_outer or not self.report["converged"]:
             return None
+        if self.penalties is not None:
+            every = list(range(n_outer))
+            if self.cov_type != "nonrobust":
+                return self.block_test(every, shapes=True)
+            gain = self.loglik - self.penalties.cost(self.params) - self.null_loglik
+            return ChiSquare(2 * gain, self.block_df(every, shapes=True)[1], "Pen. LR")
         if self.cov_type == "nonrobust":
             return ChiSquare(2 * (self.loglik - self.null_loglik), self.df_model, "LR")
         if self.separated or n_outer >= (self.n_clusters or np.inf):

@@ -17,6 +17,8 @@ from tramdag_sm.estimation.knots import BaselineChoice, choose_baseline
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.links import LINKS
 from tramdag_sm.estimation.marginal import Marginal, Response
+from tramdag_sm.estimation.mixtures import MixtureGeometry
+from tramdag_sm.estimation.pilot import pilot_start
 from tramdag_sm.estimation.transformation import Family, Transformation
 from tramdag_sm.fitting.encoding import Predictors
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
@@ -27,11 +29,13 @@ from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.factors import learn_factor
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.outcome import Outcome, learn_outcome
+from tramdag_sm.formula.smooths import SmoothTerm, learn_smooths
 from tramdag_sm.formula.strata import Ramp, Shape, Strata, as_stratifier
 from tramdag_sm.formula.table import Table, is_number
 
 MAX_PARAMS = 4000  # besides plain cutpoints, which cost little
 _TRIDIAGONAL_FROM = 60
+_CI_COEFFICIENTS = 280  # about the most that the curves of ci() have in all, for speed
 _MAX_REPEATED_ROWS = 5_000_000
 
 
@@ -47,7 +51,8 @@ class Problem:
     @cached_property
     def geometry(self) -> Geometry:
         """The constraints on the parameters."""
-        return Geometry(self.structure.family)
+        structure = self.structure
+        return (MixtureGeometry if structure.predictors.has_ci else Geometry)(structure.family)
 
     @cached_property
     def gram(self) -> Array:
@@ -60,6 +65,10 @@ class Problem:
         theta = family.transformation.start(family.link)
         theta -= 0.0 if offset is None else offset.mean()
         return np.concatenate([np.zeros(family.layout.n_outer), theta])
+
+    def improve(self, start: Array) -> Array:
+        """Return a better start, if part of the rows gives one cheaply."""
+        return pilot_start(self.likelihood, self.geometry, start)
 
     def orders_rows(self, params: Array) -> bool:
         """Whether the shift alone puts nearly all neighbouring outcomes in their order."""
@@ -93,9 +102,15 @@ def _teaching_table(expressions: Mapping[str, Expression], sample: Sample) -> Ta
 
 
 def learn_predictors(
-    specification: Specification, expressions: Mapping[str, Expression], table: Table
+    specification: Specification,
+    expressions: Mapping[str, Expression],
+    table: Table,
+    repeats: Array | None = None,
 ) -> Predictors:
-    """Learn the factors, and code the shift, the scale and the strata."""
+    """Learn the factors, and code the shift, the scale and the strata.
+
+    Smooth terms count each row ``repeats`` times.
+    """
     formula, offset = specification.formula, specification.offset
     factors = {code: learn_factor(expressions[code], table) for code in formula.covariate_codes}
     stratifiers = [as_stratifier(factors[code][0], table) for code in formula.strata]
@@ -107,12 +122,22 @@ def learn_predictors(
             shapes.append(Ramp(factor, float(values.min()), float(values.max())))
             # Shapes share their location, so a number's own effect on it is a shift.
             shift += [] if (factor.name,) in shift else [(factor.name,)]
+    design = learn_design(shift, factors, compact=True)
+    strata = Strata.learn([factor for factor in stratifiers if factor.levels is not None], table)
+    smooths: list[SmoothTerm] = []
+    if formula.smooths:
+        learnt = {code: factor for code, (factor, _) in factors.items()}
+        design, smooths, blends = learn_smooths(
+            formula.smooths, learnt, design, strata.factors, table, repeats
+        )
+        shapes += blends
     return Predictors(
-        learn_design(shift, factors, compact=True),
+        design,
         learn_design(formula.scale, factors, compact=False),
-        Strata.learn([factor for factor in stratifiers if factor.levels is not None], table),
+        strata,
         shapes,
         offset if offset is None or isinstance(offset, str) else OFFSET,
+        smooths,
     )
 
 
@@ -138,9 +163,12 @@ def learn_family(
         raise ValueError(
             f"{kind.name} needs a numeric outcome, and {outcome.name!r} is not. Use Polr."
         )
+    n_curves = math.prod(len(shape.names) for shape in predictors.shapes)
+    if predictors.has_ci:
+        most = min(max(_CI_COEFFICIENTS // n_curves - 2, 8), choice.most_pieces)
+        choice = replace(choice, most_pieces=most)
     pairs = zip(marginals, predictors.strata.names, strict=True)
     baselines = [_baseline(marginal, choice, outcome.name, stratum) for marginal, stratum in pairs]
-    n_curves = math.prod(len(shape.names) for shape in predictors.shapes)
     n_baseline = n_curves * sum(baseline.size for baseline in baselines)
     tridiagonal = (
         n_baseline >= _TRIDIAGONAL_FROM
@@ -176,7 +204,8 @@ def learn_problem(
     teaching = _teaching_table(expressions, sample)
     parts = [expressions[code] for code in formula.response]
     outcome = learn_outcome(formula.response_kind, parts, teaching, specification.levels)
-    predictors = learn_predictors(specification, expressions, teaching)
+    repeats = sample.repeats if teaching is table else None
+    predictors = learn_predictors(specification, expressions, teaching, repeats)
     response, strata = outcome.response(table), predictors.strata
     marginals = stratum_marginals(response, strata.codes(table), strata.cells.size, sample.repeats)
     family = learn_family(specification, outcome, predictors, marginals)

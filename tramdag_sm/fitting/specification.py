@@ -41,6 +41,8 @@ class Specification:
     sample_weights: Any = None
     offset: Any = None
     missing: str = "drop"
+    #: The ``alpha`` of ``fit_regularized``: a number, one per coefficient, or "auto".
+    ridge: Any = None
 
     def expressions(self, columns: Collection[str]) -> dict[str, Expression]:
         """Bind each factor's code to the data's ``columns``."""
@@ -58,6 +60,16 @@ def check_keywords(owner: str, given: Collection[str], known: Collection[str]) -
             )
         if name not in known:
             raise TypeError(unknown(f"keyword of {owner}", name, known))
+
+
+def read_ridge(alpha: Any) -> Any:
+    """Return ``alpha`` as "auto", a number, a list or a dict, which the user cannot change."""
+    if alpha is None or isinstance(alpha, str):
+        check_choice("value of alpha", alpha or "auto", ("auto",))
+        return "auto"
+    if hasattr(alpha, "items"):
+        return {name: float(value) for name, value in alpha.items()}
+    return np.asarray(alpha, dtype=float).tolist()
 
 
 def _pair(name: str, value: Any, low: float, high: float) -> tuple[float, float]:

@@ -25,16 +25,18 @@ from tramdag_sm.fitting.specification import (
     Specification,
     baseline_choice,
     check_keywords,
+    read_ridge,
 )
 from tramdag_sm.fitting.structure import Structure
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.syntax import parse_formula
 from tramdag_sm.formula.table import as_frame
 from tramdag_sm.nodes.arrays_in import frame_and_formula
+from tramdag_sm.nodes.bayes_methods import BayesMethods
 from tramdag_sm.nodes.results import TransformationResults
 
 
-class TransformationModel(GenericLikelihoodModel):
+class TransformationModel(BayesMethods, GenericLikelihoodModel):
     """A model P(Y <= y | x) = F(h(y) +/- x'beta), with h increasing.
 
     Use a subclass, such as `Colr` or `Polr`.
@@ -176,8 +178,8 @@ class TransformationModel(GenericLikelihoodModel):
         ----------
         start_params : array_like, optional
             Starting values, laid out as ``params``.
-        method : {"newton"}
-            Newton's method, under the constraint that h increases.
+        method : {"newton", "adam"}
+            Newton's method or Adam on minibatches, under the constraint that h increases.
         data : DataFrame, optional
             The data for a model that was created without any.
         cov_type : {"nonrobust", "HC0", "HC1", "cluster", "HAC"}
@@ -186,7 +188,11 @@ class TransformationModel(GenericLikelihoodModel):
             ``groups`` (one or two columns' names, or values) for ``"cluster"``,
             ``maxlags`` for ``"HAC"``, and ``use_correction`` for both.
         **options
-            ``maxiter`` (200) and ``tol``, the Newton decrement at which to stop (1e-9).
+            ``tol`` is the Newton decrement at which to stop (1e-9). Newton takes ``maxiter``
+            (200). Adam takes ``epochs`` (by default until ``tol``, at most 1000),
+            ``batch_size`` (a sixteenth of the rows, from 32 to 4096), ``learning_rate``
+            (0.01), ``validation_data``, ``patience`` (stop after so many epochs without a
+            better loss, and restore the best parameters), ``rng`` (0) and ``progress``.
 
         Returns
         -------
@@ -195,11 +201,52 @@ class TransformationModel(GenericLikelihoodModel):
         solver = SolverOptions.read(method, start_params, options)
         return self._fit(solver, data, cov_type, cov_kwds)
 
+    def fit_regularized(
+        self,
+        method: str = "newton",
+        alpha: Any = "auto",
+        start_params: Any = None,
+        *,
+        data: Any = None,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> TransformationResults:
+        """Fit with a ridge penalty, for many covariates or under separation.
+
+        It minimises ``-llf / nobs + sum(alpha * (sd * coef)**2) / 2``, where ``sd`` is each
+        column's standard deviation, so units do not matter. The baseline is not penalised.
+
+        Parameters
+        ----------
+        alpha : float, array_like, mapping or "auto"
+            The penalty's weight: one for all coefficients, one for each, or a mapping from
+            the names of those to penalise. By default it maximises the marginal likelihood.
+        method, start_params, data, cov_type, cov_kwds, **options
+            As for `fit`.
+
+        Returns
+        -------
+        TransformationResults
+            Its errors and intervals are Bayesian, with the penalty as a prior.
+        """
+        if options.pop("L1_wt", 0) != 0:
+            raise ValueError("Only the ridge penalty is available, so `L1_wt` must be 0.")
+        solver = SolverOptions.read(method, start_params, options)
+        return self._fit(solver, data, cov_type, cov_kwds, read_ridge(alpha))
+
     def _fit(
-        self, solver: SolverOptions, data: Any, cov_type: str, cov_kwds: Mapping[str, Any] | None
+        self,
+        solver: SolverOptions,
+        data: Any,
+        cov_type: str,
+        cov_kwds: Mapping[str, Any] | None,
+        ridge: Any = None,
     ) -> TransformationResults:
         cov_type, keywords = check_cov_type(cov_type, cov_kwds)
         problem = self._bound(data)
+        if problem.specification.ridge is not ridge:
+            problem = replace(problem, specification=replace(problem.specification, ridge=ridge))
         if (sample := with_clusters(problem.sample, keywords)) is not problem.sample:
             problem = rebind(problem, sample)
         dependence = read_dependence(sample, cov_type, keywords)

@@ -1,0 +1,169 @@
+"""Penalised fits, with the penalties' weights chosen by marginal likelihood.
+
+Each pass over the rows gives a quadratic approximation of the log-likelihood. Under it
+the marginal likelihood has a closed form, which is maximised without the rows. One
+Newton step under the new weights follows, until neither moves.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.curvature import Geometry
+from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
+from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.sums import Sums
+
+_LOG_WEIGHTS = (-20.0, 30.0)
+_FLAT = 1e-3  # a slope of the log marginal likelihood, in a log weight, that counts as none
+_SETTLED = 0.02  # a change in the effective degrees of freedom that counts as none
+_MOST_ROUNDS = 40
+
+
+class PenalizedSolver:
+    """Newton's method under changing penalties. It never evaluates a point twice running."""
+
+    def __init__(self, evaluate: Callable[[Array], Sums], geometry: Geometry) -> None:
+        self._evaluate, self.geometry = evaluate, geometry
+        self._last: tuple[Array, Sums] | None = None
+
+    def sums(self, params: Array) -> Sums:
+        """Return the sums without a penalty."""
+        if self._last is None or not np.array_equal(self._last[0], params):
+            self._last = params, self._evaluate(params)
+        return self._last[1]
+
+    def penalized(self, penalties: Penalties, params: Array) -> Sums:
+        """Return the sums with the penalty."""
+        sums = self.sums(params)
+        return replace(
+            sums.penalized(penalties.matrix, params),
+            loglik=sums.loglik - penalties.cost(params),
+            score=sums.score - penalties.pull(params),
+        )
+
+    def maximize(
+        self,
+        penalties: Penalties,
+        start: Array,
+        fixed: Array | None = None,
+        maxiter: int = 200,
+        tol: float = TOLERANCE,
+        polish: bool = True,
+    ) -> Optimum:
+        """Maximise under fixed weights; the options are those of `newton.maximize`."""
+        optimum = maximize(
+            lambda params: self.penalized(penalties, params),
+            self.geometry,
+            start,
+            fixed=fixed,
+            maxiter=maxiter,
+            tol=tol,
+            polish=polish,
+        )
+        return replace(optimum, sums=self.sums(optimum.params))
+
+    def choose_weights(self, penalties: Penalties, optimum: Optimum) -> tuple[Penalties, Optimum]:
+        """Choose the automatic weights, from a rough ``optimum`` under the present ones."""
+        reach = np.full(penalties.weights.size, 6.0) * penalties.automatic
+        previous, iterations = np.zeros(reach.size), optimum.iterations
+        for _ in range(_MOST_ROUNDS * bool(reach.any())):
+            params = optimum.params
+            inverse = self.geometry.inverse(self.penalized(penalties, params), params)
+            aim = (params + optimum.step.direction)[: penalties.size]
+            evidence = _Evidence.near(penalties, penalties.covariance(inverse), aim)
+            if evidence is None:
+                break
+            logs = np.log(penalties.weights)
+            low, high = np.clip([logs - reach, logs + reach], *_LOG_WEIGHTS)
+            move, change = evidence.climb(logs, np.minimum(low, logs), np.maximum(high, logs))
+            if change < _SETTLED and optimum.step.decrement < 0.01:
+                break
+            # A weight that swings back and forth gets ever less room, which ends any cycle.
+            swings = (move * previous < 0) & (np.abs(move) > 0.5 * np.abs(previous))
+            reach[swings], previous = reach[swings] / 2, move
+            penalties = replace(penalties, weights=np.exp(logs + move))
+            optimum = self.maximize(penalties, params, maxiter=1, polish=False)
+            iterations += optimum.iterations
+        return penalties, replace(optimum, iterations=iterations)
+
+
+@dataclass(frozen=True)
+class _Point:
+    """The log marginal likelihood at some log weights, with its derivatives."""
+
+    value: float
+    slope: Array
+    hessian: Array
+    #: The degrees of freedom that the penalty takes from each contrast.
+    shrinkage: Array
+
+
+def _invert(matrix: Array) -> tuple[Array, float] | None:
+    """Return the inverse and the log determinant, if ``matrix`` is positive definite."""
+    factor, failed = lapack.dpotrf(matrix)
+    if failed:
+        return None
+    upper = lapack.dpotri(factor)[0]
+    return upper + np.triu(upper, 1).T, 2 * float(np.log(factor.diagonal()).sum())
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """A normal likelihood of the contrasts, with the other parameters integrated out."""
+
+    information: Array
+    score: Array
+    profiles: Array
+
+    @classmethod
+    def near(cls, penalties: Penalties, covariance: Array, mode: Array) -> "_Evidence | None":
+        """Take the present penalty out of a normal posterior."""
+        if (inverted := _invert(covariance)) is None:
+            return None
+        precision = inverted[0]
+        score = precision @ (penalties.contrasts @ mode)
+        return cls(precision - np.diag(penalties.precisions), score, penalties.profiles)
+
+    def at(self, logs: Array) -> _Point | None:
+        parts = np.exp(logs)[:, None] * self.profiles
+        prior = parts.sum(axis=0)
+        if (inverted := _invert(self.information + np.diag(prior))) is None:
+            return None
+        covariance, log_determinant = inverted
+        mode, shares = covariance @ self.score, parts / prior
+        slope = parts @ (1 / prior - covariance.diagonal() - mode**2) / 2
+        pulls = parts * mode
+        hessian = (parts @ covariance**2 @ parts.T - shares @ shares.T) / 2
+        hessian += pulls @ covariance @ pulls.T + np.diag(slope)
+        value = (mode @ self.score - log_determinant + np.log(prior).sum()) / 2
+        return _Point(float(value), slope, hessian, prior * covariance.diagonal())
+
+    def climb(self, start: Array, low: Array, high: Array) -> tuple[Array, float]:
+        """Take Newton steps within bounds. Returns the move, and its size in edf."""
+        logs, first = start, self.at(start)
+        if (point := first) is None or first is None:
+            return np.zeros(start.size), 0.0
+        for _ in range(8):
+            # Where a weight has no more to gain by rising, or to lose by falling, it stays.
+            rises = (point.slope > _FLAT) & (logs < high)
+            moving = rises | ((point.slope < -_FLAT / 10) & (logs > low))
+            if not moving.any():
+                break
+            values, vectors = np.linalg.eigh(point.hessian[np.ix_(moving, moving)])
+            along = point.slope[moving] @ vectors / np.maximum(np.abs(values), 1e-7)
+            step = np.zeros(logs.size)
+            step[moving] = vectors @ np.clip(along, -3.0, 3.0)
+            for length in (1.0, 0.3, 0.1, 0.01):
+                trial = np.clip(logs + length * step, low, high)
+                if (found := self.at(trial)) is not None and found.value > point.value:
+                    break
+            else:
+                break
+            gain, logs, point = found.value - point.value, trial, found
+            if gain < _FLAT:
+                break
+        return logs - start, float(np.abs(point.shrinkage - first.shrinkage).sum())
