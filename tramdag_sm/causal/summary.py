@@ -7,7 +7,10 @@ import pandas as pd
 
 from tramdag_sm.causal.network import Network
 from tramdag_sm.fitting.coefficients import coefficient_frame
+from tramdag_sm.fitting.curves import smooth_frame
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.formula.margins import Blend
+from tramdag_sm.formula.smooths import SmoothBlock
 from tramdag_sm.reporting import wording
 from tramdag_sm.reporting.node_summary import (
     coefficient_tables,
@@ -28,31 +31,41 @@ _COLUMNS = [
     "pvalue",
     "lower",
     "upper",
+    "edf",
 ]
 
 
 def edge_frame(nodes: Mapping[str, NodeFit], alpha: float) -> pd.DataFrame:
-    """Tabulate each edge's coefficients, also in the direction that raises the child."""
+    """Tabulate each edge's coefficients, also in the direction that raises the child.
+
+    A smooth term has one row for each parent, with its test and its degrees of freedom.
+    """
     rows: list[tuple[object, ...]] = []
     for child, fit in nodes.items():
         predictors, upward = fit.structure.predictors, -fit.structure.kind.sign
         table = coefficient_frame(fit, alpha).to_numpy()
         for block, places in predictors.blocks:
-            for k in places:
+            for k in () if isinstance(block, SmoothBlock) else places:
                 coef, error, _, p, *ends = table[k]
                 shifts = k < predictors.layout.n_shift
                 lower, upper = sorted(upward * end for end in ends) if shifts else ends
                 kind, raises = ("shift", upward * coef) if shifts else ("scale", np.nan)
                 row = (child, predictors.names[k], kind, coef, raises, error, p, lower, upper)
-                rows += [(parent, *row) for parent in block.variables]
-        shaping = [*predictors.strata.factors, *(f for s in predictors.shapes for f in s.factors)]
+                rows += [(parent, *row, np.nan) for parent in block.variables]
+        if predictors.smooths:
+            tests = smooth_frame(fit)[["pvalue", "edf"]].to_numpy()
+            for term, (p, edf) in zip(predictors.smooths, tests, strict=True):
+                cells = (child, term.label, term.kind, *[np.nan] * 3, p, np.nan, np.nan, edf)
+                rows += [(parent, *cells) for parent in term.all_variables]
+        ramps = [shape for shape in predictors.shapes if not isinstance(shape, Blend)]
+        shaping = [*predictors.strata.factors, *(f for ramp in ramps for f in ramp.factors)]
         others = [
             (v, factor.name, "baseline") for factor in shaping for v in factor.expression.variables
         ]
         others += (
             [] if predictors.offset is None else [(predictors.offset, predictors.offset, "offset")]
         )
-        rows += [(parent, child, term, kind, *[np.nan] * 6) for parent, term, kind in others]
+        rows += [(parent, child, term, kind, *[np.nan] * 7) for parent, term, kind in others]
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
@@ -60,6 +73,12 @@ def network_criteria(network: Network) -> tuple[float, float]:
     """Return the DAG's AIC and BIC: the sums of its nodes'."""
     each = [criteria(fit.loglik, fit.df, fit.counts.nobs) for fit in network.nodes.values()]
     return sum(aic for aic, _ in each), sum(bic for _, bic in each)
+
+
+def _term_cell(term: str, kind: str, edf: float) -> str:
+    if kind in ("shift", "scale"):
+        return term
+    return f"{term} ({kind})" if np.isnan(edf) else f"{term} (edf {edf:.1f})"
 
 
 def dag_summary(network: Network, alpha: float, details: bool) -> Report:
@@ -96,7 +115,7 @@ def dag_summary(network: Network, alpha: float, details: bool) -> Report:
     edge_rows = [
         (
             f"{edge.parent} -> {edge.child}",
-            edge.term if edge.kind in ("shift", "scale") else f"{edge.term} ({edge.kind})",
+            _term_cell(edge.term, edge.kind, edge.edf),
             *map(number, (edge.raises if edge.kind == "shift" else edge.coef, edge.std_err)),
             pvalue(edge.pvalue),
             *map(number, (edge.lower, edge.upper)),

@@ -17,7 +17,7 @@ from tramdag_sm.fitting.dependence import check_cov_type, read_dependence, with_
 from tramdag_sm.fitting.estimate import SolverOptions, estimate, warn_about
 from tramdag_sm.fitting.problem import Problem, learn_problem, variables_of
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
-from tramdag_sm.fitting.specification import Specification
+from tramdag_sm.fitting.specification import Specification, read_ridge
 from tramdag_sm.formula.syntax import column_name, possible_columns
 from tramdag_sm.formula.table import Column, as_frame, is_number
 from tramdag_sm.nodes.model import TransformationModel
@@ -149,6 +149,7 @@ class TramDAG:
         missing: str = "drop",
         method: str = "newton",
         start_params: Any = None,
+        ridge: float | str | None = None,
         **options: Any,
     ) -> TramDAGResults:
         """Fit every node, in topological order.
@@ -164,8 +165,10 @@ class TramDAG:
             Drop incomplete rows once for all nodes, or for each node on its own.
         start_params : Series or dict, optional
             Starting values by node, such as an earlier fit's ``params``.
+        ridge : float or "auto", optional
+            The ``alpha`` of `TransformationModel.fit_regularized`, for every node.
         **options
-            As for `TransformationModel.fit`.
+            As for `TransformationModel.fit`. With Adam, each node stops on its own.
 
         Returns
         -------
@@ -179,7 +182,8 @@ class TramDAG:
         dependence = read_dependence(sample, cov_type, keywords)
         nodes = {}
         for name, model in models.items():
-            fit = estimate(model.problem, replace(solver, start_params=starts.get(name)))
+            problem = model.problem.with_ridge(None if ridge is None else read_ridge(ridge))
+            fit = estimate(problem, replace(solver, start_params=starts.get(name)))
             nodes[name] = fit.with_dependence(_restricted(dependence, sample, model.problem))
             warn_about(nodes[name])
         graph = Graph({name: fit.structure.predictors.variables for name, fit in nodes.items()})

@@ -84,7 +84,9 @@ class PenalizedSolver:
                 break
             # A weight that swings back and forth gets ever less room, which ends any cycle.
             swings = (move * previous < 0) & (np.abs(move) > 0.5 * np.abs(previous))
-            reach[swings], previous = reach[swings] / 2, move
+            if optimum.step.decrement < 1.0:
+                reach[swings] = np.abs(move[swings]) / 2
+            previous = move
             penalties = replace(penalties, weights=np.exp(logs + move))
             optimum = self.maximize(penalties, params, maxiter=1, polish=False)
             iterations += optimum.iterations

@@ -17,6 +17,7 @@ from tramdag_sm.formula.smooths import SmoothBlock
 from tramdag_sm.formula.strata import Shape
 
 RIDGE = "ridge"
+_CURVE_START, _INTERACTION_START = 0.01, 10.0
 _SHAPE_START = 100.0  # a weight under which h's slope changes by about a tenth
 
 
@@ -39,7 +40,8 @@ def _smooth_parts(problem: Problem, size: int) -> Iterator[_Part]:
             rows = (
                 np.eye(len(places), size, places.start) / structure.coordinates.spread[places, None]
             )
-            yield _Part(block.term, rows[rough], block.roughness[:, rough])
+            weight = _CURVE_START if len(block.margins) == 1 else _INTERACTION_START
+            yield _Part(block.term, rows[rough], block.roughness[:, rough], weight)
 
 
 def _modes(places: Array) -> list[Array]:

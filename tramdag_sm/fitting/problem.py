@@ -59,6 +59,12 @@ class Problem:
         """The weighted products of the covariates and the strata's indicators."""
         return self.likelihood.gram()
 
+    def with_ridge(self, alpha: Any) -> "Problem":
+        """Return the problem with another ridge penalty, or with none."""
+        if alpha is self.specification.ridge:
+            return self
+        return replace(self, specification=replace(self.specification, ridge=alpha))
+
     def start(self) -> Array:
         """Return parameters with no shift and the outcome's marginal as baseline."""
         family, offset = self.structure.family, self.likelihood.covariates.offset

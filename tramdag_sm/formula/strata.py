@@ -70,7 +70,8 @@ def as_stratifier(factor: Factor, table: Table) -> Factor:
     if factor.levels is not None:
         return factor
     levels = seen_levels(factor.values(table))[0]
-    return replace(factor, levels=levels) if len(levels) <= _MAX_NUMERIC_LEVELS else factor
+    few = len(levels) <= max(2, min(_MAX_NUMERIC_LEVELS, table.n_rows // 4))
+    return replace(factor, levels=levels) if few else factor
 
 
 class Shape(Protocol):

@@ -244,9 +244,7 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         ridge: Any = None,
     ) -> TransformationResults:
         cov_type, keywords = check_cov_type(cov_type, cov_kwds)
-        problem = self._bound(data)
-        if problem.specification.ridge is not ridge:
-            problem = replace(problem, specification=replace(problem.specification, ridge=ridge))
+        problem = self._bound(data).with_ridge(ridge)
         if (sample := with_clusters(problem.sample, keywords)) is not problem.sample:
             problem = rebind(problem, sample)
         dependence = read_dependence(sample, cov_type, keywords)

@@ -6,6 +6,7 @@ from contextlib import suppress
 import pandas as pd
 
 from tramdag_sm.fitting.coefficients import coefficient_frame, outcome_scale_frame
+from tramdag_sm.fitting.curves import smooth_frame
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.reporting import wording
 from tramdag_sm.reporting.report import Report, TextTable, facts_table, number, pvalue
@@ -38,6 +39,15 @@ def wald_table(frame: pd.DataFrame, alpha: float, title: str = "") -> TextTable:
     return TextTable(rows, ["", *wald_headers(alpha)], title)
 
 
+def smooth_table(fit: NodeFit, title: str = "") -> TextTable:
+    """Format a row for each smooth term."""
+    rows = (
+        [label, f"{edf:.2f}", number(statistic), "" if math.isnan(df) else f"{df:.2f}", pvalue(p)]
+        for label, edf, statistic, df, p in smooth_frame(fit).itertuples()
+    )
+    return TextTable(rows, ["smooth term", "edf", "chi2", "df", "P>chi2"], title)
+
+
 def convergence(fit: NodeFit) -> str:
     """Say in a few words whether the solver converged."""
     unit = "epochs" if fit.report["method"] == "adam" else "iterations"
@@ -63,15 +73,18 @@ def coefficient_tables(
     frame = coefficient_frame(fit, alpha)
     if names is not None:
         frame.index = [*names, *frame.index[len(names) :]]
-    if not baseline:
-        frame = frame.iloc[: fit.structure.family.layout.n_outer]
+    predictors = fit.structure.predictors
+    linear, n_outer = predictors.linear_places, predictors.layout.n_outer
+    frame = frame.iloc[[*linear, *range(n_outer, len(frame) if baseline else 0)]]
     tables = [wald_table(frame, alpha, title)] if len(frame) else []
+    if predictors.smooths:
+        tables.append(smooth_table(fit, "" if tables else title))
     if fit.structure.kind.is_linear:
         scale = "log " * (fit.structure.kind.name == "Survreg") + fit.structure.outcome.name
         with suppress(AttributeError):  # strata have no common outcome scale
-            tables.append(
-                wald_table(outcome_scale_frame(fit, alpha), alpha, f"On the scale of {scale}")
-            )
+            frame = outcome_scale_frame(fit, alpha)
+            hidden = [name for k, name in enumerate(predictors.names) if k not in linear]
+            tables.append(wald_table(frame.drop(hidden), alpha, f"On the scale of {scale}"))
     return tables
 
 

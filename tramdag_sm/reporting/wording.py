@@ -3,6 +3,7 @@
 from tramdag_sm.errors import listing
 from tramdag_sm.fitting.dependence import FEW_CLUSTERS
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.penalties import RIDGE
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.structure import Structure
 
@@ -96,9 +97,28 @@ def empty_level_notes(structure: Structure) -> list[str]:
     ]
 
 
+def penalty_notes(fit: NodeFit) -> list[str]:
+    """Say what was penalised, and how much."""
+    notes, penalties = [], fit.penalties
+    if fit.structure.predictors.smooths:
+        notes.append(
+            "Smoothness was chosen by marginal likelihood. Each smooth term is tested for what "
+            "it adds to the other terms; shift_curve gives its curve."
+        )
+    if penalties is not None and RIDGE in penalties.terms:
+        k = penalties.terms.index(RIDGE)
+        alpha = penalties.weights[k] / fit.counts.nobs
+        chosen = f" (alpha = {alpha:.3g}, by marginal likelihood)" * bool(penalties.automatic[k])
+        notes.append(
+            f"A ridge penalty{chosen} shrinks the coefficients towards zero. Errors and "
+            "intervals treat it as a prior."
+        )
+    return notes
+
+
 def special_notes(fit: NodeFit) -> list[str]:
     """Say what a reader must know before trusting the coefficients."""
-    names, notes = fit.structure.param_names, []
+    names, notes = fit.structure.param_names, penalty_notes(fit)
     if not fit.report["converged"]:
         notes.append(
             f"WARNING: the fit of {fit.structure.outcome.name} did NOT converge "
