@@ -8,7 +8,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariates import Covariates, Layout
 from tramdag_sm.estimation.events import Events
 from tramdag_sm.estimation.sums import Sums
-from tramdag_sm.estimation.transformation import Family
+from tramdag_sm.estimation.transformation import Family, Points
 from tramdag_sm.kernels import sums as kernels
 
 
@@ -28,13 +28,28 @@ class Derivatives(NamedTuple):
 
 
 class _End(NamedTuple):
-    """One end of each row, on one of the curves that the row mixes."""
+    """One end of each row, on one of the curves that the row mixes, with its weights."""
 
-    side: int  # 0 for the upper end, 1 for the lower
     piece: Array
     t: Array
-    share: Array | None
+    slope: Array
+    curve: Array
     with_covariates: Array
+    share: Array | None
+
+    @classmethod
+    def weighted(
+        cls,
+        points: Points,
+        slot: int,
+        rows: slice,
+        weights: tuple[Array, ...],
+        shares: Array | None,
+    ) -> "_End":
+        slope, curve, mixed = weights
+        if (share := None if shares is None else shares[slot, rows]) is not None:
+            slope, curve, mixed = slope * share, curve * share * share, mixed * share
+        return cls(points.piece[slot, rows], points.t[rows], slope, curve, mixed, share)
 
 
 def add_covariates(
@@ -55,22 +70,24 @@ def _corner_layout(sums: Sums) -> tuple[int, int]:
 def _add_pairs(
     family: Family,
     levels: Array | None,
-    ends: list[_End],
+    slots: list[tuple[_End, _End]],
     terms: Array,
-    across_sides: bool,
+    events: Events,
     sums: Sums,
 ) -> None:
-    """Add the information between different ends of a row, and of ends with large factors."""
+    """Add the information between a row's different pieces, and of each with large factors."""
     transformation, size = family.transformation, sums.corner.size
-    values = [transformation.values(end.piece, end.t) for end in ends]
+    ends = [(slot, side, end) for slot, pair in enumerate(slots) for side, end in enumerate(pair)]
+    values = [transformation.values(end.piece, end.t) for _, _, end in ends]
     flat = np.zeros(size + transformation.basis.shape[2])
-    for k, end in enumerate(ends):
+    for k, (slot, side, end) in enumerate(ends):
         if levels is not None and end.with_covariates.size:
             for level in levels:
                 kernels.add_level_sums(level, *values[k], end.with_covariates[0], sums.border)
-        for j, other in enumerate(ends[:k]):
-            if other.side == end.side or across_sides:
-                weight = terms[3 + end.side if other.side == end.side else 5]
+        for j, (other_slot, other_side, other) in enumerate(ends[:k]):
+            done = slot == other_slot and events.in_one_piece
+            if not done and (side == other_side or events.censored is not None):
+                weight = terms[3 + side if side == other_side else 5]
                 weight = weight if end.share is None else weight * end.share * other.share
                 pair = (*values[k], *values[j], transformation.width)
                 kernels.add_pair_sums(*pair, weight, flat, *_corner_layout(sums))
@@ -82,6 +99,29 @@ def _add_pairs(
     sums.corner[:, 1] += pairs[:, 1]
     sums.corner[1:, 0] += pairs[:-1, 2]
     sums.corner[:-1, 2] += pairs[1:, 0]
+
+
+def _add_ends(
+    family: Family,
+    dense: Array,
+    start: int,
+    end: _End,
+    partner: _End | None,
+    between: Array,
+    by_piece: Array,
+) -> None:
+    """Add one end, or both ends where they share a piece, to the sums by piece."""
+    basis = family.transformation.basis
+    kernels.add_piece_sums(basis, end[:4], partner and (*partner[:4], between), by_piece)
+    if by_piece.shape[1] == 1:
+        return
+    bounds = 0, family.layout.n_dense_shift, dense.shape[0]
+    for kind, weight in enumerate(end.with_covariates):
+        mate = None
+        if partner is not None and partner.with_covariates.size:
+            mate = partner.piece, partner.t, partner.with_covariates[kind]
+        where = dense, start, bounds[kind], bounds[kind + 1]
+        kernels.add_piece_products(basis, (end.piece, end.t, weight), mate, *where, by_piece)
 
 
 def accumulate(
@@ -99,29 +139,25 @@ def accumulate(
 
     n_pieces, _, lanes = transformation.basis.shape
     by_piece = np.zeros((n_pieces, 1 + second * (lanes + dense.shape[0]), lanes))
-    ends = []
-    for side, points, mixed in (
-        (0, events.upper, found.with_upper),
-        (1, events.lower, found.with_lower),
-    ):
-        for slot in range(points.piece.shape[0]):
-            share = None if shares is None else shares[slot, rows]
-            weights = terms[1 + side], terms[3 + side], mixed
-            if share is not None:
-                weights = weights[0] * share, weights[1] * share * share, mixed * share
-            ends.append(
-                end := _End(side, points.piece[slot, rows], points.t[rows], share, weights[2])
-            )
-            where = dense, rows.start, layout.n_dense_shift
-            kernels.add_piece_sums(
-                transformation.basis, end.piece, end.t, *weights, *where, by_piece
-            )
+    slots = []
+    for slot in range(events.upper.piece.shape[0]):
+        upper = _End.weighted(
+            events.upper, slot, rows, (terms[1], terms[3], found.with_upper), shares
+        )
+        lower = _End.weighted(
+            events.lower, slot, rows, (terms[2], terms[4], found.with_lower), shares
+        )
+        between = terms[5] if upper.share is None else terms[5] * upper.share**2
+        for end, partner in (
+            [(upper, lower)] if events.in_one_piece else [(upper, None), (lower, None)]
+        ):
+            _add_ends(family, dense, rows.start, end, partner, between, by_piece)
+        slots.append((upper, lower))
     into = sums.score, sums.border, sums.corner.reshape(-1), *_corner_layout(sums)
     kernels.fold_piece_sums(
         by_piece, transformation.first, transformation.width, layout.columns, *into
     )
 
     levels = None if covariates.levels is None else covariates.levels[:, rows]
-    across_sides = events.censored is not None and bool(terms[5].any())
-    if second and (across_sides or shares is not None or levels is not None):
-        _add_pairs(family, levels, ends, terms, across_sides, sums)
+    if second and (len(slots) > 1 or levels is not None or not events.in_one_piece):
+        _add_pairs(family, levels, slots, terms, events, sums)

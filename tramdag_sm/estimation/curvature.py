@@ -14,6 +14,9 @@ from tramdag_sm.estimation.transformation import Family
 
 # Multiples of the diagonal, tried in turn until the information is positive definite.
 _DAMPING = (0.0, 1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 1e-1, 1.0, 1e1, 1e3, 1e6, 1e12, 1e30)
+# At these sizes BLAS would start threads that gain nothing, and that then spin on the cores
+# which the row blocks need. Its packed routines and sparse products use one thread.
+_UNTHREADED = range(60, 256)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,14 @@ class Step:
     damping: float
 
 
+def _factor(matrix: Array) -> tuple[Array, int]:
+    """Return the upper Cholesky factor, and LAPACK's failure code."""
+    if (size := len(matrix)) not in _UNTHREADED:
+        return lapack.dpotrf(matrix)
+    packed, failed = lapack.dpptrf(size, lapack.dtrttp(matrix)[0])
+    return lapack.dtpttr(size, packed)[0], failed
+
+
 def _cholesky(matrix: Array, held: Array | None = None) -> tuple[Array, Array, float]:
     """Factor ``matrix`` scaled to a unit diagonal: the factor, the scales and the damping.
 
@@ -35,12 +46,12 @@ def _cholesky(matrix: Array, held: Array | None = None) -> tuple[Array, Array, f
     """
     scales = 1 / np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1e-30))
     scaled = matrix * scales * scales[:, None]
-    factor, failed = lapack.dpotrf(scaled)
+    factor, failed = _factor(scaled)
     if not failed:
         return factor, scales, 0.0
     for damping in _DAMPING[1:]:
         for stiffness in (0.0,) if held is None else (0.0, 1e8 * held):
-            factor, failed = lapack.dpotrf(scaled + np.eye(scales.size) * (damping + stiffness))
+            factor, failed = _factor(scaled + np.eye(scales.size) * (damping + stiffness))
             if not failed:
                 return factor, scales, damping
     raise np.linalg.LinAlgError("The information matrix is not finite.")
@@ -50,8 +61,13 @@ def _inverse(matrix: Array, held: Array | None = None) -> tuple[Array, float]:
     if not matrix.size:
         return matrix, 0.0
     factor, scales, damping = _cholesky(matrix, held)
-    root = lapack.dtrtri(factor)[0] * scales[:, None]
-    return root @ root.T, damping
+    if (size := len(matrix)) < _UNTHREADED.stop:
+        upper = lapack.dtpttr(size, lapack.dpptri(size, lapack.dtrttp(factor)[0])[0])[0]
+    else:
+        upper = lapack.dpotri(factor)[0]
+    whole = upper + upper.T
+    whole.flat[:: size + 1] /= 2
+    return whole * scales * scales[:, None], damping
 
 
 def _fix(sums: Sums, fixed: Array | None) -> Sums:
@@ -130,7 +146,7 @@ class Geometry:
         m = self.family.layout.n_outer
         matrix = np.zeros((m + block.shape[0], m + block.shape[1]))
         matrix[:m, :m], matrix[m:, m:] = np.eye(m), block
-        return sparse.csr_array(matrix) if matrix.shape[0] > 300 else matrix
+        return sparse.csr_array(matrix) if len(matrix) >= _UNTHREADED.start else matrix
 
     @cached_property
     def expand(self) -> Any:

@@ -1,6 +1,7 @@
 """Responses, located on the transformation's pieces."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from tramdag_sm.estimation.covariates import Covariates
 from tramdag_sm.estimation.marginal import Response
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.estimation.transformation import Points, Transformation
+from tramdag_sm.kernels.sums import OPEN_PIECES
 
 _NARROW = 1e-7  # in pieces: a narrower interval's probability is its density times its width
 
@@ -26,6 +28,16 @@ class Events:
     censored: Array | None
     #: The log slope of the axis at exact rows, which no parameter changes.
     log_jacobian: Array
+
+    @cached_property
+    def in_one_piece(self) -> bool:
+        """Whether no row has two finite ends in different pieces."""
+        if self.censored is None:
+            return True
+        upper, lower = self.upper.piece[0], self.lower.piece[0]
+        return not (
+            self.censored & (upper != lower) & (np.minimum(upper, lower) >= OPEN_PIECES)
+        ).any()
 
     def take(self, rows: Array | slice) -> "Events":
         """Select rows."""
@@ -71,13 +83,14 @@ def _locate_block(
     transformation: Transformation, response: Response, covariates: Covariates, snap: bool
 ) -> Events:
     lower, upper, slope = bounding_positions(transformation, response, covariates, snap)
-    top = transformation.points(upper, covariates)
     with np.errstate(divide="ignore", invalid="ignore"):
         if lower is upper:
+            top = transformation.points(upper, covariates)
             return Events(top, transformation.slopes(top), None, np.log(slope))
         censored = upper - lower > _NARROW
         slope = np.where(response.lower == response.upper, slope, upper - lower)
         log_jacobian = np.log(np.where(censored, 1.0, np.nan_to_num(slope)))
+    top = transformation.points(upper, covariates, left=censored)  # a level stays in one piece
     bottom = transformation.points(np.where(censored, lower, upper), covariates)
     piece = np.where(censored, bottom.piece, transformation.slopes(bottom).piece)
     return Events(top, Points(piece, bottom.t), censored, log_jacobian)

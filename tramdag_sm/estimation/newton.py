@@ -10,6 +10,7 @@ from tramdag_sm.estimation.curvature import Geometry, Step
 from tramdag_sm.estimation.sums import Sums
 
 TOLERANCE = 1e-9
+_UNSEEN = 1e-17  # a decrement, per unit of log-likelihood, whose step would not change the sums
 _DIVERGED = 1e7  # a baseline coefficient, on the latent scale
 
 
@@ -50,7 +51,10 @@ def maximize(
     while True:
         step = geometry.step(current, params, fixed)
         small = step.decrement < tol
-        if small and (settled or not polish or step.decrement < tol * tol):
+        if small and (settled or not polish):
+            break
+        if small and step.decrement < _UNSEEN * min(abs(current.loglik), 1e7):
+            params = params + step.direction
             break
         if iterations >= maxiter or np.abs(params[sums.n_outer :]).max() > _DIVERGED:
             reason = "iteration limit" if iterations >= maxiter else "diverging parameters"

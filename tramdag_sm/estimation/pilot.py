@@ -35,7 +35,6 @@ def pilot_start(likelihood: Likelihood, geometry: Geometry, start: Array) -> Arr
     # A weak ridge holds back the coefficients that the subsample separates or never sees.
     ridge = np.eye(family.layout.n_outer)
     scale = np.arange(family.layout.n_shift, family.layout.n_outer)
-    tolerance = 10.0 * _STRIDE
-    found = maximize(pilot.evaluate, geometry, start, ridge, scale, 15, tolerance, polish=False)
+    found = maximize(pilot.evaluate, geometry, start, ridge, scale, 30, tol=0.5, polish=False)
     # Rows outside the subsample may need an increment that it has closed.
     return found.params + 1e-3 * (start - found.params)

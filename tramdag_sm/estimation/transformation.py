@@ -95,10 +95,15 @@ class Transformation:
             position[rows], slope[rows] = self.baselines[stratum].axis.locate(y[rows], strict)
         return position, slope
 
-    def points(self, position: Array, covariates: Covariates) -> Points:
-        """Split positions into pieces and local coordinates."""
+    def points(self, position: Array, covariates: Covariates, left: Array | None = None) -> Points:
+        """Split positions into pieces and local coordinates.
+
+        A position where two pieces meet goes to the right one, unless flagged ``left``.
+        """
         n_inner = self.n_inner[0 if covariates.stratum is None else covariates.stratum]
         whole = np.floor(position)
+        if left is not None:
+            whole -= left & (whole == position)
         np.fmin(np.fmax(whole, -1.0, out=whole), n_inner, out=whole)
         piece = self.lower_tails(covariates) + (whole.astype(np.int32) + 1)
         whole += 0.5

@@ -15,6 +15,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.kernels.jit import inlined, kernel
 from tramdag_sm.kernels.vector import LANES, load, multiply_add, store
 
+OPEN_PIECES = 2  # the first pieces stand for infinite ends, and have no basis
 _CHUNK = 512  # rows whose covariates stay in the first-level cache
 
 
@@ -110,62 +111,111 @@ def _add(sums: Array, at: int, factor: float, values: Any) -> None:
     store(sums, at, multiply_add(factor, values, load(sums, at)))
 
 
+@inlined
+def _times(factor: float, values: Any) -> Any:
+    return multiply_add(factor, values, (0.0, 0.0, 0.0, 0.0))
+
+
 @kernel
 def add_piece_sums(
     basis: Array,
-    piece: Array,
-    t: Array,
-    slope: Array,
-    curve: Array,
-    mixed: Array,
-    dense: Array,
-    start: int,
-    n_shift: int,
+    end: tuple[Array, Array, Array, Array],
+    partner: tuple[Array, Array, Array, Array, Array] | None,
     sums: Array,
 ) -> None:
-    """Add one end of each row to its piece's sums, four basis functions at a time.
+    """Add the baseline's score and its own information to each row's piece.
 
-    ``sums[piece]`` has a row for the score (weighted by ``slope``), and then, if there is
-    room, a row for each basis function (``curve``) and each covariate (``mixed``: shift,
-    then scale, or empty). Sums by piece never overlap in memory, which keeps stores fast.
+    An end is each row's piece, its ``t``, and the weights of the score and of the
+    information. ``partner`` is the row's other end, if that involves the same coefficients
+    or is open, and last the weight between the two. ``sums[piece]`` has a row for the
+    score and, if there is room, one for each basis function. Sums by piece never overlap
+    in memory, which keeps the stores fast.
     """
+    piece, t, slope, curve = end
     degree, lanes, height = basis.shape[1] - 1, basis.shape[2], sums.shape[1]
+    size = (degree + 1) * lanes
     for lane in range(0, lanes, LANES):
         for other in range(0, lanes if height > 1 else 1, LANES):
             for i in range(t.size):
-                table, at = piece[i] * (degree + 1) * lanes, piece[i] * height * lanes + lane
-                own = others = _horner(basis, table + lane, degree, lanes, t[i])
-                if other == 0:
-                    _add(sums, at, slope[i], own)
-                if height > 1:
+                home = piece[i]
+                own = a = _horner(basis, home * size + lane, degree, lanes, t[i])
+                if other != lane:
+                    a = _horner(basis, home * size + other, degree, lanes, t[i])
+                score, by_a = _times(slope[i], own), _times(curve[i], own)
+                b = by_b = own
+                if partner is not None:
+                    mate, where = partner[0][i], partner[1][i]
+                    second = b = _horner(basis, mate * size + lane, degree, lanes, where)
                     if other != lane:
-                        others = _horner(basis, table + other, degree, lanes, t[i])
-                    weight, at = curve[i], at + (1 + other) * lanes
-                    _add(sums, at, weight * others[0], own)
-                    _add(sums, at + lanes, weight * others[1], own)
-                    _add(sums, at + 2 * lanes, weight * others[2], own)
-                    _add(sums, at + 3 * lanes, weight * others[3], own)
-        for kind in range(mixed.shape[0] if height > 1 else 0):
-            weights, stop = mixed[kind], dense.shape[0] if kind else n_shift
-            for j in range(kind * n_shift, stop, 5):  # five covariates share each basis
-                rows, count = slice(start, start + t.size), stop - j
-                x0, x1 = dense[j, rows], dense[min(j + 1, stop - 1), rows]
-                x2, x3 = dense[min(j + 2, stop - 1), rows], dense[min(j + 3, stop - 1), rows]
-                x4 = dense[min(j + 4, stop - 1), rows]
-                for i in range(t.size):
-                    table = piece[i] * (degree + 1) * lanes + lane
-                    at = (piece[i] * height + 1 + lanes + j) * lanes + lane
-                    own = _horner(basis, table, degree, lanes, t[i])
-                    own = multiply_add(weights[i], own, (0.0, 0.0, 0.0, 0.0))
+                        b = _horner(basis, mate * size + other, degree, lanes, where)
+                    score = multiply_add(partner[2][i], second, score)
+                    by_a = multiply_add(partner[4][i], second, by_a)
+                    by_b = multiply_add(partner[3][i], second, _times(partner[4][i], own))
+                    home = mate if home < OPEN_PIECES else home
+                at = home * height * lanes + lane
+                if other == 0:
+                    _add(sums, at, 1.0, score)
+                if height > 1:
+                    for k in range(LANES):
+                        row = at + (1 + other + k) * lanes
+                        total = multiply_add(a[k], by_a, load(sums, row))
+                        if partner is not None:
+                            total = multiply_add(b[k], by_b, total)
+                        store(sums, row, total)
+
+
+@kernel
+def add_piece_products(
+    basis: Array,
+    end: tuple[Array, Array, Array],
+    partner: tuple[Array, Array, Array] | None,
+    dense: Array,
+    start: int,
+    first: int,
+    stop: int,
+    sums: Array,
+) -> None:
+    """Add the information between the baseline and the covariates ``first`` to ``stop``.
+
+    Ends are as in ``add_piece_sums``, with one weight each. The covariates' rows of
+    ``sums[piece]`` follow the basis functions'.
+    """
+    piece, t, weight = end
+    degree, lanes, height = basis.shape[1] - 1, basis.shape[2], sums.shape[1]
+    size = (degree + 1) * lanes
+    weighted, homes = np.empty(_CHUNK * LANES), np.empty(_CHUNK, np.int64)
+    for lane in range(0, lanes, LANES):
+        for low in range(0, t.size, _CHUNK):
+            count = min(_CHUNK, t.size - low)
+            for i in range(count):
+                row = np.uint64(low + i)
+                home = piece[row]
+                own = _times(weight[row], _horner(basis, home * size + lane, degree, lanes, t[row]))
+                if partner is not None:
+                    mate = partner[0][row]
+                    second = _horner(basis, mate * size + lane, degree, lanes, partner[1][row])
+                    own = multiply_add(partner[2][row], second, own)
+                    home = mate if home < OPEN_PIECES else home
+                store(weighted, i * LANES, own)
+                homes[i] = (home * height + 1 + lanes) * lanes + lane
+            rows = slice(start + low, start + low + count)
+            for j in range(first, stop - 3, 4):  # four covariates share each load
+                x0, x1, x2, x3 = (
+                    dense[j, rows],
+                    dense[j + 1, rows],
+                    dense[j + 2, rows],
+                    dense[j + 3, rows],
+                )
+                for i in range(count):
+                    at, own = homes[i] + j * lanes, load(weighted, i * LANES)
                     _add(sums, at, x0[i], own)
-                    if count > 1:
-                        _add(sums, at + lanes, x1[i], own)
-                    if count > 2:
-                        _add(sums, at + 2 * lanes, x2[i], own)
-                    if count > 3:
-                        _add(sums, at + 3 * lanes, x3[i], own)
-                    if count > 4:
-                        _add(sums, at + 4 * lanes, x4[i], own)
+                    _add(sums, at + lanes, x1[i], own)
+                    _add(sums, at + 2 * lanes, x2[i], own)
+                    _add(sums, at + 3 * lanes, x3[i], own)
+            for j in range(stop - (stop - first) % 4, stop):
+                x0 = dense[j, rows]
+                for i in range(count):
+                    _add(sums, homes[i] + j * lanes, x0[i], load(weighted, i * LANES))
 
 
 @kernel
