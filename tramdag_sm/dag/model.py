@@ -10,6 +10,7 @@ import pandas as pd
 
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.network import Network
+from tramdag_sm.dag.bayes_methods import BayesMethods
 from tramdag_sm.dag.results import TramDAGResults
 from tramdag_sm.errors import check_choice, unknown
 from tramdag_sm.estimation.covariance import Dependence
@@ -54,7 +55,7 @@ def _is_ordinal(column: Column) -> bool:
     return bool((others == others[:1]).all())
 
 
-class TramDAG:
+class TramDAG(BayesMethods):
     """A causal DAG whose nodes are transformation models.
 
     Parameters

@@ -17,17 +17,25 @@ from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.sums import Sums
 
+DAMPING = 0.05  # beside the curvature of a typical row, about a third
 _LOG_WEIGHTS = (-20.0, 30.0)
 _FLAT = 1e-3  # a slope of the log marginal likelihood, in a log weight, that counts as none
-_SETTLED = 0.02  # a change in the effective degrees of freedom that counts as none
+_SETTLED = 0.05  # a change in the effective degrees of freedom that counts as none
 _MOST_ROUNDS = 40
 
 
 class PenalizedSolver:
-    """Newton's method under changing penalties. It never evaluates a point twice running."""
+    """Newton's method under changing penalties. It never evaluates a point twice running.
 
-    def __init__(self, evaluate: Callable[[Array], Sums], geometry: Geometry) -> None:
-        self._evaluate, self.geometry = evaluate, geometry
+    A flexible curve can leave a lone row far in a tail, where it has a score but no
+    curvature, so that Newton's step overshoots. Until the end, steps are therefore damped
+    in how far they move the rows' shifts, which the centred products ``gram`` measure.
+    """
+
+    def __init__(
+        self, evaluate: Callable[[Array], Sums], geometry: Geometry, gram: Array | None = None
+    ) -> None:
+        self._evaluate, self.geometry, self._gram = evaluate, geometry, gram
         self._last: tuple[Array, Sums] | None = None
 
     def sums(self, params: Array) -> Sums:
@@ -36,11 +44,18 @@ class PenalizedSolver:
             self._last = params, self._evaluate(params)
         return self._last[1]
 
-    def penalized(self, penalties: Penalties, params: Array) -> Sums:
+    def penalized(self, penalties: Penalties, params: Array, damping: float = 0.0) -> Sums:
         """Return the sums with the penalty."""
         sums = self.sums(params)
+        penalized = sums.penalized(penalties.matrix, params)
+        if damping and self._gram is not None:
+            # The whole shift may grow freely, as it does together with h.
+            size = len(self._gram)
+            along = self._gram @ params[:size]
+            growth = np.outer(along, along) / max(along @ params[:size], 1e-300)
+            penalized.border[:size, :size] += damping * (self._gram - growth)
         return replace(
-            sums.penalized(penalties.matrix, params),
+            penalized,
             loglik=sums.loglik - penalties.cost(params),
             score=sums.score - penalties.pull(params),
         )
@@ -53,10 +68,11 @@ class PenalizedSolver:
         maxiter: int = 200,
         tol: float = TOLERANCE,
         polish: bool = True,
+        damping: float = 0.0,
     ) -> Optimum:
         """Maximise under fixed weights; the options are those of `newton.maximize`."""
         optimum = maximize(
-            lambda params: self.penalized(penalties, params),
+            lambda params: self.penalized(penalties, params, damping),
             self.geometry,
             start,
             fixed=fixed,
@@ -70,9 +86,10 @@ class PenalizedSolver:
         """Choose the automatic weights, from a rough ``optimum`` under the present ones."""
         reach = np.full(penalties.weights.size, 6.0) * penalties.automatic
         previous, iterations = np.zeros(reach.size), optimum.iterations
+        damping = DAMPING
         for _ in range(_MOST_ROUNDS * bool(reach.any())):
             params = optimum.params
-            inverse = self.geometry.inverse(self.penalized(penalties, params), params)
+            inverse = self.geometry.inverse(self.penalized(penalties, params, damping), params)
             aim = (params + optimum.step.direction)[: penalties.size]
             evidence = _Evidence.near(penalties, penalties.covariance(inverse), aim)
             if evidence is None:
@@ -80,15 +97,16 @@ class PenalizedSolver:
             logs = np.log(penalties.weights)
             low, high = np.clip([logs - reach, logs + reach], *_LOG_WEIGHTS)
             move, change = evidence.climb(logs, np.minimum(low, logs), np.maximum(high, logs))
-            if change < _SETTLED and optimum.step.decrement < 0.01:
+            if change < _SETTLED and damping < DAMPING / 20:
                 break
             # A weight that swings back and forth gets ever less room, which ends any cycle.
             swings = (move * previous < 0) & (np.abs(move) > 0.5 * np.abs(previous))
-            if optimum.step.decrement < 1.0:
+            if optimum.step.decrement < 5.0:
                 reach[swings] = np.abs(move[swings]) / 2
             previous = move
             penalties = replace(penalties, weights=np.exp(logs + move))
-            optimum = self.maximize(penalties, params, maxiter=1, polish=False)
+            damping = min(DAMPING, DAMPING * optimum.step.decrement / 2)
+            optimum = self.maximize(penalties, params, maxiter=1, polish=False, damping=damping)
             iterations += optimum.iterations
         return penalties, replace(optimum, iterations=iterations)
 

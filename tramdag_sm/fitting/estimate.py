@@ -13,7 +13,7 @@ from tramdag_sm.errors import ConvergenceWarning, SeparationWarning, check_choic
 from tramdag_sm.estimation.adam import MAX_PARAMS, AdamOptions, Trainer
 from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
 from tramdag_sm.estimation.penalties import Penalties
-from tramdag_sm.estimation.smoothing import PenalizedSolver
+from tramdag_sm.estimation.smoothing import DAMPING, PenalizedSolver
 from tramdag_sm.estimation.sums import VALUE
 from tramdag_sm.fitting import identification
 from tramdag_sm.fitting.fit import NodeFit
@@ -94,8 +94,11 @@ def _penalized_newton(
 ) -> tuple[Optimum, Penalties]:
     """Fit from a cold start, so that the weights, and so the optimum, depend on the rows alone."""
     options, start = replace(options, start_params=None), problem.start()
-    solver = PenalizedSolver(problem.likelihood.evaluate, problem.geometry)
-    rough = partial(solver.maximize, maxiter=options.maxiter, tol=_ROUGH, polish=False)
+    layout, gram = problem.structure.family.layout, problem.gram
+    totals, sizes = gram[: layout.n_shift, layout.n_outer :], gram.diagonal()[layout.n_outer :]
+    centred = gram[: layout.n_shift, : layout.n_shift] - (totals / sizes) @ totals.T
+    solver = PenalizedSolver(problem.likelihood.evaluate, problem.geometry, centred)
+    rough = partial(solver.maximize, maxiter=options.maxiter, tol=_ROUGH, polish=False, damping=DAMPING)
     if (scale := _scale_places(problem, options)) is not None:
         start = rough(penalties, start, scale).params
     pilot = rough(penalties, start)

@@ -17,7 +17,7 @@ from tramdag_sm.formula.smooths import SmoothBlock
 from tramdag_sm.formula.strata import Shape
 
 RIDGE = "ridge"
-_CURVE_START, _INTERACTION_START = 0.01, 10.0
+_CURVE_START, _INTERACTION_START = 0.1, 10.0
 _SHAPE_START = 100.0  # a weight under which h's slope changes by about a tenth
 
 
