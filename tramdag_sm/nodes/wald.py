@@ -184,5 +184,5 @@ class WaldMethods:
             contrasts=contrasts,
             term=term_name,
             contrast_labels=names,
-            contrast_matrix=coding,
+            term_encoding_matrix=coding,
         )

@@ -1,0 +1,60 @@
+"""The default baseline finds the coefficient whatever the outcome's shape."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.interpolate import CubicSpline
+from scipy.special import expit
+
+from tramdag_sm import Colr, Coxph
+from tramdag_sm.estimation.axis import Warp
+from tramdag_sm.estimation.baselines import spline_baseline
+
+SHAPES = [np.exp, np.sinh, expit, lambda z: z + 4 * np.tanh(3 * z), lambda z: z**3]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("covariate", ["normal", "binary", "cubed"])
+def test_the_true_scale_fit_is_recovered(shape, covariate):
+    ratios = []
+    for seed in range(5):
+        rng, n = np.random.default_rng(seed), 5000
+        normal = rng.normal(size=n)
+        x = {"normal": 3 * normal, "binary": 5.0 * (normal > 0), "cubed": normal**3 / 3}[covariate]
+        other = rng.normal(size=n)
+        data = pd.DataFrame({"x": x, "w": other, "z": rng.logistic(size=n) - x + other})
+        truth = Colr("z ~ x + w", data, order=1).fit().params["x"]
+        ratios.append(Colr("y ~ x + w", data.assign(y=shape(data.z))).fit().params["x"] / truth)
+    assert_allclose(np.mean(ratios), 1, atol=0.01)
+
+
+@given(st.lists(st.floats(0.01, 100), min_size=1, max_size=8), st.integers(0, 99))
+def test_the_spline_is_natural_and_increasing(gaps, seed):
+    knots = np.cumsum([0.0, *gaps])
+    theta = np.sort(np.random.default_rng(seed).normal(size=knots.size))
+    baseline = spline_baseline([knots], Warp(), None, np.zeros(knots.size))
+    lanes = np.append(theta, np.zeros(4))[baseline.first[1:-1, None] + np.arange(4)]
+    t = np.linspace(-0.5, 0.5, 9)
+    values = np.einsum("jpl,jl->jp", baseline.basis[1:-1], lanes) @ t ** np.arange(4)[:, None]
+    natural = CubicSpline(knots, np.append(values[:, 0], values[-1, -1]), bc_type="natural")
+    assert_allclose(values, natural(knots[:-1, None] + np.outer(gaps, t + 0.5)), atol=1e-8)
+    assert (np.diff(values.ravel()) > -1e-12).all()
+    assert_allclose(values[[0, -1], [0, -1]], theta[[0, -1]], atol=1e-12)
+
+
+def test_age_as_the_time_scale():
+    """Nobody is seen before 40, so survival is conditional on reaching the first entry."""
+    rng, n = np.random.default_rng(0), 4000
+    x, entry = rng.normal(size=n), rng.uniform(40, 70, n)
+    age = 60 * ((entry / 60) ** 4 + rng.exponential(size=n) * np.exp(-0.5 * x)) ** 0.25
+    data = pd.DataFrame(
+        {"x": x, "a": entry, "t": np.minimum(age, entry + 10), "e": age < entry + 10}
+    )
+    res = Coxph("Surv(a, t, e) ~ x", data).fit()
+    assert abs(res.params["x"] - 0.5) < 2.5 * res.bse["x"]
+    at = np.array([50, 60, 70])
+    expected = np.exp((40 / 60) ** 4 - (at / 60) ** 4)
+    assert_allclose(res.predict({"x": 0}, "sf", at).iloc[0], expected, atol=0.03)

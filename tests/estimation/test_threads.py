@@ -1,0 +1,88 @@
+"""Large fits: the same answer on any number of threads, and safe beside other workers."""
+
+import _thread
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tramdag_sm
+from tramdag_sm import Colr, Coxph, Polr
+from tramdag_sm.estimation import likelihood
+
+
+def rows(n=70_000):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=n)
+    y = np.exp((x + rng.logistic(size=n)) / 2)
+    rare = np.arange(n) % 23_000 == 1  # a subsample never sees it
+    return pd.DataFrame({"x": x, "rare": rare, "y": y, "k": np.digitize(y, [1, 2]), "e": x < 1})
+
+
+def estimate(_=None):
+    res = Colr("y ~ x", rows()).fit()
+    return np.r_[res.params, res.bse, res.llf, res.predict().sum()]
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return estimate()
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_thread_count_changes_no_digit(expected, count):
+    before = tramdag_sm.get_num_threads()
+    tramdag_sm.set_num_threads(count)
+    try:
+        assert_array_equal(estimate(), expected)
+    finally:
+        tramdag_sm.set_num_threads(before)
+
+
+def test_from_threads(expected):
+    with ThreadPoolExecutor(3) as pool:
+        assert_array_equal(list(pool.map(estimate, range(3))), [expected] * 3)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_after_fork(expected):
+    context = multiprocessing.get_context("fork")
+    queue = context.Queue()
+    child = context.Process(target=lambda: queue.put(estimate()), daemon=True)
+    child.start()
+    assert_array_equal(queue.get(timeout=120), expected)
+
+
+def test_under_joblib(expected):
+    joblib = pytest.importorskip("joblib")
+    (res,) = joblib.Parallel(n_jobs=2)([joblib.delayed(Colr("y ~ x").fit)(data=rows())])
+    assert_allclose(res.params, expected[: len(res.params)], rtol=1e-12)
+
+
+def test_an_interrupt_stops_a_fit_and_leaves_the_pool_usable(expected, monkeypatch):
+    model, calls, accumulate = Colr("y ~ x", rows()), [], likelihood.accumulate
+
+    def interrupting(*args):
+        calls.append(None)
+        if len(calls) == 8:
+            _thread.interrupt_main()
+        accumulate(*args)
+
+    monkeypatch.setattr(likelihood, "accumulate", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit()
+    assert len(calls) < 8 + 12
+    assert_array_equal(estimate(), expected)
+
+
+@pytest.mark.parametrize(("model", "y"), [(Colr, "y"), (Polr, "k"), (Coxph, "Surv(y, e)")])
+def test_the_subsample_start_leads_to_the_same_optimum(model, y):
+    bound = model(f"{y} ~ x + rare", rows())
+    cold = bound.fit(start_params=bound.structure.coordinates.to_public(bound.problem.start()))
+    res = bound.fit()
+    assert_allclose(res.params, cold.params, atol=1e-8)
+    assert np.abs(bound.score(res.params) * res.bse).max() < 1e-5

@@ -1,0 +1,36 @@
+"""Progress bars, which the ``progress`` extra provides."""
+
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from typing import Any
+
+
+class _NoBar:
+    def __init__(self, items: Iterable[Any] | None) -> None:
+        self._items = items
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items or ())
+
+    def __enter__(self) -> "_NoBar":
+        return self
+
+    def _ignore(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    __exit__ = update = set_postfix = close = _ignore
+
+
+def progress_bar(
+    label: str,
+    items: Iterable[Any] | None = None,
+    total: int | None = None,
+    show: bool = True,
+    **style: Any,
+) -> Any:
+    """Return a tqdm bar that appears only if the work takes more than two seconds."""
+    if not show or find_spec("tqdm") is None:
+        return _NoBar(items)
+    from tqdm import tqdm
+
+    return tqdm(items, label, total, **{"leave": False, "delay": 2, **style})
