@@ -1,21 +1,22 @@
 """The results of fitting a DAG."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.summary import dag_summary, edge_frame, network_criteria
+from tramdag_sm.causal.uncertainty import without_rows
 from tramdag_sm.dag.causal_methods import CausalMethods
+from tramdag_sm.dag.plot_methods import PlotMethods
 from tramdag_sm.errors import unknown
 from tramdag_sm.nodes.model import TransformationModel
 from tramdag_sm.nodes.results import TransformationResults
 from tramdag_sm.reporting.report import Report
 
 
-class TramDAGResults(CausalMethods):
+class TramDAGResults(CausalMethods, PlotMethods):
     """A fitted DAG. ``fit[name]`` is a node's `TransformationResults`.
 
     Attributes
@@ -117,10 +118,10 @@ class TramDAGResults(CausalMethods):
 
     def remove_data(self) -> None:
         """Forget the fitted rows. A query that needs rows then asks for ``population``."""
-        for results in self.nodes.values():
+        self.network = without_rows(self.network)
+        for name, results in self.nodes.items():
+            results.node = self.network.nodes[name]
             results.remove_data()
-        nodes = {name: results.node for name, results in self.nodes.items()}
-        self.network = replace(self.network, nodes=nodes, sample=None, dependence=None)
 
     def __repr__(self) -> str:
         return f"<TramDAGResults of {', '.join(self.nodes)}; see .summary()>"

@@ -1,0 +1,189 @@
+"""The distribution of one node under an intervention."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.effects import trace
+from tramdag_sm.causal.estimand import Estimand, Quantile, default_points
+from tramdag_sm.causal.estimates import Estimates
+from tramdag_sm.causal.integration import Plan, Scenario
+from tramdag_sm.causal.interventions import check_targets, is_constant, read_do
+from tramdag_sm.causal.mixture import Mixture
+from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.population import Population, read_population
+from tramdag_sm.causal.questions import about_node
+from tramdag_sm.causal.targets import Cumulative, Mean, Target
+from tramdag_sm.causal.uncertainty import delta_method
+from tramdag_sm.errors import check_choice, unknown
+
+
+class Distribution:
+    """A node's marginal distribution under an intervention.
+
+    Methods return a number for one value, and a Series indexed by several.
+
+    Attributes
+    ----------
+    name : str
+    levels : list
+        The values that carry a point mass.
+    """
+
+    def __init__(self, network: Network, population: Population, estimand: Estimand) -> None:
+        self.network, self.population, self.estimand = network, population, estimand
+        self.name = estimand.plan.outcome
+        self._structure = network.structures[self.name]
+        self.levels = self._structure.levels
+
+    @cached_property
+    def _mixture(self) -> Mixture:
+        return self.estimand.mixture(self.estimand.scenarios[0], self.network.params)
+
+    def _numbers(self, at: Any) -> Array:
+        numbers = self._structure.to_numbers([at] if np.ndim(at) == 0 else list(at))
+        self._structure.warn_beyond_follow_up(numbers, "`at`")
+        return numbers
+
+    def _at(self, function: Callable[[Array], Array], at: Any) -> Any:
+        values = function(self._numbers(at))
+        if np.ndim(at) == 0:
+            return float(values[0])
+        return pd.Series(values, pd.Index(list(at), name=self.name), name=function.__name__)
+
+    def mean(self) -> float:
+        """Return the mean; for two levels, the probability of the second."""
+        about_node(self.name, self._structure, None, None)
+        return float(self.estimand.values(self.network.params).item())
+
+    def rmst(self, at: float) -> float:
+        """Return the mean of the node capped at ``at``: the restricted mean survival time."""
+        targets = about_node(self.name, self._structure, None, float(at)).targets
+        return float(replace(self.estimand, targets=targets).values(self.network.params).item())
+
+    def var(self) -> float:
+        """Return the variance."""
+        return self._mixture.variance(self.mean())
+
+    def std(self) -> float:
+        """Return the standard deviation."""
+        return float(np.sqrt(self.var()))
+
+    def quantile(self, q: Any = 0.5) -> Any:
+        """Return the least values at which `cdf` reaches ``q``; levels for an ordinal node."""
+        levels = np.atleast_1d(np.asarray(q, dtype=float))
+        if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"`q` must hold probabilities from 0 to 1, not {q!r}.")
+        numbers = np.array([self._mixture.quantile(p) for p in levels])
+        self._structure.warn_beyond_follow_up(numbers, "A quantile")
+        values = pd.Series(self._structure.to_column(numbers), levels, name=self.name)
+        return values if np.ndim(q) else values.tolist()[0]
+
+    def median(self) -> Any:
+        """Return the 0.5 quantile."""
+        return self.quantile(0.5)
+
+    def cdf(self, at: Any) -> Any:
+        """Return P(Y <= at)."""
+        return self._at(self._mixture.cdf, at)
+
+    def sf(self, at: Any) -> Any:
+        """Return P(Y > at): the survival curve."""
+        return self._at(self._mixture.sf, at)
+
+    def pdf(self, at: Any) -> Any:
+        """Return the density, apart from any point masses."""
+        if self._structure.is_discrete:
+            raise ValueError(f"{self.name!r} is discrete, so it has no density. Use pmf.")
+        return self._at(self._mixture.pdf, at)
+
+    def pmf(self, at: Any = None) -> Any:
+        """Return P(Y = at), by default for every level."""
+        if not self.levels:
+            raise ValueError(f"{self.name!r} is continuous, with no point masses. Use pdf.")
+        return self._at(self._mixture.pmf, self.levels if at is None else at)
+
+    def _targets(self, which: str, at: list[Any]) -> Sequence[Target | Quantile]:
+        if which in ("mean", "quantile", "rmst"):
+            quantile, rmst = (at if which == kind else None for kind in ("quantile", "rmst"))
+            return about_node(self.name, self._structure, quantile, rmst).targets
+        factors = {"cdf": [0.0, 1.0, 0.0], "sf": [0.0, -1.0, 1.0], "pmf": [-1.0, 1.0, 0.0]}[which]
+        return [
+            Cumulative(np.array([np.nextafter(y, -np.inf), y, np.inf]), np.array(factors))
+            for y in self._numbers(at)
+        ]
+
+    def summary_frame(
+        self, which: str = "mean", at: Any = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Return a feature of the distribution with its delta-method interval.
+
+        Parameters
+        ----------
+        which : {"mean", "quantile", "cdf", "sf", "pmf", "rmst"}
+            A discrete node's quantiles are interpolated, as in ``effect``.
+        at : value or list
+            Probabilities for "quantile", else values of the node.
+        alpha : float
+            The intervals have level ``1 - alpha``.
+
+        Returns
+        -------
+        DataFrame
+            ``estimate``, ``std_err``, ``lower`` and ``upper``, indexed by ``at``.
+        """
+        check_choice("which", which, ("mean", "quantile", "cdf", "sf", "pmf", "rmst"))
+        at = self.levels or None if which == "pmf" and at is None else at
+        if (at is None) != (which == "mean"):
+            raise ValueError(f"which={which!r} {'needs' if at is None else 'takes no'} `at`.")
+        labels = ["mean"] if at is None else [at] if np.ndim(at) == 0 else list(at)
+        estimand = replace(self.estimand, targets=self._targets(which, labels))
+        values, covariance = delta_method(self.network, self.population, estimand)
+        if which in ("cdf", "sf", "pmf"):
+            return Estimates(pd.Index(labels), values.clip(0, 1), covariance, "logit").intervals(
+                alpha
+            )
+        return Estimates(pd.Index(labels), values, covariance).intervals(alpha)
+
+    def __repr__(self) -> str:
+        targets = ", ".join(self.estimand.scenarios[0].do)
+        return f"<Distribution of {self.name}{f' under do({targets})' if targets else ''}>"
+
+
+def distribution(
+    network: Network, name: str, do: Any = None, data: Any = None, weights: Any = None
+) -> Distribution:
+    """Plan the distribution of ``name``, with only the exogenous variables taken from rows."""
+    graph = network.graph
+    do = check_targets(graph, do)
+    if name in graph.exogenous or name in do:
+        cause = "set by `do`" if name in do else "exogenous"
+        raise ValueError(f"{name!r} is {cause}, so no model gives its distribution.")
+    if name not in graph.order:
+        raise ValueError(unknown("node", name, graph.order))
+    upstream = graph.ancestors([name])
+    policies = [k for k, value in do.items() if callable(value) and k in upstream]
+    fixed = [k for k in do if k not in policies]
+    # A policy may read any non-descendant, so all of those are needed.
+    later = graph.descendants([*policies, name]) | {name}
+    wanted = [name, *(k for k in graph.variables if policies and k not in later)]
+    modelled, supplied = trace(network, wanted, fixed, graph.order)
+    modelled.remove(name)
+    by_row = not all(callable(value) or is_constant(value) for value in do.values())
+    population = read_population(network, supplied, data, weights, by_row)
+    for node in (*modelled, name) if data is not None else ():
+        network.structures[node].warn_outside(population.table)
+    sample, nobs = population.sample, network.counts.nobs
+    settings, table = read_do(network, do, population.table, sample.values)
+    settings = {k: own for k, own in settings.items() if k in upstream or not callable(do[k])}
+    plan = Plan(graph, network.structures, name, {*settings, *modelled}, modelled)
+    estimand = Estimand(
+        plan, [Scenario(settings)], [Mean()], table, sample.weights, sample.repeats,
+        [np.arange(table.n_rows)], nobs, default_points(nobs),
+    )  # fmt: skip
+    return Distribution(network, population, estimand)

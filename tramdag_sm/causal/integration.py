@@ -1,0 +1,217 @@
+"""Integrating over the nodes between a population's rows and an outcome.
+
+Each row becomes a cloud of weighted points. Nodes with few levels are summed over, and the
+others take scrambled Sobol points, the same in every scenario. The outcome itself is not
+drawn: each point carries its whole conditional distribution.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.stats import qmc
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.graph import Graph
+from tramdag_sm.causal.interventions import Do, propagate
+from tramdag_sm.causal.network import Params
+from tramdag_sm.estimation.conditional import Conditional
+from tramdag_sm.estimation.covariates import Covariates
+from tramdag_sm.estimation.likelihood import Likelihood
+from tramdag_sm.estimation.marginal import Response
+from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.table import Table, factorize
+
+_MAX_SUMMED, _MAX_SUMMED_BESIDE_DRAWN = 512, 8  # combinations of levels
+_MIN_POINTS_PER_ROW, _MAX_POINTS_PER_BLOCK = 4, 2**18
+_POINT, _MASS = "\0point", "\0mass"
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """An intervention. The outcome's own equation alone sees ``direct`` on top of it."""
+
+    do: Do
+    direct: Do = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What to compute on the way to one node. It holds no rows."""
+
+    graph: Graph
+    structures: Mapping[str, Structure]
+    outcome: str
+    #: The variables that are set or integrated over, and those of them that are integrated.
+    path: Collection[str]
+    integrated: list[str]
+    #: Whether the outcome is integrated over too, for a target that needs its value.
+    draws_outcome: bool = False
+
+    @property
+    def nodes(self) -> list[str]:
+        """The nodes on whose parameters the answer depends."""
+        return [*self.integrated, self.outcome]
+
+    @cached_property
+    def summed(self) -> dict[str, int]:
+        """The nodes that are summed over, with their numbers of levels."""
+        steps = self.nodes if self.draws_outcome else self.integrated
+        sizes = {k: self.structures[k].atoms.size for k in steps if self.structures[k].is_discrete}
+        if len(sizes) == len(steps) and math.prod(sizes.values()) <= _MAX_SUMMED:
+            return sizes
+        chosen: dict[str, int] = {}
+        for name, size in sizes.items():
+            if size * math.prod(chosen.values()) <= _MAX_SUMMED_BESIDE_DRAWN:
+                chosen[name] = size
+        return chosen
+
+    @cached_property
+    def drawn(self) -> list[str]:
+        """The nodes that take Sobol points."""
+        steps = self.nodes if self.draws_outcome else self.integrated
+        return [name for name in steps if name not in self.summed]
+
+    @property
+    def block_rows(self) -> int:
+        """The most rows that one block should hold."""
+        return min(2**14 if self.drawn else 2**16, 2**19 // math.prod(self.summed.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """The values that one node took, and which of them each point descends from."""
+
+    rows: Conditional
+    numbers: Array
+    origin: Array
+
+    def gradient(self, contributions: Array) -> Array:
+        """Differentiate sums of ``contributions`` (sums by points) through the node's law."""
+        rows = self.rows
+        likelihood = Likelihood.of(rows.family, rows.covariates, Response.exact(self.numbers))
+        with np.errstate(all="ignore"):
+            scores = likelihood.row_scores(rows.params)
+        scores.data[~np.isfinite(scores.data)] = 0.0  # a draw that underflowed
+        totals = [np.bincount(self.origin, own, rows.n_rows) for own in contributions]
+        return np.asarray(np.array(totals) @ scores)
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """Weighted points, with the outcome's distribution at each."""
+
+    table: Table
+    outcome: Conditional
+    #: Each point's distinct row, and its share of that row.
+    owner: Array
+    share: Array
+    #: Its share of the row's point at the latent medians, a control variate for gradients.
+    control: Array
+    steps: dict[str, Step]
+
+
+def _distinct(table: Table) -> tuple[Array, Array]:
+    """Sort the distinct rows. Return one place of each, and each row's rank."""
+    rank = np.zeros(table.n_rows, np.int64)
+    for column in table.columns.values():
+        codes, levels = factorize(column)
+        rank = np.unique(rank * len(levels) + codes, return_inverse=True)[1]
+    return np.unique(rank, return_index=True)[1], rank
+
+
+class Block:
+    """Some rows of a population, with their integration points.
+
+    Equal rows are merged and the rest sorted, so that neither the rows' order nor
+    frequency weights in place of copies change the points.
+
+    Parameters
+    ----------
+    plan : Plan
+    table : Table
+    weights : ndarray
+        They only share out the points; sums may use others.
+    points : float
+        About how many Sobol points to use.
+    seed : tuple of int
+    keep : bool
+        Remember what does not depend on the parameters.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        table: Table,
+        weights: Array,
+        points: float,
+        seed: tuple[int, ...],
+        keep: bool = False,
+    ) -> None:
+        self.plan, self.rank = plan, np.arange(table.n_rows)
+        self._keep = keep and not (plan.drawn or plan.summed)
+        self._kept: dict[Scenario, tuple[Table, Covariates]] = {}
+        if plan.drawn or plan.summed or not table.columns:
+            first, self.rank = _distinct(table)
+            table = table.take(first)
+        self.n_distinct = size = table.n_rows
+        self._owner, self._share = np.arange(size), np.ones(size)
+        self._uniform: dict[str, Array] = {}
+        if plan.drawn:
+            due = self.pool(weights) / weights.sum() * min(points, _MAX_POINTS_PER_BLOCK)
+            counts = 2 ** np.ceil(np.log2(np.maximum(due, _MIN_POINTS_PER_ROW)) - 1e-9).astype(int)
+            # Longer runs come first, so that each row's run is a balanced net of its own.
+            order = np.argsort(-counts, kind="stable")
+            owner = np.repeat(order, counts[order])
+            sobol = qmc.Sobol(len(plan.drawn), seed=np.random.default_rng(seed))
+            uniform = sobol.random_base2((owner.size - 1).bit_length())[: owner.size] + 2.0**-31
+            uniform = np.vstack([uniform, np.full((size, len(plan.drawn)), 0.5)])
+            self._uniform = dict(zip(plan.drawn, uniform.T, strict=True))
+            self._owner = np.append(owner, self._owner)
+            self._share = np.append(1 / counts[owner], np.zeros(size))
+            table = table.take(self._owner)
+        self._table = table.assign({_POINT: np.arange(table.n_rows), _MASS: np.ones(table.n_rows)})
+
+    def pool(self, weights: Array) -> Array:
+        """Add up the rows' weights by distinct row."""
+        return np.bincount(self.rank, weights, self.n_distinct)
+
+    def cloud(self, scenario: Scenario, params: Params) -> Cloud:
+        """Pass the points through the graph, under ``scenario`` and internal ``params``."""
+        plan, taken = self.plan, {}
+
+        def draw(name: str, table: Table) -> Table:
+            structure = plan.structures[name]
+            rows = structure.conditional(table, params[name])
+            if name in plan.summed:
+                masses = rows.masses(structure.atoms)
+                source, level = (masses > 0).nonzero()
+                table, rows, numbers = table.take(source), rows.take(source), structure.atoms[level]
+                table = table.assign({_MASS: table[_MASS] * masses[source, level]})
+            else:
+                numbers = rows.from_latent(rows.link.ppf(self._uniform[name][table[_POINT]]))
+            taken[name] = rows, numbers
+            origin = np.arange(table.n_rows)
+            return table.assign({name: structure.to_column(numbers), f"\0from {name}": origin})
+
+        structure = plan.structures[plan.outcome]
+        if scenario in self._kept:
+            table, covariates = self._kept[scenario]
+        else:
+            table = propagate(plan.graph, plan.path, scenario.do, self._table, draw)
+            table = table.assign({name: value(table) for name, value in scenario.direct.items()})
+            table = draw(plan.outcome, table) if plan.draws_outcome else table
+            covariates = structure.encode(table)
+            if self._keep:
+                self._kept[scenario] = table, covariates
+        share = self._share[table[_POINT]]
+        return Cloud(
+            table,
+            Conditional(structure.family, params[plan.outcome], covariates),
+            self._owner[table[_POINT]],
+            share * table[_MASS],
+            (share == 0 if plan.drawn else share) * table[_MASS],
+            {name: Step(*own, table[f"\0from {name}"]) for name, own in taken.items()},
+        )

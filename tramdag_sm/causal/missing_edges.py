@@ -1,0 +1,87 @@
+"""Tests of the edges that a graph leaves out."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from statsmodels.stats.multitest import multipletests
+from tqdm import tqdm
+
+from tramdag_sm.causal.interventions import has_levels
+from tramdag_sm.causal.network import Network
+from tramdag_sm.fitting.estimate import estimate
+from tramdag_sm.fitting.fit import ChiSquare
+from tramdag_sm.fitting.problem import rebind
+from tramdag_sm.fitting.sample import select_rows
+
+_MAX_DUMMIES = 10  # an ordinal parent with more levels enters as one number
+
+
+def _code(network: Network, parent: str) -> str:
+    """The term by which ``parent`` enters: a factor if any model treats it as one."""
+    structure, quoted = network.structures.get(parent), f"Q({parent!r})"
+    if structure is not None:
+        is_factor = has_levels(structure) and structure.atoms.size <= _MAX_DUMMIES
+    else:
+        factors = (f for own in network.structures.values() for f in own.predictors.factors)
+        declared = (f for f in factors if f.levels is not None and f.name.startswith("C("))
+        is_factor = any(f.expression.variables == [parent] for f in declared)
+    return f"C({quoted})" if is_factor else quoted
+
+
+def _test(network: Network, parent: str, child: str) -> ChiSquare:
+    """Refit ``child`` with a shift by ``parent``, and test that shift."""
+    problem, code = network.nodes[child].require_rows("The test"), _code(network, parent)
+    specification, sample = problem.specification, problem.sample
+    formula = replace(specification.formula, shift=(*specification.formula.shift, (code,)))
+    if parent not in sample.table.columns:
+        names = [k for k in sample.table.columns if k not in sample.selection.extra]
+        sample = select_rows(sample.frame, [*names, parent], sample.selection)
+    fit = estimate(
+        rebind(replace(problem, specification=replace(specification, formula=formula)), sample)
+    )
+    if not fit.report["converged"]:
+        raise ValueError("The fit with this edge did not converge.")
+    places = np.array(fit.structure.predictors.terms[code])
+    if not network.is_robust and fit.penalty is None:
+        assert fit.problem is not None
+        without = fit.refit(places, fit.problem.start()).sums.loglik
+        return ChiSquare(max(2 * (fit.loglik - without), 0.0), places.size, "LR")
+    if set(places) & set(fit.separated):
+        raise ValueError("The edge's coefficient is infinite.")
+    if network.dependence is not None:
+        fit = fit.with_dependence(network.dependence.take(network.places(sample)))
+    selected = np.equal.outer(places, np.arange(fit.params.size)).astype(float)
+    return fit.wald(fit.params[places], fit.variance_of(selected))
+
+
+def missing_edge_tests(network: Network, method: str, progress: bool) -> pd.DataFrame:
+    """Test each absent edge from an earlier variable to a later node."""
+    graph = network.graph
+    for fit in network.nodes.values():
+        fit.require_rows("Testing the missing edges")
+    multipletests([0.5], method=method)  # refuse an unknown method before the work
+    censored = [k for k in graph.order if network.structures[k].outcome.kind != "plain"]
+    causes = [name for name in graph.variables if name not in censored]  # these have no children
+    pairs = [
+        (parent, child)
+        for child in graph.order
+        for parent in (causes if child in censored else causes[: causes.index(child)])
+        if parent not in graph.parents[child]
+    ]
+    rows = []
+    for parent, child in tqdm(pairs, "Missing edges", leave=False, disable=not progress, delay=2):
+        try:
+            test = _test(network, parent, child)
+            rows.append((parent, child, test.method, test.statistic, test.df, test.pvalue, ""))
+        except ValueError as error:  # such as a parent that the others determine
+            rows.append((parent, child, "", np.nan, np.nan, np.nan, str(error)))
+    frame = pd.DataFrame(
+        rows, None, ["parent", "child", "test", "statistic", "df", "pvalue", "note"]
+    )
+    frame.insert(6, "adjusted_pvalue", np.nan)
+    if (tested := frame["pvalue"].notna()).any():
+        frame.loc[tested, "adjusted_pvalue"] = multipletests(
+            frame["pvalue"][tested], method=method
+        )[1]
+    return frame.sort_values("pvalue", kind="stable", ignore_index=True)

@@ -1,0 +1,140 @@
+"""A node's marginal distribution: a weighted mixture of its conditional ones."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize, special
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.targets import Cumulative
+from tramdag_sm.estimation.conditional import Conditional
+from tramdag_sm.estimation.threads import row_blocks
+from tramdag_sm.fitting.structure import Structure
+
+_CELLS = 2_000_000  # points times values held at once
+_HEAVY_LEVEL = 0.25  # a level with more mass is no rounding of a continuous value
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """``parts`` yields conditional distributions with weights that sum to one in all."""
+
+    structure: Structure
+    parts: Callable[[], Iterable[tuple[Conditional, Array]]]
+
+    def _average(self, function: Callable[[Conditional, Array], Array], at: Array) -> Array:
+        total = np.zeros(at.size)
+        for rows, weights in self.parts():
+            for some in row_blocks(at.size, _CELLS // rows.n_rows + 1):
+                total[some] += weights @ function(rows, at[some])
+        return total
+
+    def cdf(self, at: Array) -> Array:
+        """Return P(Y <= at)."""
+        return self._average(lambda rows, y: rows.link.cdf(rows.latent_grid(y)), at).clip(0, 1)
+
+    def sf(self, at: Array) -> Array:
+        """Return P(Y > at)."""
+        return self._average(lambda rows, y: rows.link.sf(rows.latent_grid(y)), at).clip(0, 1)
+
+    def pmf(self, at: Array) -> Array:
+        """Return P(Y = at)."""
+        return self._average(Conditional.masses, at)
+
+    def pdf(self, at: Array) -> Array:
+        """Return the density apart from the point masses."""
+
+        def density(rows: Conditional, y: Array) -> Array:
+            height = rows.link.pdf(rows.latent_grid(y))
+            return np.where(height > 0, rows.slope_grid(y), 0.0) * height
+
+        return self._average(density, at)
+
+    def variance(self, mean: float) -> float:
+        """Return the mean squared distance from ``mean``."""
+        if self.structure.is_discrete:
+            return float(self.pmf(self.structure.atoms) @ (self.structure.atoms - mean) ** 2)
+        total = 0.0
+        for rows, weights in self.parts():
+            # The trapezoidal rule in normal scores, finer where fewer points smooth its error.
+            z = np.linspace(-7, 7, int(np.clip(2**19 // rows.n_rows, 29, 4001)))
+            link, mass = rows.link, np.exp(-(z**2) / 2)
+            latent = np.where(z < 0, link.ppf(special.ndtr(z)), link.isf(special.ndtr(-z)))
+            for some in row_blocks(rows.n_rows, _CELLS // 8 // z.size):
+                each = np.repeat(np.arange(some.start, some.stop), z.size)
+                y = rows.take(each).from_latent(np.resize(latent, each.size)).reshape(-1, z.size)
+                total += weights[some] @ (y - mean) ** 2 @ mass / mass.sum()
+        return float(total)
+
+    def _below(self, number: float) -> float:
+        return float(self.cdf(np.array([number]))[0])
+
+    def _first_atom(self, p: float) -> int:
+        """The first point mass at which the distribution function reaches ``p``."""
+        return bisect_left(self.structure.atoms, p - 1e-13, key=self._below)
+
+    def quantile(self, p: float) -> float:
+        """Return the least number at which the distribution function reaches ``p``."""
+        atoms, place = self.structure.atoms, self._first_atom(p)
+        if self.structure.is_discrete:
+            return float(atoms[min(place, atoms.size - 1)])
+        if place < atoms.size and self._below(np.nextafter(atoms[place], -np.inf)) < p:
+            return float(atoms[place])
+        low, high = np.inf, -np.inf
+        for rows, _ in self.parts():
+            own = rows.from_latent(np.full(rows.n_rows, rows.link.ppf(np.array(p))))
+            low, high = min(low, own.min()), max(high, own.max())
+        if p == 0 or self._below(low) >= p:
+            return float(low)
+        if p == 1 or self._below(high) <= p:
+            return float(high)
+        low, high = max(low, -1e300), min(high, 1e300)
+        return optimize.brentq(lambda y: self._below(y) - p, low, high, xtol=1e-300, maxiter=3000)
+
+    @cached_property
+    def _edges(self) -> Array:
+        atoms = self.structure.atoms
+        return np.concatenate([atoms[:1], (atoms[:-1] + atoms[1:]) / 2, atoms[-1:]])
+
+    def _interpolate(self, p: float) -> tuple[float, Cumulative]:
+        """Return ``smooth_quantile``, and the distribution function there."""
+        if not self.structure.is_discrete:
+            value = self.quantile(p)
+            return value, Cumulative(np.array([value]), np.ones(1))
+        atoms = self.structure.atoms
+        place = min(self._first_atom(p), atoms.size - 1)
+        at = np.array(
+            [atoms[place - 1] if place else np.nextafter(atoms[0], -np.inf), atoms[place]]
+        )
+        below, above = self.cdf(at)
+        part = (p - below) / (above - below)
+        left, right = self._edges[place : place + 2]
+        return left + part * (right - left), Cumulative(at, np.array([1 - part, part]))
+
+    def smooth_quantile(self, p: float) -> float:
+        """Return a quantile, with a discrete node's levels spread to the midpoints between."""
+        return self._interpolate(p)[0]
+
+    def linearised_quantile(self, p: float, nobs: float) -> tuple[float, Cumulative]:
+        """Return ``smooth_quantile``, and an average that moves as it does to first order."""
+        structure, (value, below) = self.structure, self._interpolate(p)
+        if structure.atoms.size:
+            # Point masses make the local slope erratic, so take it over the range that the
+            # estimate can move in (Woodruff's method).
+            reach = min(2 * np.sqrt(p * (1 - p) / nobs), p / 2, (1 - p) / 2)
+            mass = self.pmf(below.at[-1:])[0]
+            if mass > (_HEAVY_LEVEL if structure.is_discrete else reach):
+                name, level = structure.outcome.name, below.at[-1]
+                raise ValueError(
+                    f"The {p:g} quantile of {name!r} falls on the value {level:g}, which holds "
+                    f"{mass:.0%} of the distribution, so it has no standard error. Ask for the "
+                    f"mean, another quantile, or an event such as '{name} > {level:g}'."
+                )
+            rise = self.smooth_quantile(p + reach) - self.smooth_quantile(p - reach)
+            slope = rise / (2 * reach)
+        else:
+            slope = 1 / self.pdf(below.at)[0]
+        return value, Cumulative(below.at, -slope * below.factors)

@@ -1,0 +1,107 @@
+"""Reading what an effect is on: a node's mean or quantiles, or events."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tramdag_sm.causal.estimand import Quantile
+from tramdag_sm.causal.events import Event, Scales
+from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.targets import Mean, Risk, Target
+from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.table import Table, factorize
+
+
+@dataclass(frozen=True)
+class Question:
+    """Targets on one node, with their labels and their name in words."""
+
+    targets: Sequence[Target | Quantile]
+    words: str
+    #: The name and labels of the index level that tells several targets apart.
+    labels: tuple[str, list[Any]] | None = None
+    is_risk: bool = False
+    draws_outcome: bool = False
+
+
+def read_outcome(network: Network, outcome: Any) -> tuple[list[str], list[Event]]:
+    """Return the variables that ``outcome`` reads, and its events if it is not a node."""
+    known = network.graph.variables
+    if isinstance(outcome, str) and outcome in known:
+        return [outcome], []
+    several = np.iterable(outcome) and not isinstance(outcome, str)
+    events = [Event(text, known) for text in (outcome if several else [outcome])]
+    if not events:
+        raise ValueError("The list of events is empty.")
+    for event in events:
+        if event.bare_name is not None:
+            if several:
+                raise ValueError(f"A list holds events, and {event.text!r} is none. Ask in turn.")
+            return [event.bare_name], []
+    return list(dict.fromkeys(name for event in events for name in event.variables)), events
+
+
+def _listed(name: str, given: Any) -> tuple[list[Any], tuple[str, list[Any]] | None]:
+    values = np.atleast_1d(given).tolist()
+    if not values or np.ndim(given) > 1:
+        raise ValueError(f"`{name}` must be a number, or a list of numbers.")
+    return values, (name, values) if np.ndim(given) else None
+
+
+def about_node(name: str, structure: Structure, quantile: Any, rmst: Any) -> Question:
+    """Ask for a node's mean, quantiles or restricted means."""
+    if quantile is not None and rmst is not None:
+        raise ValueError("Give `quantile` or `rmst`, not both.")
+    plain = quantile is None and rmst is None
+    if not (structure.has_mean if plain else structure.outcome.is_quantity):
+        raise ValueError(
+            f"The levels of {name!r} are not numbers, so they have no mean and no differences. "
+            f'Ask for an event, such as "{name} >= {structure.levels[-1]!r}".'
+        )
+    if quantile is not None:
+        levels, labels = _listed("quantile", quantile)
+        if not all(isinstance(p, float) and 0 < p < 1 for p in levels):
+            raise ValueError(f"`quantile` must lie strictly between 0 and 1, not {quantile!r}.")
+        words = f"quantiles of {name}" if labels else f"{levels[0]:g} quantile of {name}"
+        return Question([Quantile(p) for p in levels], words, labels)
+    if rmst is not None:
+        horizons, labels = _listed("rmst", rmst)
+        limits = structure.to_numbers(horizons)
+        structure.warn_beyond_follow_up(limits, "`rmst`")
+        words = f"restricted mean of {name}" + ("" if labels else f" up to {limits[0]:g}")
+        return Question([Mean(limit) for limit in limits], words, labels)
+    structure.warn_beyond_follow_up(np.array(np.inf), "The mean (unlike `rmst=`)")
+    if structure.is_discrete and structure.atoms.tolist() == [0, 1]:
+        return Question([Mean()], f"P({name} == {structure.levels[1]!r})", is_risk=True)
+    return Question([Mean()], f"mean of {name}")
+
+
+def _scales(network: Network, names: Collection[str], table: Table) -> Scales:
+    scales = {}
+    for name in names:
+        structure, column = network.structures.get(name), table.columns.get(name)
+        if structure is not None and not structure.outcome.is_quantity:
+            scales[name] = (structure.outcome.labels or [], True)
+        elif structure is None and column is not None and column.dtype.kind not in "biuf":
+            scales[name] = (factorize(column)[1], getattr(column, "ordered", False))
+    return scales
+
+
+def about_events(
+    network: Network, name: str, events: Sequence[Event], table: Table, several: bool
+) -> Question:
+    """Ask for the probabilities of ``events``, whose last node is ``name``."""
+    scales = _scales(network, {v for event in events for v in event.variables}, table)
+    terms = [event.compile(scales) for event in events]
+    thresholds = [term.thresholds(name) for term in terms]
+    fixed = [cut.evaluate({}) for own in thresholds for cut in own or () if not cut.variables]
+    network.structures[name].warn_beyond_follow_up(np.array(fixed), "The event")
+    return Question(
+        [Risk(term, scales, name) for term in terms],
+        "probability of each event" if several else f"P({events[0].text})",
+        ("event", [event.text for event in events]) if several else None,
+        is_risk=True,
+        draws_outcome=None in thresholds,
+    )

@@ -1,0 +1,188 @@
+"""The covariance of an estimand: by the delta method, or by refitting the DAG."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg, sparse
+from tqdm import tqdm
+
+from tramdag_sm.arrays import Array, Seed
+from tramdag_sm.causal.estimand import Estimand
+from tramdag_sm.causal.network import Network, Params
+from tramdag_sm.causal.population import Population
+from tramdag_sm.errors import ConvergenceWarning, warn
+from tramdag_sm.estimation.covariance import Dependence, multiply_out
+from tramdag_sm.estimation.newton import maximize
+from tramdag_sm.estimation.sums import Sums
+from tramdag_sm.estimation.threads import thread_map
+from tramdag_sm.fitting.fit import NodeFit
+
+
+def _scores(network: Network, fit: NodeFit) -> sparse.csr_array:
+    """A node's scores in all the network's rows, with its own small-sample factor."""
+    assert network.sample is not None and network.dependence is not None
+    problem, n_rows = fit.require_rows("A robust variance"), network.sample.table.n_rows
+    scores, places = problem.likelihood.row_scores(fit.params), network.places(problem.sample)
+    if not isinstance(places, slice):
+        spread = (np.ones(places.size), places, np.arange(places.size + 1))
+        scores = sparse.csc_array(spread, (n_rows, places.size)).tocsr() @ scores
+    return scores * np.sqrt(network.dependence.correction(fit.counts.nobs, fit.df))
+
+
+def _variance_of_sum(network: Network, terms: Array | sparse.csr_array) -> Array:
+    assert network.sample is not None and network.dependence is not None
+    return multiply_out(network.dependence.products(terms, network.sample.repeats, 0.0))
+
+
+def _penalty_part(fit: NodeFit, directions: Array) -> Array:
+    """What a penalty's bias adds to a sandwich, as it does to the plain covariance."""
+    if fit.penalty is None:
+        return np.zeros((directions.shape[1],) * 2)
+    leading = directions[: fit.penalty.shape[0]]
+    return leading.T @ fit.penalty @ leading
+
+
+def joint_covariance(network: Network) -> Array | None:
+    """Return the robust covariance of all nodes' internal parameters, if they are correlated."""
+    if network.sample is None or not network.is_robust or len(network.nodes) == 1:
+        return network.joint_covariance
+    fits = list(network.nodes.values())
+    scores = sparse.csr_array(sparse.hstack([_scores(network, fit) for fit in fits]))
+    breads = [fit.inverse.dot(np.eye(fit.params.size)) for fit in fits]
+    bread = linalg.block_diag(*breads)
+    bias = linalg.block_diag(*map(_penalty_part, fits, breads))
+    return bread @ _variance_of_sum(network, scores) @ bread + bias
+
+
+def without_rows(network: Network) -> Network:
+    """Return the network with nothing that describes single rows, and the same intervals."""
+    nodes = {name: fit.without_rows() for name, fit in network.nodes.items()}
+    return Network(network.graph, nodes, network.counts, None, None, joint_covariance(network))
+
+
+def covariance_of(
+    network: Network, gradients: Mapping[str, Array], influence: Array | None = None
+) -> Array:
+    """Return the covariance of functions with these ``gradients``: functions by parameters.
+
+    ``influence`` is what each of the network's rows adds other than through the parameters.
+    """
+    if influence is None and (not network.is_robust or len(gradients) == 1):
+        return np.sum([network.nodes[k].variance_of(own) for k, own in gradients.items()], axis=0)
+    size = len(next(iter(gradients.values())))
+    if network.sample is None:
+        if network.joint_covariance is None:
+            raise ValueError("Robust errors across nodes need the fitted rows, which were removed.")
+        stacked = np.hstack(
+            [gradients.get(k, np.zeros((size, own.size))) for k, own in network.params.items()]
+        )
+        return stacked @ network.joint_covariance @ stacked.T
+    terms = np.zeros((network.sample.table.n_rows, size)) if influence is None else influence
+    bias = np.zeros((size, size))
+    for name, gradient in gradients.items():
+        fit = network.nodes[name]
+        directions = fit.inverse.dot(gradient.T)
+        terms = terms + _scores(network, fit) @ directions
+        bias += _penalty_part(fit, directions)
+    return _variance_of_sum(network, terms) + bias
+
+
+def delta_method(
+    network: Network, population: Population, estimand: Estimand
+) -> tuple[Array, Array]:
+    """Return the flattened ``estimand.values`` at the estimate, and their covariance."""
+    stacks = network.is_robust and population.places is not None
+    parts = [estimand.linearise(k, network.params, stacks) for k in range(len(estimand.groups))]
+    values = np.concatenate([part.values for part in parts])
+    gradients = {k: np.vstack([part.gradients[k] for part in parts]) for k in estimand.plan.nodes}
+    influence = None
+    if stacks:
+        assert network.sample is not None
+        n_rows = network.sample.table.n_rows
+        places, by_group = np.arange(n_rows)[population.places], np.zeros((n_rows, values.size))
+        columns = np.split(by_group, len(parts), axis=1)
+        for own, rows, part in zip(columns, estimand.groups, parts, strict=True):
+            own[places[rows]] = part.influence
+        influence = by_group
+    covariance = covariance_of(network, gradients, influence)
+    if population.is_random and not stacks:
+        # Under the model, the scores are uncorrelated with the rows' non-descendants.
+        covariance += linalg.block_diag(*(part.sampling_covariance for part in parts))
+    return values, covariance
+
+
+def random_weights(
+    dependence: Dependence, repeats: Array | None, n_rows: int, random: np.random.Generator
+) -> Array:
+    """Draw positive row weights of mean one, which vary together as the rows do.
+
+    Unlike resampled rows, they never lose a rare level.
+    """
+    if dependence.groups is not None:
+        ways = [random.exponential(size=codes.max() + 1)[codes] for codes in dependence.groups]
+        return np.prod(ways, axis=0)
+    if repeats is not None:
+        return np.maximum(random.gamma(repeats) / repeats, 1e-12)
+    window = dependence.maxlags + 1  # moving sums have Bartlett's correlations
+    return np.convolve(random.gamma(1 / window, size=n_rows + window - 1), np.ones(window), "valid")
+
+
+def _refit(fit: NodeFit, weights: Array, random: np.random.Generator) -> Array | None:
+    """Maximise a node's reweighted likelihood; None if that fails."""
+    problem = fit.require_rows("The bootstrap")
+    own = problem.likelihood.weights
+    likelihood = replace(problem.likelihood, weights=weights if own is None else own * weights)
+    tilt = np.zeros(fit.params.size)
+    if fit.penalty is not None:  # a random centre for the penalty, so that its bias counts
+        values, vectors = np.linalg.eigh(fit.penalty)
+        tilt[: values.size] = vectors @ random.normal(0, np.sqrt(np.maximum(values, 0.0)))
+
+    def evaluate(params: Array) -> Sums:
+        sums = likelihood.evaluate(params)
+        sums.loglik += float(tilt @ params)
+        sums.score += tilt
+        return sums
+
+    optimum = maximize(evaluate, problem.geometry, fit.params, fit.penalty, tol=1e-6, polish=False)
+    return optimum.params if optimum.converged else None
+
+
+def bootstrap(
+    network: Network,
+    population: Population,
+    nodes: list[str],
+    statistic: Callable[[Params, Array | None], Array],
+    count: int,
+    rng: Seed,
+    progress: bool,
+) -> Array:
+    """Refit ``nodes`` under random weights, and return replicates of ``statistic``."""
+    problems = {name: network.nodes[name].require_rows("The bootstrap") for name in nodes}
+    sample, dependence = network.sample, network.dependence or Dependence()
+    assert sample is not None
+    places = {name: network.places(problem.sample) for name, problem in problems.items()}
+
+    def replicate(seed: int) -> Array | None:
+        random, params = np.random.default_rng(seed), {}
+        weights = random_weights(dependence, sample.repeats, sample.table.n_rows, random)
+        for name in nodes:
+            if (own := _refit(network.nodes[name], weights[places[name]], random)) is None:
+                return None
+            params[name] = own
+        if population.places is not None:
+            return statistic(params, weights[population.places])
+        if not population.is_random:
+            return statistic(params, None)
+        repeats, n_rows = population.sample.repeats, population.table.n_rows
+        return statistic(params, random_weights(Dependence(), repeats, n_rows, random))
+
+    seeds = np.random.default_rng(rng).integers(2**63, size=count).tolist()
+    bar = tqdm(thread_map(replicate, seeds), "Bootstrap", count, False, disable=not progress)
+    draws = [draw for draw in bar if draw is not None]
+    failed = f"{count - len(draws)} of {count} bootstrap fits did not converge"
+    if len(draws) < max(count / 2, 2):
+        raise ValueError(f"{failed}. Use method='delta', or a simpler model.")
+    if len(draws) < count:
+        warn(f"{failed}, and are left out.", ConvergenceWarning)
+    return np.array(draws)
