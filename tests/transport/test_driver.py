@@ -15,11 +15,11 @@ def assert_evidence(post, expected):
     assert abs(post.proposed.log_evidence - expected) < 4 * post.proposed.log_evidence_se + 3e-4
 
 
-@pytest.mark.parametrize("name", ["german", "rare"])
-def test_reference_posteriors(posteriors, name):
+@pytest.mark.parametrize(("name", "soonest"), [("german", "laplace"), ("rare", "dirt")])
+def test_reference_posteriors(posteriors, name, soonest):
     problem, reference = posteriors[name]
     post = sample_posterior(*problem, rng=0)
-    assert (post.method, post.reliable) == ("dirt", True)
+    assert (post.method, post.reliable) == (soonest, True)
     assert post.iact.mean() < 2
     assert_mean(post.draws, reference["mean"])
     assert_mean((post.draws - reference["mean"]) ** 2, np.square(reference["sd"]))

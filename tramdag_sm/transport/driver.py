@@ -12,9 +12,13 @@ from tramdag_sm.transport.sampling import Chain, importance_sample, independence
 from tramdag_sm.transport.target import LogDensity, Seed, Target, check_count
 
 _TRIAL_DRAWS = 500
-_LAPLACE_HELLINGER = 0.1  # closer than this, building a transport costs more than it saves
+_CLOSE = (
+    0.1  # in Hellinger distance; closer than this, building a transport costs more than it saves
+)
 _GOOD_SHARE = 0.25  # of effective draws; below it the transport is refined
 _REFINEMENTS = 2
+# In many coordinates, a closer fit costs more evaluations than its better chain saves.
+_CHEAP_DIM, _COSTLY_TOLERANCE = 8, 0.12
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +70,8 @@ def sample_posterior(
     method : {"auto", "laplace", "dirt"}
         The proposal. "auto" takes Laplace where that is close to the target, else DIRT.
         A DIRT whose chain is poor gets more layers of higher rank. It is limited to 100
-        coordinates; above that "auto" means "laplace".
+        coordinates; above that "auto" means Laplace. In more than 8 coordinates, "auto" first
+        moves Laplace from the mode towards the mean, and is content with a rougher fit.
     draws : int
         Length of the chain, at least 100.
     rng : int or numpy.random.Generator, optional
@@ -93,13 +98,18 @@ def sample_posterior(
 
     too_large = laplace.dim > MAX_DIM
     settled = method == "laplace" or (method == "auto" and too_large)
-    if settled or (method == "auto" and _laplace_is_close(target, laplace, rng)):
+    is_costly = method == "auto" and laplace.dim > _CHEAP_DIM
+    if is_costly:
+        laplace = _recentred(Target(target, progress), laplace, rng)
+    lenience = 2 if is_costly else 1
+    if settled or (method == "auto" and _is_close(target, laplace, lenience * _CLOSE, rng)):
         chain = independence_sample(target, laplace, draws, rng, progress)
-        if settled or _effective(chain) >= 2 * _GOOD_SHARE * draws:
+        if settled or _effective(chain) >= 2 / lenience * _GOOD_SHARE * draws:
             advice = f"DIRT takes at most {MAX_DIM} parameters." if too_large else "Use 'dirt'."
             return result(chain, None, f"The Laplace proposal is far from the posterior. {advice}")
 
-    dirt = DIRT(target, mode, cov, rng=rng, progress=progress)
+    tolerance = _COSTLY_TOLERANCE if is_costly else None
+    dirt = DIRT(target, mode, cov, tolerance=tolerance, rng=rng, progress=progress)
     for refinement in range(_REFINEMENTS + 1):
         if refinement:
             dirt.refine()
@@ -114,13 +124,25 @@ def sample_posterior(
     return result(chain, report, cause)
 
 
-def _laplace_is_close(target: Target, laplace: Gaussian, rng: np.random.Generator) -> bool:
+def _is_close(target: Target, laplace: Gaussian, distance: float, rng: np.random.Generator) -> bool:
     """Whether a short trial fits well and no second mode turns up."""
     trial = importance_sample(target, laplace, _TRIAL_DRAWS, rng, progress=False)
     return (
-        trial.hellinger < _LAPLACE_HELLINGER
-        and cover_modes(target, laplace.mean, laplace.cov, rng) is None
+        trial.hellinger < distance and cover_modes(target, laplace.mean, laplace.cov, rng) is None
     )
+
+
+def _recentred(target: Target, laplace: Gaussian, rng: np.random.Generator) -> Gaussian:
+    """Move the normal from the mode towards the mean, by the log density's average slope."""
+    with target.showing("Centring the proposal"):
+        for _ in range(3):
+            scores = rng.standard_normal((10 * laplace.dim, laplace.dim))
+            ahead, behind = target(laplace.inverse(scores)), target(laplace.inverse(-scores))
+            inside = np.isfinite(ahead + behind)
+            odd = (ahead[inside] - behind[inside]) / 2
+            slope = np.linalg.lstsq(scores[inside], odd, rcond=None)[0].clip(-1, 1)
+            laplace = Gaussian(laplace.inverse(slope[None])[0], laplace.cov, DEFENSIVE)
+    return laplace
 
 
 def _effective(chain: Chain) -> float:
