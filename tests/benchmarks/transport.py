@@ -3,6 +3,7 @@
 The folder (../shared/data by default) holds german_credit.csv and rare_events.csv, each with the
 outcome last. Figures are medians of five seeds, for 10,000 steps; times include the build. Set
 OMP_NUM_THREADS=1, and TRAMDAG_PEER_PYTHON to an interpreter with deep-tensor-py to compare.
+The rows "fit_bayes" start from the frame. The others, the peer's too, share one numpy target.
 """
 
 import os
@@ -10,12 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from logistic import laplace, log_posterior
 
+from tramdag_sm import ConvergenceWarning, Polr
 from tramdag_sm.transport import ImportanceSample, iact, sample_posterior
 
 HERE = Path(__file__).resolve().parent
@@ -23,12 +26,12 @@ STEPS = 10_000
 PEER = "deep-tensor-py"
 
 
-def row(proposal, evaluations, weighted, acceptance, draws, seconds):
+def row(proposal, evaluations, hellinger, acceptance, draws, seconds):
     times = iact(draws)
     return {
         "proposal": proposal,
         "build evaluations": evaluations,
-        "Hellinger": weighted.hellinger,
+        "Hellinger": hellinger,
         "acceptance": acceptance,
         "mean IACT": times.mean(),
         "max IACT": times.max(),
@@ -44,8 +47,23 @@ def run(method, design, y, mode, cov, seed):
     )
     seconds = time.perf_counter() - start
     return row(
-        method, post.evaluations - STEPS, post.proposed, post.acceptance, post.draws, seconds
+        method,
+        post.evaluations - STEPS,
+        post.proposed.hellinger,
+        post.acceptance,
+        post.draws,
+        seconds,
     )
+
+
+def run_node(method, design, y, seed):
+    start = time.perf_counter()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # Laplace fails on rare events
+        post = Polr(y, design[:, 1:]).fit_bayes(method, prior_sd=10, rng=seed, progress=False)
+    seconds = time.perf_counter() - start
+    built = post.evaluations - STEPS
+    return row(f"fit_bayes {method}", built, post.hellinger, post.acceptance, post.draws, seconds)
 
 
 def run_peer(python, design, y, mode, cov, seed):
@@ -60,7 +78,7 @@ def run_peer(python, design, y, mode, cov, seed):
             count, rate, seconds = (
                 float(found[k]) for k in ("evaluations", "acceptance", "seconds")
             )
-    return row(PEER, count, weighted, rate, draws, seconds)
+    return row(PEER, count, weighted.hellinger, rate, draws, seconds)
 
 
 def compare(path, standardise, peer_python=None):
@@ -71,16 +89,19 @@ def compare(path, standardise, peer_python=None):
     design = np.c_[np.ones(len(x)), x]
     problem = (design, y, *laplace(design, y))
     run("dirt", *problem, seed=0)  # compiles the kernels
+    run_node("dirt", design, y, seed=0)
     rows = []
     for seed in range(5):
         rows += [run(method, *problem, seed) for method in ("laplace", "dirt", "auto")]
+        rows += [run_node(method, design, y, seed) for method in ("laplace", "dirt", "auto")]
         if peer_python:
             rows.append(run_peer(peer_python, *problem, seed))
     medians = pd.DataFrame(rows).groupby("proposal", sort=False).median()
     print(f"{path.name}\n{medians.round(3).to_string()}")
     if peer_python:
         speed = medians["effective draws/s"]
-        print(f"DIRT gives {speed['dirt'] / speed[PEER]:.1f} times {PEER}'s effective draws/s.")
+        for name in ("dirt", "fit_bayes dirt"):
+            print(f"{name} gives {speed[name] / speed[PEER]:.1f} times {PEER}'s effective draws/s.")
     print()
 
 

@@ -1,0 +1,1 @@
+"""Posteriors of nodes and DAGs."""

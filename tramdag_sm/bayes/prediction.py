@@ -1,0 +1,68 @@
+"""Predictions under each draw of a posterior, and their summaries."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import special
+from tqdm import tqdm
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.bayes.posterior import NodePosterior, quantiles
+from tramdag_sm.estimation.conditional import Conditional
+from tramdag_sm.estimation.threads import row_blocks
+from tramdag_sm.fitting.prediction import predict, read_request, rows_for
+from tramdag_sm.inference.prediction import Predictions
+
+Item = TypeVar("Item")
+_CELLS = 10_000_000  # draws times predictions, held at once
+
+
+def counted(items: Iterable[Item], total: int, stage: str, progress: bool) -> Iterator[Item]:
+    """Count ``items`` on a bar, which appears only if the stage is slow."""
+    return iter(tqdm(items, stage, total, leave=False, delay=2, disable=not progress))
+
+
+def posterior_prediction(
+    posterior: NodePosterior,
+    data: Any,
+    which: str | None,
+    at: Any,
+    offset: Any,
+    draws: int | None,
+    progress: bool,
+) -> Predictions:
+    """Predict for ``data``, or for the fitted rows, under ``draws`` of the posterior."""
+    structure, vectors = posterior.structure, posterior.thinned(draws)
+    request = read_request(structure, which, at)
+    rows, first = rows_for(
+        structure, vectors[0], posterior.problem, data, request.needs_outcome, offset
+    )
+    width = len(vectors) * (1 if request.at is None else max(request.at.size, 1))
+    blocks = row_blocks(rows.table.n_rows, _CELLS // width + 1)
+
+    def under_draws(block: slice) -> Array:
+        covariates, table = first.covariates.take(block), rows.table.take(block)
+        each = counted(vectors, len(vectors), "Predicting", progress and len(blocks) == 1)
+        conditionals = (Conditional(structure.family, params, covariates) for params in each)
+        return np.array([predict(structure, own, request, table) for own in conditionals])
+
+    kept = [under_draws(blocks[0])] if len(blocks) == 1 else []
+
+    def summarise(function: Callable[[Array], Sequence[Array] | Array]) -> tuple[Array, ...]:
+        parts = kept or counted(map(under_draws, blocks), len(blocks), "Predicting", progress)
+        with np.errstate(invalid="ignore"):  # a prediction may be infinite
+            return tuple(np.concatenate([function(values) for values in parts], axis=1))
+
+    def centre_and_spread(values: Array) -> list[Array]:
+        if request.which != "quantile":
+            return [values.mean(axis=0), values.std(axis=0)]
+        # A quantile may be a level, and levels have no mean.
+        spread = values.std(axis=0) * (1.0 if structure.outcome.is_quantity else np.nan)
+        return [quantiles(values, [0.5])[0], spread]
+
+    def ends(z: float) -> tuple[Array, ...]:
+        return summarise(lambda values: quantiles(values, special.ndtr([-z, z])))
+
+    centre, spread = summarise(centre_and_spread)
+    return Predictions(posterior.mean_fit, rows, request, centre, spread, ends)

@@ -1,0 +1,169 @@
+"""The summaries of posteriors."""
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.bayes.network import NetworkPosterior
+from tramdag_sm.bayes.posterior import NodePosterior, credible_frame
+from tramdag_sm.bayes.priors import SCALE_SD, SHIFT_SD
+from tramdag_sm.reporting import wording
+from tramdag_sm.reporting.report import Report, TextTable, facts_table, number
+
+
+def outcome_draws(posterior: NodePosterior) -> pd.DataFrame:
+    """Return the draws of a linear model as g(Y) = intercept + x'b + scale * U."""
+    structure, draws = posterior.structure, posterior.chain.draws
+    if not _has_outcome_scale(posterior):
+        raise AttributeError("Only Lm and Survreg without strata have an outcome scale.")
+    baseline, layout = structure.baselines[0], structure.family.layout
+    p, m, names = layout.n_shift, layout.n_outer, structure.predictors.names
+    assert baseline.support is not None
+    low, high = baseline.axis.warp(baseline.support)
+    scale = (high - low) / np.diff(draws[:, m:])
+    values = np.hstack([low - draws[:, [m]] * scale, draws[:, :p] * scale, scale, draws[:, p:m]])
+    return pd.DataFrame(values, columns=["Intercept", *names[:p], "scale", *names[p:]])
+
+
+def _has_outcome_scale(posterior: NodePosterior) -> bool:
+    structure = posterior.structure
+    is_line = (
+        structure.family.transformation.size == 2 and structure.baselines[0].support is not None
+    )
+    return structure.kind.is_linear and is_line
+
+
+def credible_table(frame: pd.DataFrame, alpha: float, title: str, null: int = 0) -> TextTable:
+    """Format a ``credible_frame``, whose ``prob_positive`` is that of exceeding ``null``."""
+    extras = {"prob_positive": (f"P(>{null})", ".3f"), "ess": ("ESS", ".0f")}
+    extras, depth = {k: v for k, v in extras.items() if k in frame}, frame.index.nlevels
+    rows = [
+        [
+            *(row.Index if depth > 1 else [row.Index]),
+            *(number(v, row.std_err) for v in (row.estimate, row.std_err, row.lower, row.upper)),
+            *(format(getattr(row, name), style) for name, (_, style) in extras.items()),
+        ]
+        for row in frame.itertuples()
+    ]
+    headers = ["mean", "sd", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    headers += [header for header, _ in extras.values()]
+    names = [str(name or "") for name in frame.index.names]
+    return TextTable(rows, names + headers, title, "l" * depth + "r" * len(headers))
+
+
+def _tables(posterior: NodePosterior, alpha: float, baseline: bool, title: str) -> list[TextTable]:
+    if posterior.failure is not None:
+        return []
+    structure, frame = posterior.structure, posterior.frame(alpha)
+    predictors = structure.predictors
+    hidden = [name for k, name in enumerate(predictors.names) if k not in predictors.linear_places]
+    frame = (frame if baseline else frame.iloc[: predictors.layout.n_outer]).drop(hidden)
+    tables = [credible_table(frame, alpha, title)] if len(frame) else []
+    if _has_outcome_scale(posterior):
+        draws = outcome_draws(posterior).drop(columns=hidden)
+        scale = "log " * (structure.kind.name == "Survreg") + structure.outcome.name
+        frame = credible_frame(draws.to_numpy(), draws.columns, alpha)
+        tables.append(credible_table(frame, alpha, f"On the scale of {scale}"))
+    return tables
+
+
+def _proposal(posterior: NodePosterior) -> str:
+    if posterior.method == "laplace":
+        return "Laplace"
+    layers = len(posterior.ranks)
+    return f"DIRT, {layers} layer{'s' * (layers > 1)}, rank {max(posterior.ranks)}"
+
+
+def _prior_note(posterior: NodePosterior) -> str:
+    if posterior.prior_sd is not None:
+        return f"Prior: N(0, {posterior.prior_sd:g}^2) on each parameter, given that h increases."
+    scale = f", and {SCALE_SD:g} for scale terms" * bool(posterior.structure.family.layout.n_scale)
+    return (
+        f"Prior: the weak default. Coefficients are normal, with an sd of about {SHIFT_SD:g} for "
+        f"one sd of a covariate or the step of a binary one{scale}."
+    )
+
+
+def _model_notes(posterior: NodePosterior) -> list[str]:
+    structure = posterior.structure
+    smooths = ", ".join(term.label for term in structure.predictors.smooths)
+    smoothness = (
+        f"Smooth terms: {smooths}. Their prior is the roughness penalty, at the weights that the "
+        "marginal likelihood chose; shift_curve gives their credible bands."
+    )
+    return [
+        wording.sign_note(structure),
+        wording.baseline_note(structure),
+        _prior_note(posterior),
+        *[smoothness] * bool(smooths),
+        *wording.empty_level_notes(structure),
+    ]
+
+
+def _failure_notes(posterior: NodePosterior) -> list[str]:
+    if posterior.failure is None:
+        return []
+    return [
+        f"WARNING: no estimates are shown for {posterior.structure.outcome.name}.",
+        posterior.failure,
+    ]
+
+
+def _evidence(posterior: NodePosterior) -> str:
+    return "" if posterior.failure else f"{posterior.log_evidence:.3f}"
+
+
+def posterior_summary(posterior: NodePosterior, alpha: float, baseline: bool) -> Report:
+    """Build the summary of a lone node's posterior; of a poor chain, only its diagnostics."""
+    structure, chain = posterior.structure, posterior.chain
+    left = [
+        ("Dep. Variable", structure.outcome.name),
+        ("Model", f"{structure.kind.name} ({structure.kind.link})"),
+        *wording.row_facts(posterior.counts),
+        ("Proposal", _proposal(posterior)),
+        ("Draws", chain.states.size),
+    ]
+    right: list[tuple[str, object]] = [
+        ("Acceptance", f"{chain.acceptance:.3f}"),
+        ("IACT mean / max", f"{chain.iact.mean():.2f} / {chain.iact.max():.2f}"),
+        ("Weights' ESS", f"{chain.proposed.ess:.0f}"),
+        ("Largest weight", f"{chain.proposed.max_weight:.2%}"),
+        ("Hellinger", f"{chain.proposed.hellinger:.3f}"),
+    ]
+    if evidence := _evidence(posterior):
+        right.append(("Log evidence", evidence))
+    head = facts_table(left, right, f"{structure.kind.name} Posterior")
+    notes = [*_failure_notes(posterior), f"Formula: {structure.formula}", *_model_notes(posterior)]
+    return Report([head, *_tables(posterior, alpha, baseline, "")], notes)
+
+
+def network_summary(network: NetworkPosterior, alpha: float) -> Report:
+    """Build the summary of a DAG's posterior: its chains, and each node's table."""
+    graph, nodes, counts = network.graph, network.nodes, network.counts
+    right: list[tuple[str, object]] = [("Draws", next(iter(nodes.values())).states.size)]
+    if all(map(_evidence, nodes.values())):
+        total = sum(posterior.log_evidence for posterior in nodes.values())
+        right.append(("Log evidence", f"{total:.3f}"))
+    left = [("Nodes", len(nodes)), ("Edges", len(graph.edges)), *wording.row_facts(counts)]
+    chains = [
+        (
+            name,
+            posterior.structure.kind.name,
+            _proposal(posterior),
+            f"{posterior.chain.acceptance:.3f}",
+            f"{posterior.chain.ess.min():.0f}",
+            _evidence(posterior),
+        )
+        for name, posterior in nodes.items()
+    ]
+    headers = ["node", "model", "proposal", "accepted", "least ESS", "log evidence"]
+    tables = [
+        facts_table(left, right, "TRAM-DAG Posterior"),
+        TextTable(chains, headers, "", "lllrrr"),
+    ]
+    notes = [note for posterior in nodes.values() for note in _failure_notes(posterior)]
+    notes += [f"Exogenous: {', '.join(graph.exogenous)}."] if graph.exogenous else []
+    for name, posterior in nodes.items():
+        structure = posterior.structure
+        tables += _tables(posterior, alpha, False, f"{structure.kind.name}: {structure.formula}")
+        notes.append(" ".join([f"{name}:", *_model_notes(posterior)]))
+    return Report(tables, notes)
