@@ -52,7 +52,7 @@ class EffectQuery:
         names: list[Any] = []
         parts: list[list[tuple[Any, ...]]] = []
         if (groups := self.group_labels) is not None:
-            names += groups.names
+            names.extend(groups.names)
             parts.append([label if groups.nlevels > 1 else (label,) for label in groups])
         levels: list[Level] = [] if self.question.labels is None else [self.question.labels]
         if len(last[1]) > 1 or not (parts or levels):
