@@ -7,6 +7,7 @@ Newton step under the new weights follows, until neither moves.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,11 +18,12 @@ from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.sums import Sums
 
-DAMPING = 0.05  # beside the curvature of a typical row, about a third
+_ROUGH = 30.0  # a decrement after whose step the quadratic approximation will do
+_DAMPING = 0.05  # beside the curvature of a typical row, about a third
 _LOG_WEIGHTS = (-20.0, 30.0)
 _FLAT = 1e-3  # a slope of the log marginal likelihood, in a log weight, that counts as none
-_SETTLED = 0.05  # a change in the effective degrees of freedom that counts as none
-_MOST_ROUNDS = 40
+_SETTLED = 0.1  # a change in the effective degrees of freedom that counts as none
+_MOST_ROUNDS, _MOST_STEPS = 40, 200
 
 
 class PenalizedSolver:
@@ -37,6 +39,7 @@ class PenalizedSolver:
     ) -> None:
         self._evaluate, self.geometry, self._gram = evaluate, geometry, gram
         self._last: tuple[Array, Sums] | None = None
+        self._damping, self._steps = _DAMPING, 0
 
     def sums(self, params: Array) -> Sums:
         """Return the sums without a penalty."""
@@ -67,48 +70,58 @@ class PenalizedSolver:
         fixed: Array | None = None,
         maxiter: int = 200,
         tol: float = TOLERANCE,
-        polish: bool = True,
-        damping: float = 0.0,
     ) -> Optimum:
         """Maximise under fixed weights; the options are those of `newton.maximize`."""
-        optimum = maximize(
-            lambda params: self.penalized(penalties, params, damping),
-            self.geometry,
-            start,
-            fixed=fixed,
-            maxiter=maxiter,
-            tol=tol,
-            polish=polish,
-        )
-        return replace(optimum, sums=self.sums(optimum.params))
+        evaluate = partial(self.penalized, penalties)
+        optimum = maximize(evaluate, self.geometry, start, None, fixed, maxiter, tol, polish=False)
+        iterations = self._steps + optimum.iterations
+        return replace(optimum, sums=self.sums(optimum.params), iterations=iterations)
 
-    def choose_weights(self, penalties: Penalties, optimum: Optimum) -> tuple[Penalties, Optimum]:
-        """Choose the automatic weights, from a rough ``optimum`` under the present ones."""
+    def approach(
+        self, penalties: Penalties, params: Array, fixed: Array | None = None
+    ) -> tuple[Array, float]:
+        """Take damped steps until one gains little. Returns the end, and that step's decrement."""
+        decrement = np.inf
+        while decrement > _ROUGH and self._steps < _MOST_STEPS:
+            here = self.penalized(penalties, params, self._damping)
+            step = self.geometry.step(here, params, fixed)
+            decrement, self._steps = step.decrement, self._steps + 1
+            for length in 0.4 ** np.arange(20):
+                trial = params + length * step.direction
+                gain = self.sums(trial).loglik - penalties.cost(trial) - here.loglik
+                if gain >= 0.1 * length * decrement - 1e-6:
+                    break
+            else:
+                return params, 0.0
+            params = trial
+            self._damping = self._damping / 3 if length == 1 else min(self._damping * 10, _DAMPING)
+        return params, decrement
+
+    def choose_weights(self, penalties: Penalties, params: Array) -> tuple[Penalties, Array]:
+        """Choose the automatic weights. Also returns parameters near the optimum under them."""
         reach = np.full(penalties.weights.size, 6.0) * penalties.automatic
-        previous, iterations = np.zeros(reach.size), optimum.iterations
-        damping = DAMPING
+        previous = np.zeros(reach.size)
         for _ in range(_MOST_ROUNDS * bool(reach.any())):
-            params = optimum.params
-            inverse = self.geometry.inverse(self.penalized(penalties, params, damping), params)
-            aim = (params + optimum.step.direction)[: penalties.size]
-            evidence = _Evidence.near(penalties, penalties.covariance(inverse), aim)
+            params, decrement = self.approach(penalties, params)
+            inverse = self.geometry.inverse(
+                self.penalized(penalties, params, self._damping), params
+            )
+            covariance = penalties.covariance(inverse)
+            evidence = _Evidence.near(penalties, covariance, params[: penalties.size])
             if evidence is None:
                 break
             logs = np.log(penalties.weights)
             low, high = np.clip([logs - reach, logs + reach], *_LOG_WEIGHTS)
-            move, change = evidence.climb(logs, np.minimum(low, logs), np.maximum(high, logs))
-            if change < _SETTLED and damping < DAMPING / 20:
+            move, change, gain = evidence.climb(logs, np.minimum(low, logs), np.maximum(high, logs))
+            penalties = replace(penalties, weights=np.exp(logs + move))
+            if (change < _SETTLED or gain < _SETTLED / 4) and decrement < 0.5:
                 break
             # A weight that swings back and forth gets ever less room, which ends any cycle.
             swings = (move * previous < 0) & (np.abs(move) > 0.5 * np.abs(previous))
-            if optimum.step.decrement < 5.0:
+            if decrement < 5.0:
                 reach[swings] = np.abs(move[swings]) / 2
             previous = move
-            penalties = replace(penalties, weights=np.exp(logs + move))
-            damping = min(DAMPING, DAMPING * optimum.step.decrement / 2)
-            optimum = self.maximize(penalties, params, maxiter=1, polish=False, damping=damping)
-            iterations += optimum.iterations
-        return penalties, replace(optimum, iterations=iterations)
+        return penalties, params
 
 
 @dataclass(frozen=True)
@@ -162,11 +175,11 @@ class _Evidence:
         value = (mode @ self.score - log_determinant + np.log(prior).sum()) / 2
         return _Point(float(value), slope, hessian, prior * covariance.diagonal())
 
-    def climb(self, start: Array, low: Array, high: Array) -> tuple[Array, float]:
-        """Take Newton steps within bounds. Returns the move, and its size in edf."""
+    def climb(self, start: Array, low: Array, high: Array) -> tuple[Array, float, float]:
+        """Take Newton steps within bounds. Returns the move, its size in edf, and its gain."""
         logs, first = start, self.at(start)
         if (point := first) is None or first is None:
-            return np.zeros(start.size), 0.0
+            return np.zeros(start.size), 0.0, 0.0
         for _ in range(8):
             # Where a weight has no more to gain by rising, or to lose by falling, it stays.
             rises = (point.slope > _FLAT) & (logs < high)
@@ -186,4 +199,5 @@ class _Evidence:
             gain, logs, point = found.value - point.value, trial, found
             if gain < _FLAT:
                 break
-        return logs - start, float(np.abs(point.shrinkage - first.shrinkage).sum())
+        change = float(np.abs(point.shrinkage - first.shrinkage).sum())
+        return logs - start, change, point.value - first.value

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from tramdag_sm.errors import ConvergenceWarning, SeparationWarning, check_choic
 from tramdag_sm.estimation.adam import MAX_PARAMS, AdamOptions, Trainer
 from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
 from tramdag_sm.estimation.penalties import Penalties
-from tramdag_sm.estimation.smoothing import DAMPING, PenalizedSolver
+from tramdag_sm.estimation.smoothing import PenalizedSolver
 from tramdag_sm.estimation.sums import VALUE
 from tramdag_sm.fitting import identification
 from tramdag_sm.fitting.fit import NodeFit
@@ -25,7 +24,6 @@ from tramdag_sm.fitting.structure import OFFSET
 from tramdag_sm.formula.table import as_frame
 
 _ADAM_DEFAULTS = AdamOptions()
-_ROUGH = 20.0  # a decrement at which the quadratic approximation is worth choosing weights by
 
 
 @dataclass(frozen=True)
@@ -93,22 +91,18 @@ def _penalized_newton(
     problem: Problem, options: SolverOptions, penalties: Penalties
 ) -> tuple[Optimum, Penalties]:
     """Fit from a cold start, so that the weights, and so the optimum, depend on the rows alone."""
-    options, start = replace(options, start_params=None), problem.start()
+    options, params = replace(options, start_params=None), problem.start()
     layout, gram = problem.structure.family.layout, problem.gram
     totals, sizes = gram[: layout.n_shift, layout.n_outer :], gram.diagonal()[layout.n_outer :]
     centred = gram[: layout.n_shift, : layout.n_shift] - (totals / sizes) @ totals.T
     solver = PenalizedSolver(problem.likelihood.evaluate, problem.geometry, centred)
-    rough = partial(solver.maximize, maxiter=options.maxiter, tol=_ROUGH, polish=False, damping=DAMPING)
     if (scale := _scale_places(problem, options)) is not None:
-        start = rough(penalties, start, scale).params
-    pilot = rough(penalties, start)
-    iterations = 0
-    if problem.structure.predictors.has_ci:  # changes of shape are relative to the pilot's h
-        penalties = penalties_of(problem, pilot.params) or penalties
-        iterations, pilot = pilot.iterations, rough(penalties, pilot.params)
-    penalties, near = solver.choose_weights(penalties, pilot)
-    optimum = solver.maximize(penalties, near.params, None, options.maxiter, options.tol, False)
-    return replace(optimum, iterations=iterations + near.iterations + optimum.iterations), penalties
+        params = solver.approach(penalties, params, scale)[0]
+    if problem.structure.predictors.has_ci:  # changes of shape are relative to a pilot's h
+        params = solver.approach(penalties, params)[0]
+        penalties = penalties_of(problem, params) or penalties
+    penalties, params = solver.choose_weights(penalties, params)
+    return solver.maximize(penalties, params, None, options.maxiter, options.tol), penalties
 
 
 def _validation_loss(problem: Problem, data: Any) -> Callable[[Array], float]:

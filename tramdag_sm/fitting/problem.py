@@ -35,7 +35,7 @@ from tramdag_sm.formula.table import Table, is_number
 
 MAX_PARAMS = 4000  # besides plain cutpoints, which cost little
 _TRIDIAGONAL_FROM = 60
-_CI_COEFFICIENTS = 280  # about the most that the curves of ci() have in all, for speed
+_CI_COEFFICIENTS = 200  # about the most that the curves of ci() have in all, for speed
 _MAX_REPEATED_ROWS = 5_000_000
 
 

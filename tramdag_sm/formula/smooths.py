@@ -92,7 +92,8 @@ def _block(label: str, margins: list[Margin], n_parents: int) -> SmoothBlock:
         )
     picks = np.indices([margin.size for margin in margins]).reshape(len(margins), -1)
     bends = [m.roughness[:, own] for m, own in zip(margins, picks, strict=True) if m.roughness.size]
-    if n_parents > 1:
+    # An effect that differs over many levels shrinks too: some may have few rows.
+    if n_parents > 1 or (n_parents == 1 < len(margins) and not bends and margins[0].size > 1):
         # An interaction shrinks to nothing: its products of lines under one weight, and
         # the rest under another.
         stiffness = np.array([rows[0] for rows in bends]).reshape(len(bends), size)
