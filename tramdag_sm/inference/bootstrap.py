@@ -11,10 +11,9 @@ from tqdm import tqdm
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.errors import ConvergenceWarning, warn
 from tramdag_sm.estimation.covariance import Dependence
-from tramdag_sm.estimation.newton import maximize
 from tramdag_sm.estimation.threads import thread_map
 from tramdag_sm.fitting.fit import NodeFit
-from tramdag_sm.inference.hypothesis import require_optimum
+from tramdag_sm.inference.hypothesis import refit, require_optimum
 
 
 def random_weights(
@@ -48,8 +47,8 @@ def replicates(fit: NodeFit, nrep: int, rng: Seed) -> Array:
         generator = np.random.default_rng(seed)
         factor = random_weights(dependence, sample.table.n_rows, sample.repeats, generator)
         factor /= np.average(factor, weights=sample.weights)
-        evaluate = problem.likelihood.take(slice(None), factor).evaluate
-        found = maximize(evaluate, problem.geometry, fit.params, fit.penalty, polish=False)
+        likelihood = problem.likelihood.take(slice(None), factor)
+        found = refit(likelihood, problem.geometry, fit.penalties, fit.params)[0]
         public = fit.structure.coordinates.to_public(found.params)
         return public if found.converged else np.full(public.size, np.nan)
 

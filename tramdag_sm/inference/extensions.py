@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.baselines import discrete_baseline
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.estimation.threads import row_blocks, thread_map
@@ -19,6 +20,7 @@ from tramdag_sm.inference.hypothesis import Hypothesis
 
 _NOMINAL_UP_TO = 6  # cutpoints; with more, sparse levels spoil the chi-squared reference
 _SMOOTH_DF = 2
+_ROWS_PER_GAP = 30
 
 
 def _standardised(columns: Array, weights: Array | None, centre: bool = True) -> Array:
@@ -83,6 +85,43 @@ def departures(transformation: Transformation, df: int | None) -> Array:
     place = np.concatenate([np.tile(own, transformation.n_curves) for own in places])
     powers = np.polynomial.legendre.legvander(2 * place / place.max() - 1, min(df, most))
     return np.linalg.qr(powers)[0][:, 1:] * np.sqrt(place.size)
+
+
+def with_few_cutpoints(fit: NodeFit, df: int | None) -> NodeFit:
+    """Return the same fit in a model where only some cutpoints are free and the rest follow.
+
+    A level with few rows could absorb their departure from a constant shift in its own
+    gap, which would understate the information and make the test reject too often.
+    """
+    problem, family = fit.require_rows(""), fit.structure.family
+    transformation, m = family.transformation, family.layout.n_outer
+    if transformation.n_curves > 1:
+        return fit
+    count = int(np.clip(fit.counts.nobs / len(transformation.baselines) / _ROWS_PER_GAP, 4, 25))
+    count = max(count, (df or 0) + 1)
+    baselines, params = [], [fit.params[:m]]
+    for baseline, theta in zip(
+        transformation.baselines,
+        np.split(fit.params[m:], transformation.offsets[1:-1]),
+        strict=True,
+    ):
+        if baseline.kind == "cutpoints" and baseline.size > max(_NOMINAL_UP_TO, (df or 0) + 1):
+            start = baseline.start
+            free = np.searchsorted(start, np.linspace(start[0], start[-1], count))
+            knots, first = np.unique(theta[free], return_index=True)
+            positions = np.interp(theta, knots, np.arange(knots.size))
+            baseline = discrete_baseline(baseline.axis.atoms, positions, start[free[first]])
+            theta = knots
+        baselines.append(baseline)
+        params.append(theta)
+    if sum(map(len, params)) == fit.params.size:
+        return fit
+    family = replace(family, transformation=Transformation(baselines), tridiagonal=False)
+    structure, sample = replace(fit.structure, family=family), problem.sample
+    response = structure.outcome.response(sample.table)
+    likelihood = Likelihood.of(family, problem.likelihood.covariates, response, sample.weights)
+    problem = replace(problem, structure=structure, likelihood=likelihood)
+    return replace(fit, structure=structure, params=np.concatenate(params), problem=problem)
 
 
 def latent_design(likelihood: Likelihood, points: Points, shifted: Array) -> sparse.csr_array:
@@ -170,7 +209,8 @@ class VaryingShift:
         layout, banded = self.base.family.layout, self.family.tridiagonal
         gamma = slice(layout.n_shift, layout.n_outer)
         for terms, ends, scale in self._ends(params, rows):
-            score, border, corner, by_scale = [], [], [], []
+            parts: list[list[Any]] = [[], [], [], []]
+            score, border, corner, by_scale = parts
             for end, slope, (to_a, to_b) in zip(
                 ends, terms[1:3], (terms[[3, 5]], terms[[5, 4]]), strict=True
             ):

@@ -10,6 +10,8 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, multiply_out
 from tramdag_sm.estimation.curvature import Geometry
 from tramdag_sm.estimation.newton import Optimum, maximize
+from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.smoothing import PenalizedSolver
 from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.estimation.transformation import Family
 from tramdag_sm.fitting.fit import ChiSquare, NodeFit
@@ -31,23 +33,33 @@ class RowLikelihood(Protocol):
         """Return each row's weighted score."""
 
 
-def penalized_loglik(optimum: Optimum, penalty: Array | None) -> float:
-    """Return the objective that the solver maximised."""
-    return optimum.sums.penalized(penalty, optimum.params).loglik
+def objective(loglik: float, params: Array, penalties: Penalties | None) -> float:
+    """Return the log-likelihood less the penalty."""
+    return loglik if penalties is None else loglik - penalties.cost(params)
 
 
-def objective(fit: NodeFit) -> float:
-    """Return a fit's log-likelihood, less its penalty."""
-    if fit.penalty is None:
-        return fit.loglik
-    params = fit.params[: fit.penalty.shape[0]]
-    return fit.loglik - 0.5 * float(params @ fit.penalty @ params)
+def refit(
+    likelihood: RowLikelihood,
+    geometry: Geometry,
+    penalties: Penalties | None,
+    start: Array,
+    fixed: Array | None = None,
+    maxiter: int = 200,
+) -> tuple[Optimum, float]:
+    """Maximise under fixed penalties. Also returns the ``objective`` reached."""
+    if penalties is None:
+        found = maximize(likelihood.evaluate, geometry, start, None, fixed, maxiter, polish=False)
+    else:
+        solver = PenalizedSolver(likelihood.evaluate, geometry)
+        found = solver.maximize(penalties, start, fixed, maxiter)
+    return found, objective(found.sums.loglik, found.params, penalties)
 
 
 def is_penalized(fit: NodeFit) -> Array:
-    """Flag the penalised parameters among those before the baseline's."""
-    n_outer = fit.structure.family.layout.n_outer
-    return np.zeros(n_outer, bool) if fit.penalty is None else fit.penalty.diagonal()[:n_outer] > 0
+    """Flag the parameters before the baseline's that are shrunk, or part of a smooth term."""
+    flags = np.ones(fit.structure.family.layout.n_outer, bool)
+    flags[fit.structure.predictors.linear_places] = False
+    return flags if fit.penalty is None else flags | (fit.penalty.diagonal()[: flags.size] > 0)
 
 
 def require_optimum(fit: NodeFit, purpose: str) -> None:
@@ -70,20 +82,15 @@ class Hypothesis:
     #: The maximum under the hypothesis, in the larger model's parameters.
     params: Array
     tested: Array
-    penalty: Array | None
+    penalties: Penalties | None
 
     @classmethod
     def adding(cls, fit: NodeFit, likelihood: RowLikelihood, tested: Array) -> "Hypothesis":
         """That ``fit`` suffices, against a model with further parameters at ``tested``."""
-        size = fit.params.size + tested.size
-        kept = np.delete(np.arange(size), tested)
-        params, penalty = np.zeros(size), None
-        params[kept] = fit.params
-        if fit.penalty is not None:
-            covered = kept[: fit.penalty.shape[0]]
-            penalty = np.zeros((covered.size + tested.size,) * 2)
-            penalty[np.ix_(covered, covered)] = fit.penalty
-        return cls(fit, likelihood, params, tested, penalty)
+        places, penalties = tested - np.arange(tested.size), fit.penalties
+        if penalties is not None:
+            penalties = replace(penalties, contrasts=np.insert(penalties.contrasts, places, 0, 1))
+        return cls(fit, likelihood, np.insert(fit.params, places, 0.0), tested, penalties)
 
     @cached_property
     def _geometry(self) -> Geometry:
@@ -91,7 +98,10 @@ class Hypothesis:
 
     @cached_property
     def _sums(self) -> Sums:
-        return self.likelihood.evaluate(self.params).penalized(self.penalty, self.params)
+        if self.penalties is None:
+            return self.likelihood.evaluate(self.params)
+        solver = PenalizedSolver(self.likelihood.evaluate, self._geometry)
+        return solver.penalized(self.penalties, self.params)
 
     @cached_property
     def _efficient(self) -> tuple[Array, Array, Array]:
@@ -136,9 +146,9 @@ class Hypothesis:
         repeats = fit.require_rows("A score test").sample.repeats
         rows = self._efficient[1] @ combinations
         variance = multiply_out((fit.dependence or Dependence()).products(rows, repeats, fit.df))
-        if self.penalty is not None:
-            covered = directions[: self.penalty.shape[0]]
-            variance += covered.T @ self.penalty @ covered
+        if self.penalties is not None:
+            contrasts = self.penalties.contrasts @ directions[: self.penalties.size]
+            variance += (contrasts.T * self.penalties.precisions) @ contrasts
         return score, variance, "robust score"
 
     def score_test(self) -> ChiSquare:
@@ -157,9 +167,8 @@ class Hypothesis:
         """Return the likelihood-ratio test where it is valid and exists, else the score test."""
         if self.fit.cov_type != "nonrobust" or not self.df:
             return self.score_test()
-        evaluate, geometry = self.likelihood.evaluate, self._geometry
-        larger = maximize(evaluate, geometry, self.params, self.penalty, maxiter=50, polish=False)
+        larger, top = refit(self.likelihood, self._geometry, self.penalties, self.params, None, 50)
         if not larger.converged:
             return self.score_test()
-        gain = penalized_loglik(larger, self.penalty) - self._sums.loglik
+        gain = top - self._sums.loglik
         return ChiSquare(max(2 * gain, 0.0), self.df, "LR")

@@ -8,14 +8,13 @@ from scipy import optimize
 from tqdm import tqdm
 
 from tramdag_sm.errors import ConvergenceWarning, warn
-from tramdag_sm.estimation.newton import maximize
 from tramdag_sm.estimation.threads import thread_map
 from tramdag_sm.fitting.coefficients import critical_value
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.inference.hypothesis import (
     is_penalized,
     objective,
-    penalized_loglik,
+    refit,
     require_optimum,
 )
 from tramdag_sm.inference.terms import Terms, chosen
@@ -33,7 +32,7 @@ class _Profiler:
     def __init__(self, fit: NodeFit) -> None:
         self.fit, self.problem = fit, fit.require_rows("")
         coordinates, layout = fit.structure.coordinates, fit.structure.family.layout
-        self.likelihood, self.penalty = self.problem.likelihood, fit.penalty
+        self.likelihood, self.penalties = self.problem.likelihood, fit.penalties
         self.params, p = fit.params.copy(), layout.n_shift
         self.to_public = np.r_[np.full(p, coordinates.sign), np.ones(layout.n_scale)]
         self.to_public /= coordinates.spread
@@ -47,9 +46,9 @@ class _Profiler:
             )
             growth[p : layout.n_outer] = 1.0
             self.params *= growth
-            if fit.penalty is not None:
-                covered = growth[: fit.penalty.shape[0]]
-                self.penalty = fit.penalty / covered / covered[:, None]
+            if fit.penalties is not None:
+                contrasts = fit.penalties.contrasts / growth[: fit.penalties.size]
+                self.penalties = replace(fit.penalties, contrasts=contrasts)
 
     def end(self, k: int, side: float, z: float) -> float:
         """Return the reported coefficient at which the likelihood has fallen far enough."""
@@ -66,7 +65,8 @@ class _Profiler:
             variance = gradient @ fit.covariance.dot(gradient)
             step = z * np.sqrt(variance) / abs(self.to_public[k])
             z *= np.sqrt(variance / (gradient @ fit.inverse.dot(gradient)))
-        solved, heights, top = {estimate: self.params}, {estimate: -z}, objective(fit)
+        solved, heights = {estimate: self.params}, {estimate: -z}
+        top, geometry = objective(fit.loglik, fit.params, fit.penalties), self.problem.geometry
 
         def excess(value: float) -> float:
             if value in heights:
@@ -74,12 +74,9 @@ class _Profiler:
             nearest = solved[min(solved, key=lambda known: abs(known - value))]
             for start in (nearest.copy(), self.problem.start())[:: -1 if fit.separated else 1]:
                 start[k] = value
-                found = maximize(
-                    self.likelihood.evaluate, self.problem.geometry, start, self.penalty,
-                    np.array([k]), polish=False,
-                )  # fmt: skip
+                found, height = refit(self.likelihood, geometry, self.penalties, start, np.r_[k])
                 if found.converged:
-                    loss = top - penalized_loglik(found, self.penalty)
+                    loss = top - height
                     solved[value], heights[value] = found.params, np.sqrt(max(2 * loss, 0.0)) - z
                     return heights[value]
             raise _NoMaximum

@@ -9,12 +9,17 @@ from tqdm import tqdm
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice, listing
 from tramdag_sm.fitting.fit import ChiSquare, NodeFit
-from tramdag_sm.inference.extensions import constant_shift, departures, without_covariates
+from tramdag_sm.inference.extensions import (
+    constant_shift,
+    departures,
+    with_few_cutpoints,
+    without_covariates,
+)
 from tramdag_sm.inference.hypothesis import (
     Hypothesis,
     is_penalized,
     objective,
-    penalized_loglik,
+    refit,
     require_optimum,
 )
 
@@ -35,13 +40,17 @@ def chosen(kind: str, wanted: Terms, known: Collection[str]) -> list[str]:
 def _table(names: list[str], test: Callable[[str], ChiSquare]) -> pd.DataFrame:
     tests = [test(name) for name in tqdm(names, "Testing terms", delay=3, leave=False)]
     rows = [(test.statistic, test.pvalue, test.df, test.method) for test in tests]
-    return pd.DataFrame(rows, pd.Index(names, name="term"), ["statistic", "pvalue", "df", "method"])
+    table = pd.DataFrame(
+        rows, pd.Index(names, name="term"), ["statistic", "pvalue", "df", "method"]
+    )
+    return table.astype({"statistic": float, "pvalue": float})
 
 
 def drop_tests(fit: NodeFit, wanted: Terms) -> pd.DataFrame:
     """Test each term against the model without its columns."""
     require_optimum(fit, "A likelihood-ratio test")
     problem, terms = fit.require_rows(""), fit.structure.predictors.terms
+    likelihood, top = problem.likelihood, objective(fit.loglik, fit.params, fit.penalties)
     smooth = [name for name, places in terms.items() if is_penalized(fit)[places].any()]
     names = chosen("term", wanted, terms)
     if wanted is not None and (refused := [name for name in names if name in smooth]):
@@ -54,19 +63,16 @@ def drop_tests(fit: NodeFit, wanted: Terms) -> pd.DataFrame:
         if name in smooth:
             return ChiSquare(np.nan, np.nan, "penalised")
         places = np.array(terms[name])
-        start = problem.start() if fit.separated else fit.params.copy()
-        start[places] = 0.0
-        smaller = fit.refit(places, start)
-        if not smaller.converged:
-            smaller = fit.refit(places, problem.start())
-        if not smaller.converged:
+        for start in (fit.params.copy(), problem.start())[:: -1 if fit.separated else 1]:
+            start[places] = 0.0
+            smaller, reached = refit(likelihood, problem.geometry, fit.penalties, start, places)
+            if smaller.converged:
+                break
+        else:
             return ChiSquare(np.nan, places.size, "not converged")
         if fit.cov_type != "nonrobust":
-            return Hypothesis(
-                fit, problem.likelihood, smaller.params, places, fit.penalty
-            ).score_test()
-        loss = objective(fit) - penalized_loglik(smaller, fit.penalty)
-        return ChiSquare(max(2 * loss, 0.0), places.size, "LR")
+            return Hypothesis(fit, likelihood, smaller.params, places, fit.penalties).score_test()
+        return ChiSquare(max(2 * (top - reached), 0.0), places.size, "LR")
 
     return _table(names, test)
 
@@ -104,7 +110,8 @@ def constant_shift_tests(fit: NodeFit, wanted: Terms, df: int | None, method: st
     structure, predictors = fit.structure, fit.structure.predictors
     if df is not None and df < 1:
         raise ValueError(f"`df` must be at least 1, not {df}.")
-    ways = departures(structure.family.transformation, df)
+    reduced = with_few_cutpoints(fit, df)
+    ways = departures(reduced.structure.family.transformation, df)
     if not ways.size:
         raise ValueError(
             f"{structure.outcome.name!r} has two levels, so every shift is constant by definition."
@@ -112,7 +119,10 @@ def constant_shift_tests(fit: NodeFit, wanted: Terms, df: int | None, method: st
     shaping = {v for s in predictors.shapes for f in s.factors for v in f.expression.variables}
     assumed = {b.term: None for b in predictors.shift.blocks if not set(b.variables) <= shaping}
     names = chosen("term with a constant shift", wanted, assumed)
-    return _checks(fit, names, method, lambda columns: constant_shift(fit, columns, ways))
+    # Under delayed entry, an h that may fall between the data has an unbounded likelihood.
+    if method == "auto" and fit.require_rows("").likelihood.entries is not None:
+        method = "score"
+    return _checks(fit, names, method, lambda columns: constant_shift(reduced, columns, ways))
 
 
 def scale_tests(fit: NodeFit, wanted: Terms, method: str) -> pd.DataFrame:

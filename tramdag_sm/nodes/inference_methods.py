@@ -96,7 +96,8 @@ class InferenceMethods:
             coefficient for each cutpoint (the nominal model), and any other gets 2.
         method : {"auto", "score"}
             ``"auto"`` is the likelihood ratio, or the score test if the covariance is
-            robust or the alternative has no maximum. ``"score"`` needs no refit.
+            robust or the alternative has no maximum, as under delayed entry. ``"score"``
+            needs no refit.
 
         Returns
         -------
