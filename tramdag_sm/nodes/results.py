@@ -17,6 +17,7 @@ from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.fitting.prediction import rows_for
 from tramdag_sm.nodes.effect_methods import EffectMethods
 from tramdag_sm.nodes.inference_methods import InferenceMethods
+from tramdag_sm.nodes.plot_methods import PlotMethods
 from tramdag_sm.nodes.smooth_methods import SmoothMethods
 from tramdag_sm.nodes.wald import WaldMethods
 from tramdag_sm.reporting.node_summary import criteria, node_summary
@@ -28,6 +29,7 @@ class TransformationResults(
     InferenceMethods,
     EffectMethods,
     SmoothMethods,
+    PlotMethods,
     GenericLikelihoodModelResults,
 ):
     """A fitted node.

@@ -1,0 +1,1 @@
+"""Plots. matplotlib is imported only when one is drawn."""

@@ -1,0 +1,167 @@
+"""A node's conditional distributions as curves with pointwise bands."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.errors import check_choice
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.prediction import rows_for
+from tramdag_sm.fitting.structure import OFFSET, Structure
+from tramdag_sm.formula.table import as_frame, factorize, is_number
+from tramdag_sm.inference.prediction import get_prediction
+from tramdag_sm.plots.canvas import (
+    Axes,
+    axes,
+    band,
+    dodge,
+    label_outcome,
+    settings,
+    text,
+    whiskers,
+)
+
+_MAX_CURVES, _POINTS = 12, 200
+TITLES = {
+    "pdf": "density",
+    "prob": "probability",
+    "cdf": "P({name} \N{LESS-THAN OR EQUAL TO} y)",
+    "sf": "P({name} > y)",
+    "hazard": "hazard",
+    "cumhazard": "cumulative hazard",
+    "trafo": "transformation (latent scale)",
+}
+
+
+def typical_value(fit: NodeFit, name: str) -> Any:
+    """Return a variable's weighted median, or its most common level."""
+    sample = fit.require_rows(f"A typical value of {name!r}").sample
+    column = sample.table[name]
+    codes, levels = factorize(column)
+    totals = np.bincount(codes, sample.weights)
+    middle = np.searchsorted(totals.cumsum(), totals.sum() / 2)
+    return levels[middle if is_number(column) else totals.argmax()]
+
+
+def _profiles(fit: NodeFit, exog: Any) -> tuple[pd.DataFrame, list[str], dict[str, Any]]:
+    """Complete the rows with typical values. Also returns their labels, and those values."""
+    predictors = fit.structure.predictors
+    if exog is None:  # one curve for each stratum
+        names = [v for factor in predictors.strata.factors for v in factor.expression.variables]
+        exog = pd.DataFrame(index=[0])
+        if names:
+            problem = fit.require_rows("A curve for each stratum")
+            strata = np.asarray(problem.likelihood.covariates.stratum)
+            first = np.unique(strata, return_index=True)[1]
+            exog = pd.DataFrame({name: problem.sample.table[name][first] for name in names})
+    frame = as_frame(exog)
+    if isinstance(exog, dict) or not frame.columns.isin(predictors.variables).any():
+        for name in frame.columns if predictors.variables else ():
+            check_choice("variable", name, predictors.variables)
+    if not 1 <= len(frame) <= _MAX_CURVES:
+        raise ValueError(f"A plot takes 1 to {_MAX_CURVES} rows, one a curve, not {len(frame)}.")
+    given = [name for name in predictors.variables if name in frame.columns]
+    absent = [name for name in predictors.variables if name not in given and name != OFFSET]
+    typical = {name: typical_value(fit, name) for name in absent}
+    varying = [name for name in given if frame[name].nunique() > 1]
+    labels = [text(label) for label in frame.index]
+    if 1 <= len(varying) <= 3 and not pd.api.types.is_string_dtype(frame.index):
+        labels = [settings(row) for row in frame[varying].to_dict("records")]
+    return frame[given].assign(**typical), labels, typical
+
+
+def outcome_grid(structure: Structure, low: float, high: float, count: int = _POINTS) -> Array:
+    """Return the outcome's numbers at which to draw a curve from ``low`` to ``high``."""
+    atoms = structure.atoms
+    if structure.is_discrete:
+        return atoms if atoms.size <= _POINTS else atoms[(atoms >= low) & (atoms <= high)]
+    high = min(high, structure.follow_up)
+    inside = atoms[(atoms >= low) & (atoms <= high)]
+    before = np.nextafter(inside, -np.inf)  # so that jumps are upright
+    return np.unique(np.r_[np.linspace(low, high, count), inside, before])
+
+
+def label_masses(ax: Axes, atoms: Array, masses: Array, grid: Array, k: int, colour: Any) -> None:
+    """Write the ``k``-th density's point masses beside it: their unit is not the axis'."""
+    for atom, mass in zip(atoms, masses, strict=True):
+        place, side = (atom, 0.94 - 0.06 * k), "left" if atom < grid.mean() else "right"
+        coordinates = ("data", "axes fraction")
+        ax.annotate(f"P({atom:g}) = {mass:.2f}", place, xycoords=coordinates, ha=side, color=colour)
+
+
+def plot_curves(
+    fit: NodeFit, exog: Any, which: str, at: Any, alpha: float | None, average: bool, ax: Axes
+) -> Axes:
+    """Draw a prediction against the outcome, for each row of ``exog``."""
+    check_choice("which", which, TITLES)
+    structure = fit.structure
+    which = "prob" if which == "pdf" and structure.is_discrete else which
+    frame, labels, typical = _profiles(fit, exog)
+    offset = 0.0 if structure.predictors.offset == OFFSET else None
+    if at is None:
+        rows = rows_for(structure, fit.params, None, frame, offset=offset)[1]
+        if rows.n_rows < len(frame):
+            raise ValueError("The rows to plot have missing values.")
+        ends = [rows.from_latent(rows.link.ppf(np.full(rows.n_rows, p))) for p in (0.002, 0.99)]
+        grid = outcome_grid(structure, ends[0].min(), ends[1].max())
+        grid = structure.atoms if which == "prob" and not structure.is_discrete else grid
+    else:
+        grid = np.unique(structure.to_numbers(np.atleast_1d(at).tolist()))
+    ax, few = axes(ax), structure.is_discrete and grid.size <= 30
+
+    def predicted(k: int, kind: str, y: Array) -> tuple[Array, Any]:
+        data, shift, weights = frame.iloc[[k]], offset, None
+        if average:
+            sample = fit.require_rows("An average curve").sample
+            own = {name: data[name].iloc[0] for name in data if name not in typical}
+            data = pd.DataFrame(
+                {name: sample.table[name] for name in typical}, range(len(sample.index))
+            )
+            data, weights = data.assign(**own), sample.weights
+            shift = None if offset is None else sample.table[OFFSET]
+        values = y if structure.outcome.is_quantity else list(structure.to_column(y))
+        found = get_prediction(fit, data, kind, values, shift, average, weights)
+        ends = None if alpha is None else [end.to_numpy()[0] for end in found.bounds(alpha)]
+        return found.predicted.to_numpy()[0], ends
+
+    for k, name in enumerate(labels):
+        if which == "prob" or (few and which in ("hazard", "trafo")):
+            whiskers(ax, dodge(grid, k, len(labels)), *predicted(k, which, grid), label=name)
+            continue
+        colour = band(ax, grid, *predicted(k, which, grid), name, structure.is_discrete)
+        if which == "pdf" and structure.atoms.size:
+            masses = predicted(k, "prob", structure.atoms)[0]
+            label_masses(ax, structure.atoms, masses, grid, k, colour)
+    label_outcome(ax, structure)
+    ax.set_ylabel(TITLES[which].format(name=text(structure.outcome.name)))
+    if which != "trafo":
+        ax.set_ylim(0, 1.02 if which in ("cdf", "sf") else None)
+    if typical:
+        held = f"averaged over {', '.join(map(text, typical))}" if average else settings(typical)
+        ax.set_title(
+            held.replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"),
+            fontsize="small",
+            wrap=True,
+        )
+    if len(labels) > 1:
+        ax.legend()
+    return ax
+
+
+def plot_estimates(
+    x: Any, estimate: Any, ends: Any, names: tuple[str, str], ax: Axes, label: str | None = None
+) -> Axes:
+    """Draw estimates against a variable: a curve for numbers, and points for levels."""
+    ax, x = axes(ax), pd.Index(x)
+    estimate, ends = np.asarray(estimate, float), np.asarray(ends, float).T
+    if x.dtype.kind in "iuf" and x.size > 2:
+        order = x.argsort()
+        band(ax, x[order], estimate[order], ends[:, order], label)
+    else:
+        whiskers(ax, np.arange(x.size), estimate, ends, label=label)
+        ax.set_xticks(np.arange(x.size), [text(level) for level in x])
+        ax.set_xlim(-0.5, x.size - 0.5)
+    ax.set(xlabel=text(names[0]), ylabel=text(names[1]))
+    return ax

@@ -1,0 +1,105 @@
+"""Plots that compare a fit with its data."""
+
+import numpy as np
+from scipy import special
+from statsmodels.duration.survfunc import SurvfuncRight
+
+from tramdag_sm.arrays import Array, Seed
+from tramdag_sm.estimation.marginal import Response
+from tramdag_sm.fitting.coefficients import critical_value
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.inference.residuals import quantile_residuals
+from tramdag_sm.plots.canvas import Axes, axes, dodge, label_outcome, text
+
+DRAWS = 20_000
+_MAX_POINTS = 2000
+
+
+def plot_qq(fit: NodeFit, alpha: float, rng: Seed, ax: Axes) -> Axes:
+    """Draw the quantile residuals against normal quantiles."""
+    sample, z = fit.require_rows("A Q-Q plot").sample, critical_value(alpha)
+    every = np.arange(sample.table.n_rows)
+    weights = np.ones(every.size) if sample.weights is None else sample.weights
+    if sample.repeats is not None:  # each repeat of a tied value needs its own draw
+        copies = np.ceil(sample.repeats * min(1.0, 1e6 / sample.repeats.sum())).astype(int)
+        every = np.repeat(every, copies)
+        weights = (weights / copies)[every]
+    response = fit.structure.outcome.response(sample.table).take(every)
+    residuals = quantile_residuals(fit.conditional().take(every), response, rng)
+    order = np.argsort(residuals)
+    shares = weights[order] / weights.sum()
+    normal = special.ndtri(shares.cumsum() - shares / 2)
+    shown = np.unique(np.searchsorted(normal, np.linspace(normal[0], normal[-1], _MAX_POINTS)))
+    shown = shown if order.size > _MAX_POINTS else np.arange(order.size)
+    line = np.linspace(normal[0], normal[-1], 200)
+    size, tail = 1 / (shares @ shares), special.ndtr(-z)
+    rank = np.clip(special.ndtr(line) * size + 0.5, 1, size)
+    ends = [special.ndtri(special.betaincinv(rank, size + 1 - rank, p)) for p in (tail, 1 - tail)]
+    ax = axes(ax, (4.5, 4.0))
+    ax.fill_between(line, *ends, color="0.88", linewidth=0)
+    ax.plot(line, line, color="0.5", linewidth=0.8)
+    ax.plot(normal[shown], residuals[order][shown], ".", markersize=4)
+    ax.set_xlabel("normal quantile")
+    ax.set_ylabel(f"quantile residual of {text(fit.structure.outcome.name)}")
+    return ax
+
+
+def _simulate(fit: NodeFit, entry: Array | None, rng: Seed) -> tuple[Response, Array]:
+    """Draw outcomes for fitted rows, each beyond its entry. Also returns their weights."""
+    sample = fit.require_rows("").sample
+    every = np.tile(np.arange(sample.table.n_rows), -(-DRAWS // sample.table.n_rows))
+    rows = fit.conditional().take(every)
+    above = 1 - np.random.default_rng(rng).random(every.size)
+    if entry is not None:
+        entry = entry[every]
+        above *= rows.link.sf(rows.latent(entry))
+    y = rows.from_latent(rows.link.isf(above))
+    return Response(y, y, entry), np.ones(y.size) if sample.weights is None else sample.weights[
+        every
+    ]
+
+
+def _kaplan_meier(ax: Axes, response: Response, weights: Array, last: float, name: str) -> None:
+    time = np.minimum(response.lower, last)
+    seen = (response.upper <= last).astype(int)
+    curve = SurvfuncRight(time, seen, entry=response.entry, freq_weights=weights)
+    start = min(0.0, time.min()) if response.entry is None else response.entry.min()
+    heights = np.r_[1.0, curve.surv_prob]
+    ax.step(
+        np.r_[start, curve.surv_times, last], np.r_[heights, heights[-1]], where="post", label=name
+    )
+
+
+def plot_marginal(fit: NodeFit, draws: Array | None, rng: Seed, ax: Axes) -> Axes:
+    """Draw the observed outcome beside ``draws``; by default, draws given the fitted rows."""
+    sample, structure = fit.require_rows("The observed outcome").sample, fit.structure
+    observed, name = structure.outcome.response(sample.table), structure.outcome.name
+    if structure.outcome.kind == "Interval":
+        raise ValueError(f"{name!r} is interval-censored, so it has no histogram. Use `plot_qq`.")
+    weights = np.ones(sample.table.n_rows) if sample.weights is None else sample.weights
+    if draws is None or observed.entry is not None:
+        simulated = _simulate(fit, observed.entry, rng)
+    else:
+        simulated = Response.exact(draws), np.ones(draws.size)
+    ax, series = axes(ax), {"observed": (observed, weights), "simulated": simulated}
+    atoms, low, high = structure.atoms, *np.quantile(observed.lower, [0.001, 0.999])
+    edges = np.linspace(low, high, int(np.clip(2 * sample.table.n_rows ** (1 / 3), 10, 60)))
+    for k, (label, (response, shares)) in enumerate(series.items()):
+        if structure.outcome.kind == "Surv":
+            _kaplan_meier(ax, response, shares, observed.lower.max(), label)
+            ax.set(ylabel=f"P({text(name)} > y)", ylim=(0, 1.02))
+        elif structure.is_discrete and atoms.size <= 30:
+            heights = np.bincount(np.searchsorted(atoms, response.upper), shares, atoms.size)
+            width = 0.35 * np.diff(atoms).min()
+            places = atoms + (dodge(atoms, k, 2) - atoms) * 0.35 / 0.15
+            ax.bar(places, heights / shares.sum(), width, label=label)
+            ax.set_ylabel("probability")
+            ax.margins(y=0.3)  # room for the legend
+        else:
+            heights = np.histogram(response.upper, edges, weights=shares)[0] / np.diff(edges)
+            style = {"fill": True, "alpha": 0.4} if k == 0 else {"linewidth": 1.5}
+            ax.stairs(heights / shares.sum(), edges, label=label, color=f"C{k}", **style)
+            ax.set_ylabel("density")
+    label_outcome(ax, structure)
+    ax.legend()
+    return ax

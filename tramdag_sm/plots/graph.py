@@ -1,0 +1,113 @@
+"""Drawing a fitted DAG."""
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.graph import Graph
+from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.summary import edge_frame
+from tramdag_sm.plots.canvas import Axes, axes, text
+
+_RAISES, _LOWERS, _OTHER = "#2166ac", "#b2182b", "0.35"
+_SHARES = np.linspace(0.1, 0.9, 33)
+
+
+def _layout(graph: Graph) -> dict[str, Array]:
+    """Place each variable in the column after its parents', near their height."""
+    depth = dict.fromkeys(graph.exogenous, 0)
+    for node in graph.order:
+        depth[node] = 1 + max((depth[parent] for parent in graph.parents[node]), default=-1)
+    places: dict[str, Array] = {}
+    for column in range(max(depth.values()) + 1):
+        heights = {
+            name: np.mean([places[parent][1] for parent in graph.parents.get(name, [])] or [0.0])
+            for name in graph.variables
+            if depth[name] == column
+        }
+        for k, name in enumerate(sorted(heights, key=lambda name: -heights[name])):
+            places[name] = np.array([column, (len(heights) - 1) / 2 - k])
+    return places
+
+
+def _distances(path: Array, others: list[Array]) -> Array:
+    """Each point's distance from the nearest of ``others``."""
+    if not others:
+        return np.full(len(path), np.inf)
+    return np.linalg.norm(path[:, None] - np.array(others), axis=2).min(axis=1)
+
+
+def _route(start: Array, end: Array, others: list[Array], flip: bool) -> tuple[float, Array]:
+    """Return the least bend that clears the other nodes, and points along the arc."""
+    arcs = []
+    for bend in np.array([0, 0.15, -0.15, 0.3, -0.3, 0.45, -0.45]) * (-1 if flip else 1):
+        control = (start + end) / 2 + bend * (end - start)[::-1] * [1, -1]
+        t = _SHARES[:, None]
+        path = (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
+        arcs.append((min(_distances(path, others).min(), 0.28), float(bend), path))
+    return max(arcs, key=lambda arc: arc[0])[1:]
+
+
+def _caption(rows: pd.DataFrame, parent: str) -> tuple[str, str, bool]:
+    """Return an edge's text and colour, and whether its intervals all hold zero."""
+    shifts = rows[rows["kind"] == "shift"].dropna(subset="raises")
+    words = list(dict.fromkeys(rows.drop(shifts.index)["kind"]))
+    if len(shifts) > 2:
+        words.insert(0, f"{len(shifts)} coefficients")
+    else:
+        for term, value in zip(shifts["term"][::-1], shifts["raises"][::-1], strict=True):
+            short = term[len(parent) + 3 : -1] if term.startswith(f"{parent}[T.") else term
+            short = term if "]" in short else short
+            words.insert(0, f"{value:+.2g}" if term == parent else f"{short}: {value:+.2g}")
+    plain = len(shifts) == len(rows)
+    signs = set(np.sign(shifts["raises"])) if plain else set()
+    colour = _RAISES if signs == {1} else _LOWERS if signs == {-1} else _OTHER
+    unsure = plain and bool(((shifts["lower"] < 0) & (shifts["upper"] > 0)).all())
+    return "\n".join(map(text, words)), colour, unsure
+
+
+def plot_graph(network: Network, alpha: float, coefficients: bool, ax: Axes) -> Axes:
+    """Draw the graph from left to right, with each edge signed so that positive raises."""
+    graph, table = network.graph, edge_frame(network.nodes, alpha)
+    places = _layout(graph)
+    width, height = np.ptp(list(places.values()), axis=0)
+    stretch = np.array([max(1.0, 0.35 * (height + 1)), 0.7])
+    places = {name: place * stretch for name, place in places.items()}
+    ax = axes(ax, (1.9 * (width * stretch[0] + 1), max(2.6, 1.2 * (height + 1))))
+    boxes = {}
+    for name, place in places.items():
+        fit = network.nodes.get(name)
+        words = text(name) + ("" if fit is None else f"\n{fit.structure.kind.name}")
+        box = {"boxstyle": "round,pad=0.4", "fc": "0.93" if fit is None else "white", "ec": "0.3"}
+        boxes[name] = ax.text(*place, words, ha="center", va="center", bbox=box, zorder=3)
+    taken: list[Array] = []
+    extent = list(places.values())
+    for parent, child in graph.edges:
+        others = [place for name, place in places.items() if name not in (parent, child)]
+        bend, path = _route(
+            places[parent], places[child], others, round(places[parent][0]) % 2 == 0
+        )
+        rows = table[(table["parent"] == parent) & (table["child"] == child)]
+        words, colour, unsure = _caption(rows, parent)
+        arrow = {
+            "arrowstyle": "-|>",
+            "connectionstyle": f"arc3,rad={bend}",
+            "patchA": boxes[parent].get_bbox_patch(),
+            "patchB": boxes[child].get_bbox_patch(),
+            "color": colour,
+            "linestyle": "--" if unsure else "-",
+        }
+        # Arrows are drawn after the boxes, whose outlines then clip them.
+        ax.annotate("", places[child], places[parent], arrowprops=arrow, zorder=4)
+        room = np.minimum(_distances(path, list(places.values())), 0.55) * 3
+        room += np.minimum(_distances(path, taken), 0.25) - 0.1 * np.abs(_SHARES - 0.5)
+        taken.append(path[room.argmax()])
+        extent.extend(path)
+        if coefficients:
+            box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none"}
+            style = {"ha": "center", "va": "center", "fontsize": "small", "color": colour}
+            ax.text(*taken[-1], words, bbox=box, zorder=5, **style)
+    low, high = np.min(extent, axis=0) - [0.45, 0.3], np.max(extent, axis=0) + [0.45, 0.3]
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+    ax.set_axis_off()
+    return ax

@@ -1,0 +1,105 @@
+"""A node's distribution under interventions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.distribution import distribution
+from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.population import read_population
+from tramdag_sm.errors import check_choice
+from tramdag_sm.formula.table import is_number, seen_levels
+from tramdag_sm.plots.canvas import Axes, axes, band, dodge, label_outcome, settings, text, whiskers
+from tramdag_sm.plots.curves import TITLES, label_masses, outcome_grid, plot_estimates
+
+Interventions = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
+
+
+def _name(do: Mapping[str, Any] | None) -> str:
+    if not do:
+        return "no intervention"
+    shown = {name: "rule" if callable(v) or np.ndim(v) else v for name, v in do.items()}
+    return f"do({settings(shown)})"
+
+
+def plot_interventions(
+    network: Network,
+    node: str,
+    do: Interventions,
+    which: str,
+    alpha: float | None,
+    population: Any,
+    ax: Axes,
+) -> Axes:
+    """Draw one curve for each intervention."""
+    check_choice("which", which, ("pdf", "cdf", "sf"))
+    each = [do] if do is None or isinstance(do, Mapping) else list(do)
+    if not each:
+        raise ValueError("`do` must hold at least one intervention.")
+    found = [distribution(network, node, own, population) for own in each]
+    structure = network.nodes[node].structure
+    masses, grid = which == "pdf" and structure.is_discrete, structure.atoms
+    if structure.outcome.is_quantity:
+        reach = np.array([own.quantile([0.002, 0.99]) for own in found], dtype=float)
+        grid = outcome_grid(structure, reach.min(), reach.max(), 200 if which == "pdf" else 80)
+    at = list(grid if structure.outcome.is_quantity else structure.to_column(grid))
+    ax = axes(ax)
+    for k, (own, name) in enumerate(zip(found, map(_name, each), strict=True)):
+        ends: Array | None = None
+        kind = "pmf" if masses else which
+        if alpha is not None and kind != "pdf":
+            ends = own.summary_frame(kind, at, alpha)[["lower", "upper"]].to_numpy().T
+        heights = getattr(own, kind)(at).to_numpy()
+        if masses:
+            whiskers(ax, dodge(grid, k, len(each)), heights, ends, label=name)
+            continue
+        colour = band(ax, grid, heights, ends, name, structure.is_discrete)
+        if kind == "pdf" and structure.atoms.size:
+            label_masses(ax, structure.atoms, own.pmf().to_numpy(), grid, k, colour)
+    label_outcome(ax, structure)
+    ax.set_ylabel(TITLES["prob" if masses else which].format(name=text(node)))
+    ax.set_ylim(0, None if which == "pdf" else 1.02)
+    ax.legend()
+    return ax
+
+
+def doses(network: Network, treatment: str) -> list[Any]:
+    """Return a treatment's levels, or some values over its central 95%."""
+    check_choice("treatment", treatment, network.graph.variables)
+    if network.sample is None:
+        raise ValueError("The fitted rows were removed from this result, so give `values`.")
+    column = read_population(network, [treatment]).table[treatment]
+    levels = seen_levels(column)[0]
+    if len(levels) <= 25 or not is_number(column):
+        return levels
+    node = network.nodes.get(treatment)
+    if node is not None and node.structure.is_discrete:  # it can be set only to its levels
+        return np.unique(
+            np.quantile(column, np.linspace(0.025, 0.975, 15), method="lower")
+        ).tolist()
+    low, high = np.quantile(column, [0.025, 0.975])
+    return np.linspace(low, high, 15).tolist()
+
+
+def plot_doses(frame: pd.DataFrame, measure: str, ax: Axes) -> Axes:
+    """Draw potential outcomes, whose last index level is the dose; the others pick a curve."""
+    *others, treatment = frame.index.names
+    ax, curves = axes(ax), [((), frame)]
+    if others:
+        curves = list(
+            frame.groupby(
+                [frame.index.get_level_values(k) for k in range(len(others))],
+                sort=False,
+                observed=True,
+            )
+        )
+    for key, own in curves:
+        name = settings(dict(zip(others, key, strict=True))) or None
+        x, ends = own.index.get_level_values(-1), own[["lower", "upper"]]
+        plot_estimates(x, own["estimate"], ends, (f"do({treatment})", measure), ax, name)
+    if others:
+        ax.legend()
+    return ax
