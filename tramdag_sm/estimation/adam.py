@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize
-from tqdm import tqdm
 
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.estimation.curvature import Geometry
@@ -22,6 +21,7 @@ from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.sums import INFORMATION, SCORE, Sums
+from tramdag_sm.progress import progress_bar
 
 #: A decrement under which every parameter is within 0.03 standard errors of the optimum.
 NEAR = 1e-3
@@ -145,10 +145,9 @@ class Trainer:
             losses["validation_loss"] = [validate(params)]
         watched = list(losses.values())[-1]
         best, best_epoch, reason = params, 0, "epochs"
-        hidden = None if options.progress is None else not options.progress
         epochs = range(1, (options.epochs or _MOST_EPOCHS) + 1)
-        delay = 0.0 if options.progress else 1.0
-        with tqdm(epochs, label, unit="epoch", disable=hidden, delay=delay) as bar:
+        style = {"delay": 0, "leave": True} if options.progress else {}
+        with progress_bar(label, epochs, None, options.progress is not False, **style) as bar:
             for epoch in bar:
                 renew = epoch.bit_count() == 1
                 trial = self._epoch(stepper, params, sums.score, rate, rng)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.estimation.curvature import Geometry
+from tramdag_sm.estimation.curvature import Geometry, Inverse
 from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.sums import Sums
@@ -22,7 +22,7 @@ _ROUGH = 30.0  # a decrement after whose step the quadratic approximation will d
 _DAMPING = 0.05  # beside the curvature of a typical row, about a third
 _LOG_WEIGHTS = (-20.0, 30.0)
 _FLAT = 1e-3  # a slope of the log marginal likelihood, in a log weight, that counts as none
-_SETTLED = 0.1  # a change in the effective degrees of freedom that counts as none
+_SETTLED = 0.05  # a change in the effective degrees of freedom that counts as none
 _MOST_ROUNDS, _MOST_STEPS = 40, 200
 
 
@@ -114,7 +114,7 @@ class PenalizedSolver:
             low, high = np.clip([logs - reach, logs + reach], *_LOG_WEIGHTS)
             move, change, gain = evidence.climb(logs, np.minimum(low, logs), np.maximum(high, logs))
             penalties = replace(penalties, weights=np.exp(logs + move))
-            if (change < _SETTLED or gain < _SETTLED / 4) and decrement < 0.5:
+            if (change < _SETTLED or gain < _SETTLED / 10) and decrement < 0.5:
                 break
             # A weight that swings back and forth gets ever less room, which ends any cycle.
             swings = (move * previous < 0) & (np.abs(move) > 0.5 * np.abs(previous))
@@ -201,3 +201,19 @@ class _Evidence:
                 break
         change = float(np.abs(point.shrinkage - first.shrinkage).sum())
         return logs - start, change, point.value - first.value
+
+
+def weight_effects(penalties: Penalties, inverse: Inverse, params: Array) -> Array:
+    """Return columns whose products are the covariance that the chosen weights add.
+
+    It is the delta method in the log weights, whose errors are capped where the marginal
+    likelihood is flat.
+    """
+    evidence = _Evidence.near(penalties, penalties.covariance(inverse), params[: penalties.size])
+    point = evidence and evidence.at(np.log(penalties.weights))
+    if not point:
+        return np.zeros((params.size, 0))
+    chosen, contrasts = penalties.automatic, penalties.padded(params.size)
+    pulls = (penalties.weights[:, None] * penalties.profiles * (contrasts @ params))[chosen]
+    values, vectors = np.linalg.eigh(-point.hessian[np.ix_(chosen, chosen)])
+    return inverse.dot(contrasts.T @ pulls.T) @ vectors / np.sqrt(np.maximum(values, 0.0) + 0.1)

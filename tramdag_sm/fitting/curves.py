@@ -8,6 +8,7 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice, listing, unknown
+from tramdag_sm.estimation.smoothing import weight_effects
 from tramdag_sm.fitting.coefficients import critical_value
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.newdata import NewRows
@@ -114,6 +115,9 @@ def curve_frame(fit: NodeFit, term: SmoothTerm, at: Any, level: Any, alpha: floa
     n_shift = contrasts.shape[1]
     jacobian = structure.coordinates.pull_back(fit.params, np.eye(n_shift, fit.params.size))
     variances = ((contrasts @ fit.variance_of(jacobian)) * contrasts).sum(axis=1)
+    if fit.penalties is not None:
+        effects = jacobian @ weight_effects(fit.penalties, fit.inverse, fit.params)
+        variances += np.square(contrasts @ effects).sum(axis=1)
     estimate = contrasts @ fit.public_params[:n_shift]
     margin = critical_value(alpha) * np.sqrt(np.maximum(variances, 0.0))
     band = {"estimate": estimate, "lower": estimate - margin, "upper": estimate + margin}

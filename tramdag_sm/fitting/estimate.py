@@ -143,7 +143,7 @@ def estimate(problem: Problem, options: SolverOptions | None = None) -> NodeFit:
     n_outer = family.layout.n_outer
     if structure.predictors.smooths or problem.specification.ridge is not None:
         penalties = penalties_of(problem, problem.start())
-        penalized = None if penalties is None else penalties.contrasts[:, :n_outer].any(axis=0)
+        penalized = None if penalties is None else penalties.matrix.diagonal()[:n_outer] > 0
     inflation, own_squares = identification.check_design(problem, penalized)
     if penalties is not None:
         optimum, penalties = _penalized_newton(problem, options, penalties)
@@ -163,7 +163,7 @@ def estimate(problem: Problem, options: SolverOptions | None = None) -> NodeFit:
         separated &= ~penalized
         taken = float(np.trace(penalties.shrinkage(inverse)))
         n_shaping = len(penalties.contrasts) - int(penalized.sum())
-        df, df_model = df - taken, df_model + n_shaping - taken
+        df, df_model = df - taken, max(df_model + n_shaping - taken, 0.0)
     return NodeFit(
         structure,
         optimum.params,

@@ -181,25 +181,32 @@ class NodeFit:
         )
 
     def _block(self, places: list[int], shapes: bool) -> tuple[Array, Array]:
-        """Return contrasts that span a block of parameters, and the block's shrinkage."""
+        """Return contrasts that span a block of parameters, and flag its penalised ones."""
         size, n_outer = self.params.size, self.structure.family.layout.n_outer
         spanning = np.eye(n_outer, size)[places]
         if self.penalties is None:
-            return spanning, self._shrinkage
+            return spanning, np.zeros(0, bool)
         contrasts = self.penalties.padded(size)
         shaping = contrasts[:, n_outer:].any(axis=1) & shapes
         own = contrasts[:, places].any(axis=1) | shaping
-        return np.vstack([spanning, contrasts[shaping]]), self._shrinkage[np.ix_(own, own)]
+        return np.vstack([spanning, contrasts[shaping]]), own
 
     def block_df(self, places: list[int], shapes: bool = False) -> tuple[float, float]:
         """Return the effective degrees of freedom of some coefficients, and those of a test.
 
         With ``shapes``, the block includes what ci() changes in h. If F maps unpenalised to
-        penalised estimates, the two are tr(F) and tr(2F - FF). The second is larger, which
-        makes up for the smoothness having been chosen from the same rows.
+        penalised estimates, the first is tr(F). The second is tr(2F - FF), plus up to a half
+        for each weight that was chosen from the same rows and lets something through.
         """
-        spanning, shrinkage = self._block(places, shapes)
+        spanning, own = self._block(places, shapes)
+        shrinkage = self._shrinkage[np.ix_(own, own)]
         edf, test_df = len(spanning) - np.trace(shrinkage), len(spanning) - (shrinkage**2).sum()
+        if (penalties := self.penalties) is not None:
+            shares = (penalties.weights[:, None] * penalties.profiles / penalties.precisions)[
+                :, own
+            ]
+            through = np.clip(shares @ (1 - shrinkage.diagonal()), 0.0, 1.0)
+            test_df += through[penalties.automatic].sum() / 2
         return max(float(edf), 0.0), max(float(test_df), 1.0)
 
     def block_test(self, places: list[int], shapes: bool = False) -> ChiSquare | None:

@@ -129,7 +129,7 @@ def penalties_of(problem: Problem, params: Array) -> Penalties | None:
     size = params.size if shaping else n_outer
     parts = list(_smooth_parts(problem, size))
     if problem.specification.ridge is not None:
-        free = ~np.vstack([np.zeros(size), *(part.contrasts for part in parts)]).any(axis=0)
+        free = sum((np.abs(part.contrasts).sum(axis=0) for part in parts), np.zeros(size)) == 0
         parts.append(_ridge_part(problem, free[:n_outer], size))
     parts += _shape_parts(problem, params, shaping[0]) if shaping else []
     if not (parts := [part for part in parts if part.contrasts.size]):

@@ -34,14 +34,14 @@ class Tally:
         return cls(values.astype(float), counts / counts.sum())
 
     def knots(self, count: int) -> Array:
-        """Pick distinct values, spaced halfway between even in rank and even in its logit."""
+        """Pick distinct values, spaced between even in rank and even in its logit."""
         size = self.values.size
         if size <= count:
             return self.values
         unit = np.linspace(0.0, 1.0, 257)
         ranks = special.expit((2 * unit - 1) * np.log(max(size / 5, 2.0)))
         ranks = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
-        chosen = np.interp(np.linspace(0.0, 1.0, count), (unit + ranks) / 2, ranks)
+        chosen = np.interp(np.linspace(0.0, 1.0, count), (unit + 2 * ranks) / 3, ranks)
         return self.values[np.unique(np.rint(chosen * (size - 1)).astype(int))]
 
     def thinned(self) -> "Tally":

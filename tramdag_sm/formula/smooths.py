@@ -99,7 +99,8 @@ def _block(label: str, margins: list[Margin], n_parents: int) -> SmoothBlock:
         stiffness = np.array([rows[0] for rows in bends]).reshape(len(bends), size)
         curved = stiffness.any(axis=0)
         product = np.where(stiffness > 0, stiffness, 1.0).prod(axis=0)
-        bends = [row[None] for row in (1.0 * ~curved, product * curved) if row.any()]
+        groups = np.array([~curved, product * curved])
+        bends = [groups[groups.any(axis=1)]]
     factors = [margin.factor for margin in margins]
     roughness = np.vstack([np.empty((0, size)), *bends])
     return SmoothBlock(label, [], factors, [None] * len(factors), None, margins, picks, roughness)
@@ -116,7 +117,7 @@ def _without_repeats(
     block: SmoothBlock, earlier: Sequence[Block], strata: Sequence[Factor], table: Table
 ) -> SmoothBlock:
     """Drop the unpenalised columns that earlier terms or the strata already span."""
-    free, reads = (~block.roughness.any(axis=0)).nonzero()[0], set(block.variables)
+    free, reads = np.flatnonzero(~block.roughness.any(axis=0)), set(block.variables)
     known = [_free_columns(other, table) for other in earlier if reads.issuperset(other.variables)]
     known += [
         1.0 * (factor.values(table) == np.arange(len(factor.levels or ()))[:, None])
@@ -203,7 +204,8 @@ def learn_smooths(
     implied = [Smooth("cs", smooth.parents) for smooth in smooths if smooth.by is not None]
     ordered = sorted(smooths, key=lambda s: (s.by is not None, len(s.parents), s.function == "ci"))
     n_plain = len(smooths) - len(implied)
-    blocks, made, terms, blends = list(linear.blocks), set(), [], []
+    blocks, terms, blends = list(linear.blocks), [], []
+    made: set[tuple[frozenset[str], str | None]] = set()
     for smooth in [*ordered[:n_plain], *implied, *ordered[n_plain:]]:
         count, n_made = 0, len(made)
         for parents, by in _parts(smooth):
@@ -212,7 +214,7 @@ def learn_smooths(
             made.add(key)
             margins = []
             for code in parents:
-                usual = min(max(round(1.5 * tallies[code].values.size ** (1 / 3)), 12), 40)
+                usual = min(max(round(2.2 * tallies[code].values.size ** (1 / 3)), 12), 40)
                 n_knots = smooth.k or _INTERACTION_KNOTS.get(len(parents), usual)
                 margins.append(learn_margin(factors[code], tallies[code], n_knots))
             margins += [] if by is None else [learn_margin(factors[by], tallies[by], 2)]
