@@ -187,7 +187,9 @@ class _Evidence:
             if not moving.any():
                 break
             values, vectors = np.linalg.eigh(point.hessian[np.ix_(moving, moving)])
-            along = point.slope[moving] @ vectors / np.maximum(np.abs(values), 1e-7)
+            # Without some stiffness, rounding would decide where flat directions lead.
+            stiffness = min(np.abs(point.slope[moving]).max() / 6, 0.1)
+            along = point.slope[moving] @ vectors / (np.abs(values) + stiffness)
             step = np.zeros(logs.size)
             step[moving] = vectors @ np.clip(along, -3.0, 3.0)
             for length in (1.0, 0.3, 0.1, 0.01):
