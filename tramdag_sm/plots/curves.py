@@ -83,12 +83,24 @@ def outcome_grid(structure: Structure, low: float, high: float, count: int = _PO
     return np.unique(np.r_[np.linspace(low, high, count), inside, before])
 
 
+def between_masses(structure: Structure, grid: Array) -> Array:
+    """Drop the points of ``grid`` at a point mass, where a density means nothing."""
+    return np.setdiff1d(grid, np.r_[structure.atoms, np.nextafter(structure.atoms, -np.inf)])
+
+
 def label_masses(ax: Axes, atoms: Array, masses: Array, grid: Array, k: int, colour: Any) -> None:
     """Write the ``k``-th density's point masses beside it: their unit is not the axis'."""
+    ax.margins(y=0.25)
     for atom, mass in zip(atoms, masses, strict=True):
         place, side = (atom, 0.94 - 0.06 * k), "left" if atom < grid.mean() else "right"
         coordinates = ("data", "axes fraction")
-        ax.annotate(f"P({atom:g}) = {mass:.2f}", place, xycoords=coordinates, ha=side, color=colour)
+        ax.annotate(
+            f" P({atom:g}) = {mass:.2f} ", place, xycoords=coordinates, ha=side, color=colour
+        )
+
+
+def _heights(ax: Axes) -> list[Array]:
+    return [np.asarray(line.get_ydata(), float) for line in ax.lines]
 
 
 def plot_curves(
@@ -106,7 +118,8 @@ def plot_curves(
             raise ValueError("The rows to plot have missing values.")
         ends = [rows.from_latent(rows.link.ppf(np.full(rows.n_rows, p))) for p in (0.002, 0.99)]
         grid = outcome_grid(structure, ends[0].min(), ends[1].max())
-        grid = structure.atoms if which == "prob" and not structure.is_discrete else grid
+        if not structure.is_discrete and which in ("prob", "pdf", "hazard"):
+            grid = structure.atoms if which == "prob" else between_masses(structure, grid)
     else:
         grid = np.unique(structure.to_numbers(np.atleast_1d(at).tolist()))
     ax, few = axes(ax), structure.is_discrete and grid.size <= 30
@@ -136,8 +149,11 @@ def plot_curves(
             label_masses(ax, structure.atoms, masses, grid, k, colour)
     label_outcome(ax, structure)
     ax.set_ylabel(TITLES[which].format(name=text(structure.outcome.name)))
-    if which != "trafo":
-        ax.set_ylim(0, 1.02 if which in ("cdf", "sf") else None)
+    if which == "prob":
+        ax.set_ylim(bottom=0)
+    elif which != "trafo":  # a band that flares where data are few must not flatten the curves
+        peak = max(np.max(y, initial=0.0, where=np.isfinite(y)) for y in _heights(ax))
+        ax.set_ylim(0, 1.02 if which in ("cdf", "sf") else min(ax.get_ylim()[1], 2 * peak) or None)
     if typical:
         held = f"averaged over {', '.join(map(text, typical))}" if average else settings(typical)
         ax.set_title(
@@ -151,16 +167,25 @@ def plot_curves(
 
 
 def plot_estimates(
-    x: Any, estimate: Any, ends: Any, names: tuple[str, str], ax: Axes, label: str | None = None
+    x: Any,
+    estimate: Any,
+    ends: Any,
+    names: tuple[str, str],
+    ax: Axes,
+    label: str | None = None,
+    slot: tuple[int, int] = (0, 1),
 ) -> Axes:
-    """Draw estimates against a variable: a curve for numbers, and points for levels."""
+    """Draw estimates against a variable: a curve for numbers, and points for levels.
+
+    ``slot`` is the series' place among those on the axes, and their number.
+    """
     ax, x = axes(ax), pd.Index(x)
     estimate, ends = np.asarray(estimate, float), np.asarray(ends, float).T
     if x.dtype.kind in "iuf" and x.size > 2:
         order = x.argsort()
         band(ax, x[order], estimate[order], ends[:, order], label)
     else:
-        whiskers(ax, np.arange(x.size), estimate, ends, label=label)
+        whiskers(ax, dodge(np.arange(x.size), *slot), estimate, ends, label=label)
         ax.set_xticks(np.arange(x.size), [text(level) for level in x])
         ax.set_xlim(-0.5, x.size - 0.5)
     ax.set(xlabel=text(names[0]), ylabel=text(names[1]))

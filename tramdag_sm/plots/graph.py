@@ -10,6 +10,7 @@ from tramdag_sm.causal.summary import edge_frame
 from tramdag_sm.plots.canvas import Axes, axes, text
 
 _RAISES, _LOWERS, _OTHER = "#2166ac", "#b2182b", "0.35"
+_WIDE = np.array([0.4, 1.0])  # labels need more room sideways
 _SHARES = np.linspace(0.1, 0.9, 33)
 
 
@@ -99,8 +100,10 @@ def plot_graph(network: Network, alpha: float, coefficients: bool, ax: Axes) -> 
         }
         # Arrows are drawn after the boxes, whose outlines then clip them.
         ax.annotate("", places[child], places[parent], arrowprops=arrow, zorder=4)
-        room = np.minimum(_distances(path, list(places.values())), 0.55) * 3
-        room += np.minimum(_distances(path, taken), 0.25) - 0.1 * np.abs(_SHARES - 0.5)
+        room = np.minimum(_distances(path, list(places.values())), 0.55) * 2
+        room += np.minimum(
+            _distances(path * _WIDE, [p * _WIDE for p in taken]), 0.22
+        ) - 0.1 * np.abs(_SHARES - 0.5)
         taken.append(path[room.argmax()])
         extent.extend(path)
         if coefficients:

@@ -13,7 +13,13 @@ from tramdag_sm.causal.population import read_population
 from tramdag_sm.errors import check_choice
 from tramdag_sm.formula.table import is_number, seen_levels
 from tramdag_sm.plots.canvas import Axes, axes, band, dodge, label_outcome, settings, text, whiskers
-from tramdag_sm.plots.curves import TITLES, label_masses, outcome_grid, plot_estimates
+from tramdag_sm.plots.curves import (
+    TITLES,
+    between_masses,
+    label_masses,
+    outcome_grid,
+    plot_estimates,
+)
 
 Interventions = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 
@@ -45,6 +51,7 @@ def plot_interventions(
     if structure.outcome.is_quantity:
         reach = np.array([own.quantile([0.002, 0.99]) for own in found], dtype=float)
         grid = outcome_grid(structure, reach.min(), reach.max(), 200 if which == "pdf" else 80)
+    grid = between_masses(structure, grid) if which == "pdf" and not masses else grid
     at = list(grid if structure.outcome.is_quantity else structure.to_column(grid))
     ax = axes(ax)
     for k, (own, name) in enumerate(zip(found, map(_name, each), strict=True)):
@@ -96,10 +103,12 @@ def plot_doses(frame: pd.DataFrame, measure: str, ax: Axes) -> Axes:
                 observed=True,
             )
         )
-    for key, own in curves:
+    for k, (key, own) in enumerate(curves):
         name = settings(dict(zip(others, key, strict=True))) or None
         x, ends = own.index.get_level_values(-1), own[["lower", "upper"]]
-        plot_estimates(x, own["estimate"], ends, (f"do({treatment})", measure), ax, name)
+        plot_estimates(
+            x, own["estimate"], ends, (f"do({treatment})", measure), ax, name, (k, len(curves))
+        )
     if others:
         ax.legend()
     return ax
