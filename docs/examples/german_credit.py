@@ -9,11 +9,12 @@ the comparison runs on birthwt.
 
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import pandas as pd
 
-from tramdag_sm import Polr, datasets
+from tramdag_sm import ConvergenceWarning, Polr, datasets
 
 if sys.argv[1:]:
     path = Path(sys.argv[1])
@@ -27,6 +28,7 @@ else:
 model = Polr(outcome, (predictors - predictors.mean()) / predictors.std())
 model.fit_bayes("dirt", draws=100, rng=0)  # loads the compiled kernels before the clock starts
 
+warnings.simplefilter("ignore", ConvergenceWarning)  # the table shows where Laplace is poor
 runs = []
 for seed in range(5):
     for method in ("laplace", "dirt"):

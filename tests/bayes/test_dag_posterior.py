@@ -126,3 +126,10 @@ def test_birthwt_agrees_with_the_likelihood():
 def test_sample_weights_are_refused(df):
     with pytest.raises(ValueError, match="pseudo-likelihood"):
         TramDAG([Polr("t ~ age")]).fit_bayes(df, sample_weights="age")
+
+
+def test_bad_options(post):
+    with pytest.raises(TypeError, match="Did you mean 'contrast'"):
+        post.effect("y", "t", contrasts="ratio")
+    with pytest.raises(ValueError, match="at least 2"):
+        post.effect("y", "t", draws=1)

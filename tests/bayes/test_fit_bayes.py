@@ -181,7 +181,11 @@ def test_smooth_shifts_agree_with_the_penalised_fit(curved, prior_sd):
     model = Colr("y ~ cs(x, by=t)", curved, order=3)
     fit, post = model.fit(), model.fit_bayes(prior_sd=prior_sd, draws=4000, rng=0)
     plain, found = (results.shift_curve("x", by="t") for results in (fit, post))
-    width = plain["upper"] - plain["lower"]
+    # The Wald band at the chosen smoothness, which the posterior holds fixed too.
+    high, low = (fit.design_matrix(pd.DataFrame({"x": plain.index, "t": t})) for t in (1, 0))
+    contrasts = (high - low).to_numpy()
+    cov = fit.cov_params().loc[high.columns, high.columns].to_numpy()
+    width = 2 * 1.96 * np.sqrt(((contrasts @ cov) * contrasts).sum(axis=1))
     assert ((found["estimate"] - plain["estimate"]).abs() < 0.1 * width).all()
     assert ((found["upper"] - found["lower"]) / width).to_numpy() == pytest.approx(1, abs=0.12)
     assert "Smooth terms" in post.summary().as_text()
@@ -200,3 +204,8 @@ def test_a_changing_shape_agrees_with_the_penalised_fit(curved):
 def test_an_exact_function_has_no_default_posterior(frame):
     with pytest.raises(ValueError, match="without error.*prior_sd"):
         Lm("y ~ x + w", frame.assign(y=2 * frame.x)).fit_bayes()
+
+
+def test_a_ridge_that_rounding_error_hides_is_refused(frame):
+    with pytest.raises(ValueError, match="collinear.*Standardise"):
+        Polr("k ~ x + I(2 * x)", frame.assign(x=frame.x * 1e9)).fit_bayes(prior_sd=10)

@@ -10,9 +10,9 @@ import sys
 import numpy as np
 import pandas as pd
 from scipy import interpolate, optimize, stats
-from tqdm import trange
 
 from tramdag_sm import Colr, datasets
+from tramdag_sm.progress import progress_bar
 from tramdag_sm.transport import iact
 
 SUPPORT, ORDER, PRIOR_SD, BINS = (-2.0, 2.0), 6, 2.0, 10
@@ -35,7 +35,7 @@ def draw_outcomes(theta, shift, rng):
 def ranks(count=500):
     rng, rows, unreliable = np.random.default_rng(0), [], 0
     df = pd.DataFrame({"x": rng.normal(size=40), "t": np.arange(40) % 2})
-    for _ in trange(count, disable=None):
+    for _ in progress_bar("Checking", range(count), show=sys.stderr.isatty()):
         beta, theta = rng.normal(0, PRIOR_SD, 2), np.sort(rng.normal(0, PRIOR_SD, ORDER + 1))
         data = df.assign(y=draw_outcomes(theta, df.to_numpy() @ beta, rng))
         model = Colr("y ~ x + t", data, support=SUPPORT, order=ORDER)
@@ -79,7 +79,7 @@ def walk(count=1_000_000):
     root = np.linalg.cholesky(fit.cov_params()) * 1.8 / np.sqrt(fit.params.size)
     state = post.params.to_numpy()
     level, chain = log_prior(state) + model.loglike(state), np.empty((count, state.size))
-    for step in trange(count, disable=None):
+    for step in progress_bar("Checking", range(count), show=sys.stderr.isatty()):
         trial = state + root @ rng.standard_normal(state.size)
         if (value := log_prior(trial)) > -np.inf:
             value += model.loglike(trial)
@@ -105,7 +105,7 @@ def walk(count=1_000_000):
 
 def coverage(count=200, slope=3.0):
     rng, rows = np.random.default_rng(0), []
-    for _ in trange(count, disable=None):
+    for _ in progress_bar("Checking", range(count), show=sys.stderr.isatty()):
         df = pd.DataFrame(rng.normal(size=(200, 2)), columns=["x1", "x2"])
         df["y"] = np.exp(0.6 * (rng.logistic(size=200) - slope * df.x1 + df.x2))
         model = Colr("y ~ x1 + x2", df)

@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
+from tramdag_sm.progress import progress_bar
 from tramdag_sm.transport import DIRT, Hermite, PiecewiseLinear, importance_sample, target
 
 
@@ -122,9 +124,9 @@ def test_every_evaluation_is_counted_and_seeds_repeat(banana):
 
 
 def test_progress_shows_only_on_long_runs(capsys, monkeypatch):
-    monkeypatch.setattr(target, "_DELAY", 1e6)
+    monkeypatch.setattr(target, "progress_bar", partial(progress_bar, delay=1e6))
     DIRT(normal, dim=1, rng=0)
-    monkeypatch.setattr(target, "_DELAY", 0)
+    monkeypatch.setattr(target, "progress_bar", partial(progress_bar, delay=0))
     DIRT(normal, dim=1, rng=0, progress=False)
     assert capsys.readouterr().err == ""
     DIRT(normal, dim=1, rng=0)

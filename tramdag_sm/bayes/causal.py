@@ -8,11 +8,11 @@ import pandas as pd
 from tramdag_sm.arrays import Seed
 from tramdag_sm.bayes.network import NetworkPosterior
 from tramdag_sm.bayes.posterior import interval_levels, quantiles
-from tramdag_sm.bayes.prediction import counted
 from tramdag_sm.causal.interventions import check_targets, propagate, read_do
 from tramdag_sm.causal.simulation import Counterfactual, _aligner, _exogenous_rows, check_count
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.formula.table import Table
+from tramdag_sm.progress import progress_bar
 
 _SAMPLE_DRAWS = 1000
 _MAX_CELLS = 200_000_000  # rows times draws times variables
@@ -58,7 +58,7 @@ def _counterfactuals(
     vectors, random = posterior.thinned(count), np.random.default_rng(rng)
     each = [
         query.columns(vectors[k % len(vectors)], random)[0]
-        for k in counted(range(count), count, "Counterfactuals", progress)
+        for k in progress_bar("Counterfactuals", range(count), show=progress)
     ]
     order = np.arange(count * size).reshape(count, size).T.ravel()
     stacked = {k: pd.concat([pd.Series(own[k]) for own in each], ignore_index=True) for k in names}

@@ -14,8 +14,9 @@ from tramdag_sm.estimation.links import LINKS
 
 _STEP = 1e-4  # of finite differences
 _ITERATIONS = 200
+_FLAT = 1e-13  # a relative curvature that rounding error hides
 _FAR_FROM_ZERO = 5.0  # sds
-_THIN = 100.0  # a coordinate's variance over its variance given the others
+_THIN = 100.0  # variance inflation
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,14 @@ def _covariance(curvature: Array) -> Array:
     """Invert a curvature, turning any direction that curves upwards downwards."""
     scales = np.sqrt(np.abs(curvature.diagonal()))
     values, vectors = np.linalg.eigh(curvature / np.outer(scales, scales))
-    root = vectors / np.sqrt(np.maximum(np.abs(values), 1e-13)) / scales[:, None]
+    root = vectors / np.sqrt(np.maximum(np.abs(values), _FLAT)) / scales[:, None]
     return root @ root.T
+
+
+def _inflation(covariance: Array) -> Array:
+    """Each coordinate's variance over its variance given the others."""
+    sds = np.sqrt(covariance.diagonal())
+    return np.linalg.inv(covariance / np.outer(sds, sds)).diagonal()
 
 
 def _climb(density: Density, scores: Array, tol: float) -> tuple[Array, Array]:
@@ -128,7 +135,12 @@ def laplace(density: Density, start: Array) -> tuple[Density, Array, Array]:
     (point,), (log_slopes,) = density.bounded(mode[None])
     own, variances = density.bent, covariance.diagonal()
     sds = np.exp(log_slopes) * np.sqrt(variances[own])
-    inflation = np.linalg.inv(covariance).diagonal() * variances
-    bent = (point[own] < _FAR_FROM_ZERO * sds) | (inflation[own] < _THIN)
+    bent = (point[own] < _FAR_FROM_ZERO * sds) | (_inflation(covariance)[own] < _THIN)
     density = replace(density, bent=own[bent], units=sds[bent])
-    return density, *_climb(density, density.scores(point), 1e-8)
+    mode, covariance = _climb(density, density.scores(point), 1e-8)
+    if _inflation(covariance).max() > 1e-3 / _FLAT:
+        raise ValueError(
+            "Some columns are collinear, and in their units the prior is too wide to compute "
+            "with. Standardise them, drop one, or use a smaller `prior_sd`."
+        )
+    return density, mode, covariance

@@ -1,6 +1,6 @@
 """Posteriors of causal effects, and of distributions under interventions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,10 +11,10 @@ import pandas as pd
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.bayes.network import NetworkPosterior
 from tramdag_sm.bayes.posterior import credible_frame
-from tramdag_sm.bayes.prediction import counted
 from tramdag_sm.bayes.summary import credible_table
 from tramdag_sm.causal.contrasts import EffectQuery
 from tramdag_sm.causal.distribution import Distribution
+from tramdag_sm.causal.effects import read_effect
 from tramdag_sm.causal.estimand import Estimand
 from tramdag_sm.causal.mixture import Mixture
 from tramdag_sm.causal.network import Params
@@ -23,6 +23,8 @@ from tramdag_sm.causal.questions import about_node
 from tramdag_sm.causal.uncertainty import random_weights
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.estimation.covariance import Dependence
+from tramdag_sm.fitting.specification import check_keywords
+from tramdag_sm.progress import progress_bar
 from tramdag_sm.reporting.report import Report
 
 _FEWER_POINTS = 8  # still several Sobol points for each fitted row
@@ -40,7 +42,7 @@ def _under_draws(
     """Return draws by values. Rows that were sampled get Bayesian-bootstrap weights."""
     random, sample = np.random.default_rng(rng), population.sample
     values, weights = [], None
-    for params in counted(draws, len(draws), "Averaging over draws", progress):
+    for params in progress_bar("Averaging over draws", draws, show=progress):
         if population.is_random:
             weights = random_weights(Dependence(), sample.repeats, sample.table.n_rows, random)
         values.append(estimand.values(params, weights).ravel())
@@ -62,7 +64,7 @@ class PosteriorEffect:
         progress: bool,
     ) -> None:
         estimand, population = _lighter(query.estimand), query.population
-        vectors = posterior.thinned(draws, estimand.plan.nodes)
+        vectors = posterior.thinned(draws, estimand.plan.nodes, least=2)
         self._levels = _under_draws(estimand, population, vectors, rng, progress)
         query._check_answer(self._levels.mean(axis=0))
         self._contrasts = query.contrasts(self._levels)
@@ -142,6 +144,20 @@ class PosteriorEffect:
         return self.summary().as_html()
 
 
+def posterior_effect(
+    posterior: NetworkPosterior,
+    question: tuple[Any, str, Any],
+    options: Mapping[str, Any],
+    draws: int | None,
+    rng: Seed,
+    progress: bool,
+) -> PosteriorEffect:
+    """Answer for an outcome, a treatment and its values; ``options`` are `read_effect`'s."""
+    check_keywords("a posterior's effect", options, read_effect.__kwdefaults__ or {})
+    query = read_effect(posterior.network, *question, **options)
+    return PosteriorEffect(query, posterior, draws, rng, progress)
+
+
 class PosteriorDistribution(Distribution):
     """A node's posterior predictive distribution under an intervention.
 
@@ -157,7 +173,7 @@ class PosteriorDistribution(Distribution):
         progress: bool,
     ) -> None:
         super().__init__(plain.network, plain.population, _lighter(plain.estimand))
-        self._draws = posterior.thinned(draws, self.estimand.plan.nodes)
+        self._draws = posterior.thinned(draws, self.estimand.plan.nodes, least=2)
         self._seed, self._progress = int(np.random.default_rng(rng).integers(2**63)), progress
 
     def _parts(self, draws: Sequence[Params]) -> Iterator[tuple[Conditional, Array]]:

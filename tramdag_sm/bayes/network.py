@@ -45,9 +45,11 @@ class NetworkPosterior:
         fits = {name: posterior.mean_fit for name, posterior in self.nodes.items()}
         return Network(self.graph, fits, self.counts, self.sample, Dependence())
 
-    def thinned(self, count: int | None, names: list[str] | None = None) -> list[Params]:
+    def thinned(
+        self, count: int | None, names: list[str] | None = None, least: int = 1
+    ) -> list[Params]:
         """Return evenly spaced draws for the nodes ``names``, by default all."""
-        draws = {name: self.nodes[name].thinned(count) for name in names or self.nodes}
+        draws = {name: self.nodes[name].thinned(count, least) for name in names or self.nodes}
         return [dict(zip(draws, each, strict=True)) for each in zip(*draws.values(), strict=True)]
 
 

@@ -83,12 +83,12 @@ class NodePosterior:
             dependence=Dependence(),
         )  # fmt: skip
 
-    def thinned(self, count: int | None) -> Array:
+    def thinned(self, count: int | None, least: int = 1) -> Array:
         """Return at most ``count`` evenly spaced draws of the internal parameters."""
         self.require_reliable()
         size = self.states.size
         if count is not None:
-            count = check_count("draws", count, 1)
+            count = check_count("draws", count, least)
         kept = min(count or size, size)
         return self.proposed[self.states[np.arange(kept) * size // kept]]
 

@@ -1,11 +1,10 @@
 """Predictions under each draw of a posterior, and their summaries."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import special
-from tqdm import tqdm
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.bayes.posterior import NodePosterior, quantiles
@@ -13,14 +12,9 @@ from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.estimation.threads import row_blocks
 from tramdag_sm.fitting.prediction import predict, read_request, rows_for
 from tramdag_sm.inference.prediction import Predictions
+from tramdag_sm.progress import progress_bar
 
-Item = TypeVar("Item")
 _CELLS = 10_000_000  # draws times predictions, held at once
-
-
-def counted(items: Iterable[Item], total: int, stage: str, progress: bool) -> Iterator[Item]:
-    """Count ``items`` on a bar, which appears only if the stage is slow."""
-    return iter(tqdm(items, stage, total, leave=False, delay=2, disable=not progress))
 
 
 def posterior_prediction(
@@ -43,14 +37,14 @@ def posterior_prediction(
 
     def under_draws(block: slice) -> Array:
         covariates, table = first.covariates.take(block), rows.table.take(block)
-        each = counted(vectors, len(vectors), "Predicting", progress and len(blocks) == 1)
+        each = progress_bar("Predicting", list(vectors), show=progress and len(blocks) == 1)
         conditionals = (Conditional(structure.family, params, covariates) for params in each)
         return np.array([predict(structure, own, request, table) for own in conditionals])
 
     kept = [under_draws(blocks[0])] if len(blocks) == 1 else []
 
     def summarise(function: Callable[[Array], Sequence[Array] | Array]) -> tuple[Array, ...]:
-        parts = kept or counted(map(under_draws, blocks), len(blocks), "Predicting", progress)
+        parts = kept or map(under_draws, progress_bar("Predicting", blocks, show=progress))
         with np.errstate(invalid="ignore"):  # a prediction may be infinite
             return tuple(np.concatenate([function(values) for values in parts], axis=1))
 

@@ -7,12 +7,11 @@ import pandas as pd
 
 from tramdag_sm.arrays import Seed
 from tramdag_sm.bayes import causal
-from tramdag_sm.bayes.effects import PosteriorDistribution, PosteriorEffect
+from tramdag_sm.bayes.effects import PosteriorDistribution, PosteriorEffect, posterior_effect
 from tramdag_sm.bayes.export import to_arviz
 from tramdag_sm.bayes.network import NetworkPosterior
 from tramdag_sm.bayes.summary import network_summary
 from tramdag_sm.causal.distribution import distribution
-from tramdag_sm.causal.effects import read_effect
 from tramdag_sm.errors import unknown
 from tramdag_sm.nodes.posterior import PosteriorResults
 from tramdag_sm.reporting.report import Report
@@ -128,8 +127,8 @@ class TramDAGPosterior:
         -------
         PosteriorEffect
         """
-        query = read_effect(self.posterior.network, outcome, treatment, values, **options)
-        return PosteriorEffect(query, self.posterior, draws, rng, self._progress)
+        question = outcome, treatment, values
+        return posterior_effect(self.posterior, question, options, draws, rng, self._progress)
 
     def mediation(
         self, outcome: str | Sequence[str], treatment: str, values: Any = None, **options: Any

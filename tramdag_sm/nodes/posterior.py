@@ -8,13 +8,13 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.bayes.curves import credible_curve
-from tramdag_sm.bayes.effects import PosteriorEffect
+from tramdag_sm.bayes.effects import PosteriorEffect, posterior_effect
 from tramdag_sm.bayes.export import to_arviz
 from tramdag_sm.bayes.network import NetworkPosterior
 from tramdag_sm.bayes.posterior import NodePosterior
 from tramdag_sm.bayes.prediction import posterior_prediction
 from tramdag_sm.bayes.summary import outcome_draws, posterior_summary
-from tramdag_sm.causal.effects import read_effect
+from tramdag_sm.causal.simulation import check_count
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.fitting.curves import find_term
 from tramdag_sm.fitting.prediction import rows_for
@@ -203,6 +203,7 @@ class PosteriorResults:
         DataFrame
         """
         posterior, generator = self.posterior, np.random.default_rng(rng)
+        draws = check_count("draws", draws)
         structure, vectors = posterior.structure, posterior.thinned(draws)
         rows, first = rows_for(structure, vectors[0], posterior.problem, exog, False, offset)
         columns = {}
@@ -244,10 +245,14 @@ class PosteriorResults:
         """
         posterior = NetworkPosterior.of_node(self.posterior)
         if treatment is None:
-            outcome, treatment = None, str(outcome)
+            if not isinstance(outcome, str):
+                raise TypeError(
+                    "Name the treatment, as in `effect('y > 0', 'x')` or `effect('x')`."
+                )
+            outcome, treatment = None, outcome
         outcome = posterior.graph.order[0] if outcome is None else outcome
-        query = read_effect(posterior.network, outcome, treatment, values, **options)
-        return PosteriorEffect(query, posterior, draws, rng, self._progress)
+        question = outcome, treatment, values
+        return posterior_effect(posterior, question, options, draws, rng, self._progress)
 
     def plot_pairs(self, terms: Sequence[str] | None = None, proposal: bool = False) -> Any:
         """Plot the draws of some parameters against one another.

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from tqdm import tqdm
+
+from tramdag_sm.progress import progress_bar
 
 Array = NDArray[np.floating]
 LogDensity = Callable[[Array], ArrayLike]
 Function = Callable[[Array], Array]
 Seed = int | np.random.Generator | np.random.SeedSequence | None
 
-_DELAY = 2.0  # seconds
 _BATCH = 256  # keeps a target's (points, observations) temporaries small
 
 
@@ -24,14 +25,14 @@ class Target:
             raise TypeError(f"log_density must be a function, not {type(log_density).__name__}")
         self._log_density = log_density
         self._progress = progress
-        self._bar: tqdm | None = None
+        self._bar: Any = None
         self.evaluations = 0
 
     @contextmanager
     def showing(self, stage: str, total: int | None = None) -> Iterator[None]:
         """Count evaluations on a progress bar, which appears only if the stage is slow."""
-        style = {"unit": " evaluations", "unit_scale": True, "leave": False, "delay": _DELAY}
-        with tqdm(desc=stage, total=total, disable=not self._progress, **style) as self._bar:
+        style = {"unit": " evaluations", "unit_scale": True}
+        with progress_bar(stage, None, total, self._progress, **style) as self._bar:
             yield
         self._bar = None
 
