@@ -17,7 +17,9 @@ def df():
     k = pd.cut(m + random.logistic(size=n), [-99, 0, 1.5, 99], labels=["low", "mid", "high"])
     g, w = random.choice(["f", "m"], n), random.integers(1, 4, n)
     zeros = np.maximum(m + random.logistic(size=n), 0)
-    return pd.DataFrame(dict(x=x, a=a, m=m, y=y, k=k, g=g, w=w, z=zeros, id=np.arange(n) // 6))
+    return pd.DataFrame(
+        {"x": x, "a": a, "m": m, "y": y, "k": k, "g": g, "w": w, "z": zeros}
+    ).assign(id=np.arange(n) // 6)
 
 
 LINEAR = TramDAG([Lm("m ~ a + x"), Lm("y ~ a + m + x")])
@@ -133,7 +135,7 @@ def test_a_fit_without_rows_gives_the_same_answers(df, options):
 def test_survival_effects_match_the_predictions():
     rows = datasets.gbsg2()
     node = Coxph("Surv(time, cens) ~ horTh + age", rows).fit()
-    treated = rows.assign(horTh=rows.horTh.max() if rows.horTh.dtype != "category" else "yes")
+    treated = rows.assign(horTh=max(rows.horTh.tolist()))
     curve = node.effect(["time > 500", "time > 1000"], "horTh").potential_outcomes().estimate
     assert_allclose(curve.iloc[1::2], node.predict(treated, which="sf", at=[500, 1000]).mean())
     restricted = node.effect("horTh", rmst=1500).potential_outcomes().estimate.iloc[1]

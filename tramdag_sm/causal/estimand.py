@@ -3,6 +3,7 @@
 An average is a sum over blocks of rows: `block_sums` needs one block and no other rows.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -121,7 +122,7 @@ class Linearisation:
 
 def default_points(nobs: float) -> int:
     """Choose the number of Sobol points, so that their error shrinks with the standard error."""
-    return int(max(2**15, min(16 * nobs, max(2**21, 4 * nobs))))
+    return int(max(2**14, min(16 * nobs, max(2**21, 4 * nobs))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +159,7 @@ class Estimand:
     @property
     def _is_small(self) -> bool:
         points = max(self.table.n_rows, self.points * bool(self.plan.drawn))
-        return points * np.prod([1, *self.plan.summed.values()]) <= _MAX_KEPT_POINTS
+        return points * math.prod(self.plan.summed.values()) <= _MAX_KEPT_POINTS
 
     def _pieces(self, group: int) -> list[tuple[int, Array]]:
         rows = self.groups[group]

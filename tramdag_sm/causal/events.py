@@ -101,6 +101,8 @@ class Event:
         called = {id(n) for c in nodes if isinstance(c, ast.Call) for n in ast.walk(c.func)}
         names = (_name(node) for node in nodes if id(node) not in called)
         self.variables = [name for name in dict.fromkeys(names) if name is not None]
+        if not self.variables:
+            raise self._error("it compares no variable; an event calls no methods")
         for name in self.variables:
             if name not in known:
                 raise ValueError(unknown("variable", name, known))

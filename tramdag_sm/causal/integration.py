@@ -161,7 +161,7 @@ class Block:
         self._uniform: dict[str, Array] = {}
         if plan.drawn:
             due = self.pool(weights) / weights.sum() * min(points, _MAX_POINTS_PER_BLOCK)
-            counts = 2 ** np.ceil(np.log2(np.maximum(due, _MIN_POINTS_PER_ROW)) - 1e-9).astype(int)
+            counts = 2 ** np.rint(np.log2(np.maximum(due, _MIN_POINTS_PER_ROW))).astype(int)
             # Longer runs come first, so that each row's run is a balanced net of its own.
             order = np.argsort(-counts, kind="stable")
             owner = np.repeat(order, counts[order])

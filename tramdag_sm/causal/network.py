@@ -35,7 +35,8 @@ class Network:
     @classmethod
     def of_node(cls, fit: NodeFit) -> "Network":
         """Treat a lone node as a DAG whose other variables are exogenous."""
-        name, sample = fit.structure.outcome.name, fit.problem and fit.problem.sample
+        name = fit.structure.outcome.name
+        sample = None if fit.problem is None else fit.problem.sample
         graph = Graph({name: fit.structure.predictors.variables})
         return cls(graph, {name: fit}, fit.counts, sample, fit.dependence)
 

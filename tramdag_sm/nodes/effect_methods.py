@@ -48,7 +48,8 @@ class EffectMethods:
                 raise TypeError(
                     "Name the treatment, as in `effect('y > 0', 'x')` or `effect('x')`."
                 )
-            outcome, treatment = None, outcome
+            treatment = outcome
+            outcome = None
         outcome = network.graph.order[0] if outcome is None else outcome
         query = read_effect(network, outcome, treatment, values, **options)
         return query.answer(method, n_boot, rng, progress)
