@@ -146,7 +146,7 @@ class PosteriorEffect:
 
 def posterior_effect(
     posterior: NetworkPosterior,
-    question: tuple[Any, str, Any],
+    question: tuple[Any, Any, Any],
     options: Mapping[str, Any],
     draws: int | None,
     rng: Seed,
