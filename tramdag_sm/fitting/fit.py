@@ -188,7 +188,7 @@ class NodeFit:
             return spanning, np.zeros(0, bool)
         contrasts = self.penalties.padded(size)
         shaping = contrasts[:, n_outer:].any(axis=1) & shapes
-        own = contrasts[:, places].any(axis=1) | shaping
+        own = np.logical_or(contrasts[:, places].any(axis=1), shaping)
         return np.vstack([spanning, contrasts[shaping]]), own
 
     def block_df(self, places: list[int], shapes: bool = False) -> tuple[float, float]:
