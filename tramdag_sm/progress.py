@@ -10,7 +10,7 @@ class _NoBar:
         self._items = items
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._items or ())
+        return iter(() if self._items is None else self._items)
 
     def __enter__(self) -> "_NoBar":
         return self
