@@ -49,6 +49,11 @@ class Embedding:
         return len(self.wiggles) + self.plain.shape[1]
 
     @property
+    def anchors(self) -> Array:
+        """The places of the anchors."""
+        return np.arange(len(self.wiggles) + self.coefficients.size, self.size - self.n_increments)
+
+    @property
     def increments(self) -> Array:
         """The places of the increments."""
         return np.arange(self.size - self.n_increments, self.size)

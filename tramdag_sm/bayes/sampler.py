@@ -91,10 +91,14 @@ def sample_node(problem: Problem, options: SamplerOptions, rng: Seed) -> NodePos
     """Draw from a node's posterior, and warn if the draws are too poor to summarise."""
     check_problem(problem, options)
     density, mode, covariance = posterior_density(problem, options)
+    # An anchor interacts with every other coordinate, which takes least rank if it leads.
+    anchors = density.embedding.anchors
+    order = np.append(anchors, np.delete(np.arange(mode.size), anchors))
+    back = np.argsort(order)
     run = sample_posterior(
-        density,
-        mode,
-        covariance,
+        lambda scores: density(scores[:, back]),
+        mode[order],
+        covariance[np.ix_(order, order)],
         method=options.method,
         draws=options.draws,
         rng=rng,
@@ -105,7 +109,7 @@ def sample_node(problem: Problem, options: SamplerOptions, rng: Seed) -> NodePos
     return NodePosterior(
         problem.structure,
         problem.sample.counts,
-        density.params(run.proposed.draws),
+        density.params(run.proposed.draws[:, back]),
         run.proposed.log_weights,
         run.states,
         run.method,
