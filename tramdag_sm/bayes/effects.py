@@ -20,9 +20,9 @@ from tramdag_sm.causal.mixture import Mixture
 from tramdag_sm.causal.network import Params
 from tramdag_sm.causal.population import Population
 from tramdag_sm.causal.questions import about_node
-from tramdag_sm.causal.uncertainty import random_weights
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.estimation.covariance import Dependence
+from tramdag_sm.fitting.resampling import random_weights
 from tramdag_sm.fitting.specification import check_keywords
 from tramdag_sm.progress import progress_bar
 from tramdag_sm.reporting.report import Report
@@ -44,7 +44,7 @@ def _under_draws(
     values, weights = [], None
     for params in progress_bar("Averaging over draws", draws, show=progress):
         if population.is_random:
-            weights = random_weights(Dependence(), sample.repeats, sample.table.n_rows, random)
+            weights = random_weights(sample, Dependence(), random)
         values.append(estimand.values(params, weights).ravel())
     return np.array(values)
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from statsmodels.stats.multitest import multipletests
-from tqdm import tqdm
 
 from tramdag_sm.causal.interventions import has_levels
 from tramdag_sm.causal.network import Network
@@ -13,6 +12,7 @@ from tramdag_sm.fitting.estimate import estimate
 from tramdag_sm.fitting.fit import ChiSquare
 from tramdag_sm.fitting.problem import rebind
 from tramdag_sm.fitting.sample import select_rows
+from tramdag_sm.progress import progress_bar
 
 _MAX_DUMMIES = 10  # an ordinal parent with more levels enters as one number
 
@@ -70,7 +70,7 @@ def missing_edge_tests(network: Network, method: str, progress: bool) -> pd.Data
         if parent not in graph.parents[child]
     ]
     rows = []
-    for parent, child in tqdm(pairs, "Missing edges", leave=False, disable=not progress, delay=2):
+    for parent, child in progress_bar("Missing edges", pairs, show=progress):
         try:
             test = _test(network, parent, child)
             rows.append((parent, child, test.method, test.statistic, test.df, test.pvalue, ""))

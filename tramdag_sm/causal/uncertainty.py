@@ -1,22 +1,17 @@
 """The covariance of an estimand: by the delta method, or by refitting the DAG."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import numpy as np
 from scipy import linalg, sparse
-from tqdm import tqdm
 
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.causal.estimand import Estimand
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.population import Population
-from tramdag_sm.errors import ConvergenceWarning, warn
 from tramdag_sm.estimation.covariance import Dependence, multiply_out
-from tramdag_sm.estimation.newton import maximize
-from tramdag_sm.estimation.sums import Sums
-from tramdag_sm.estimation.threads import thread_map
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.resampling import random_weights, replicate, reweighted_params
 
 
 def _scores(network: Network, fit: NodeFit) -> sparse.csr_array:
@@ -112,42 +107,6 @@ def delta_method(
     return values, covariance
 
 
-def random_weights(
-    dependence: Dependence, repeats: Array | None, n_rows: int, random: np.random.Generator
-) -> Array:
-    """Draw positive row weights of mean one, which vary together as the rows do.
-
-    Unlike resampled rows, they never lose a rare level.
-    """
-    if dependence.groups is not None:
-        ways = [random.exponential(size=codes.max() + 1)[codes] for codes in dependence.groups]
-        return np.prod(ways, axis=0)
-    if repeats is not None:
-        return np.maximum(random.gamma(repeats) / repeats, 1e-12)
-    window = dependence.maxlags + 1  # moving sums have Bartlett's correlations
-    return np.convolve(random.gamma(1 / window, size=n_rows + window - 1), np.ones(window), "valid")
-
-
-def _refit(fit: NodeFit, weights: Array, random: np.random.Generator) -> Array | None:
-    """Maximise a node's reweighted likelihood; None if that fails."""
-    problem = fit.require_rows("The bootstrap")
-    own = problem.likelihood.weights
-    likelihood = replace(problem.likelihood, weights=weights if own is None else own * weights)
-    tilt = np.zeros(fit.params.size)
-    if fit.penalty is not None:  # a random centre for the penalty, so that its bias counts
-        values, vectors = np.linalg.eigh(fit.penalty)
-        tilt[: values.size] = vectors @ random.normal(0, np.sqrt(np.maximum(values, 0.0)))
-
-    def evaluate(params: Array) -> Sums:
-        sums = likelihood.evaluate(params)
-        sums.loglik += float(tilt @ params)
-        sums.score += tilt
-        return sums
-
-    optimum = maximize(evaluate, problem.geometry, fit.params, fit.penalty, tol=1e-6, polish=False)
-    return optimum.params if optimum.converged else None
-
-
 def bootstrap(
     network: Network,
     population: Population,
@@ -163,26 +122,17 @@ def bootstrap(
     assert sample is not None
     places = {name: network.places(problem.sample) for name, problem in problems.items()}
 
-    def replicate(seed: int) -> Array | None:
-        random, params = np.random.default_rng(seed), {}
-        weights = random_weights(dependence, sample.repeats, sample.table.n_rows, random)
+    def draw(random: np.random.Generator) -> Array | None:
+        weights, params = random_weights(sample, dependence, random), {}
         for name in nodes:
-            if (own := _refit(network.nodes[name], weights[places[name]], random)) is None:
+            own = reweighted_params(network.nodes[name], weights[places[name]], random)
+            if own is None:
                 return None
             params[name] = own
         if population.places is not None:
             return statistic(params, weights[population.places])
         if not population.is_random:
             return statistic(params, None)
-        repeats, n_rows = population.sample.repeats, population.table.n_rows
-        return statistic(params, random_weights(Dependence(), repeats, n_rows, random))
+        return statistic(params, random_weights(population.sample, Dependence(), random))
 
-    seeds = np.random.default_rng(rng).integers(2**63, size=count).tolist()
-    bar = tqdm(thread_map(replicate, seeds), "Bootstrap", count, False, disable=not progress)
-    draws = [draw for draw in bar if draw is not None]
-    failed = f"{count - len(draws)} of {count} bootstrap fits did not converge"
-    if len(draws) < max(count / 2, 2):
-        raise ValueError(f"{failed}. Use method='delta', or a simpler model.")
-    if len(draws) < count:
-        warn(f"{failed}, and are left out.", ConvergenceWarning)
-    return np.array(draws)
+    return replicate(draw, count, rng, progress)

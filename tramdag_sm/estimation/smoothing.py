@@ -124,6 +124,21 @@ class PenalizedSolver:
         return penalties, params
 
 
+def maximize_under(
+    evaluate: Callable[[Array], Sums],
+    geometry: Geometry,
+    penalties: Penalties | None,
+    start: Array,
+    fixed: Array | None = None,
+    maxiter: int = 200,
+    tol: float = TOLERANCE,
+) -> Optimum:
+    """Refit with the penalties, if there are any, held as they are."""
+    if penalties is None:
+        return maximize(evaluate, geometry, start, None, fixed, maxiter, tol, polish=False)
+    return PenalizedSolver(evaluate, geometry).maximize(penalties, start, fixed, maxiter, tol)
+
+
 @dataclass(frozen=True)
 class _Point:
     """The log marginal likelihood at some log weights, with its derivatives."""

@@ -11,9 +11,9 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.estimation.covariance import Covariance, Dependence, Sandwich, multiply_out
 from tramdag_sm.estimation.curvature import DenseInverse, Inverse
-from tramdag_sm.estimation.newton import Optimum, maximize
+from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.estimation.penalties import Penalties
-from tramdag_sm.estimation.smoothing import PenalizedSolver
+from tramdag_sm.estimation.smoothing import maximize_under
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.structure import Structure
@@ -144,9 +144,7 @@ class NodeFit:
         """Maximise again with the parameters ``fixed``, by index, held as in ``start``."""
         problem = self.require_rows("Refitting")
         evaluate, geometry = problem.likelihood.evaluate, problem.geometry
-        if self.penalties is None:
-            return maximize(evaluate, geometry, start, None, fixed)
-        return PenalizedSolver(evaluate, geometry).maximize(self.penalties, start, fixed)
+        return maximize_under(evaluate, geometry, self.penalties, start, fixed)
 
     @cached_property
     def null_loglik(self) -> float:

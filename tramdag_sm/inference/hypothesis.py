@@ -9,9 +9,9 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, multiply_out
 from tramdag_sm.estimation.curvature import Geometry
-from tramdag_sm.estimation.newton import Optimum, maximize
+from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.estimation.penalties import Penalties
-from tramdag_sm.estimation.smoothing import PenalizedSolver
+from tramdag_sm.estimation.smoothing import PenalizedSolver, maximize_under
 from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.estimation.transformation import Family
 from tramdag_sm.fitting.fit import ChiSquare, NodeFit
@@ -47,11 +47,7 @@ def refit(
     maxiter: int = 200,
 ) -> tuple[Optimum, float]:
     """Maximise under fixed penalties. Also returns the ``objective`` reached."""
-    if penalties is None:
-        found = maximize(likelihood.evaluate, geometry, start, None, fixed, maxiter, polish=False)
-    else:
-        solver = PenalizedSolver(likelihood.evaluate, geometry)
-        found = solver.maximize(penalties, start, fixed, maxiter)
+    found = maximize_under(likelihood.evaluate, geometry, penalties, start, fixed, maxiter)
     return found, objective(found.sums.loglik, found.params, penalties)
 
 

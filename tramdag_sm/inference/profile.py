@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from scipy import optimize
-from tqdm import tqdm
 
 from tramdag_sm.errors import ConvergenceWarning, warn
 from tramdag_sm.estimation.threads import thread_map
@@ -18,6 +17,7 @@ from tramdag_sm.inference.hypothesis import (
     require_optimum,
 )
 from tramdag_sm.inference.terms import Terms, chosen
+from tramdag_sm.progress import progress_bar
 
 _DOUBLINGS = 12  # of the step, after which a profile that has not fallen counts as flat
 
@@ -106,7 +106,7 @@ def profile_intervals(fit: NodeFit, alpha: float, wanted: Terms) -> pd.DataFrame
             return None
 
     tasks = [(name, side) for name in names for side in (-1.0, 1.0)]
-    ends = list(tqdm(thread_map(end, tasks), "Profiling", len(tasks), delay=3, leave=False))
+    ends = list(progress_bar("Profiling", thread_map(end, tasks), len(tasks)))
     for name in dict.fromkeys(t[0] for t, found in zip(tasks, ends, strict=True) if found is None):
         warn(f"The profile of {name!r} did not converge, so an end is NaN.", ConvergenceWarning)
     return pd.DataFrame(np.array(ends, dtype=float).reshape(-1, 2), names)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice, listing
@@ -22,6 +21,7 @@ from tramdag_sm.inference.hypothesis import (
     refit,
     require_optimum,
 )
+from tramdag_sm.progress import progress_bar
 
 Terms = str | Sequence[str] | None
 _MAX_COLUMNS = 16  # a wider term is checked through its fitted shift
@@ -38,7 +38,7 @@ def chosen(kind: str, wanted: Terms, known: Collection[str]) -> list[str]:
 
 
 def _table(names: list[str], test: Callable[[str], ChiSquare]) -> pd.DataFrame:
-    tests = [test(name) for name in tqdm(names, "Testing terms", delay=3, leave=False)]
+    tests = [test(name) for name in progress_bar("Testing terms", names)]
     rows = [(test.statistic, test.pvalue, test.df, test.method) for test in tests]
     table = pd.DataFrame(
         rows, pd.Index(names, name="term"), ["statistic", "pvalue", "df", "method"]

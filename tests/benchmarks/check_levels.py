@@ -1,6 +1,6 @@
 """Rejection rates at 5% under true hypotheses, and coverage of 95% intervals.
 
-Run as ``python tests/inference/calibration.py [replicates]``.
+Run as ``python tests/benchmarks/check_levels.py [replicates]``.
 """
 
 import sys

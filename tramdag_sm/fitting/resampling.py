@@ -1,0 +1,70 @@
+"""The bootstrap, with random weights in place of counts.
+
+Every row keeps a positive weight, so no replicate loses a level or becomes separated.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tramdag_sm.arrays import Array, Seed
+from tramdag_sm.errors import ConvergenceWarning, warn
+from tramdag_sm.estimation.covariance import Dependence
+from tramdag_sm.estimation.smoothing import maximize_under
+from tramdag_sm.estimation.sums import Sums
+from tramdag_sm.estimation.threads import thread_map
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.sample import Sample
+from tramdag_sm.progress import progress_bar
+
+
+def random_weights(sample: Sample, dependence: Dependence, random: np.random.Generator) -> Array:
+    """Draw factors of mean one whose covariance is the sandwich's weighting of the rows."""
+    if dependence.groups is not None:
+        if len(dependence.groups) > 1:
+            raise ValueError(
+                "Resampling two ways of clusters counts the rows' own noise three times. Use the "
+                "fit's two-way errors, or cluster one way."
+            )
+        factors = random.exponential(size=dependence.groups.max() + 1)[dependence.groups[0]]
+    elif sample.repeats is not None:
+        factors = random.gamma(sample.repeats) / sample.repeats
+    else:
+        window = dependence.maxlags + 1  # moving sums correlate as Bartlett's weights
+        parts = random.gamma(1 / window, size=sample.table.n_rows + window - 1)
+        factors = np.convolve(parts, np.ones(window), "valid")
+    return np.maximum(factors / np.average(factors, weights=sample.weights), 1e-10)
+
+
+def reweighted_params(fit: NodeFit, factors: Array, random: np.random.Generator) -> Array | None:
+    """Refit with the rows' weights times ``factors``; None if that does not converge."""
+    problem = fit.require_rows("The bootstrap")
+    likelihood = problem.likelihood.take(slice(None), factors)
+    tilt = np.zeros(fit.params.size)
+    if fit.penalty is not None:  # a random centre for the penalty, so that its bias counts
+        values, vectors = np.linalg.eigh(fit.penalty)
+        tilt[: values.size] = vectors @ random.normal(0, np.sqrt(np.maximum(values, 0.0)))
+
+    def evaluate(params: Array) -> Sums:
+        sums = likelihood.evaluate(params)
+        sums.loglik += float(tilt @ (params - fit.params))
+        sums.score += tilt
+        return sums
+
+    optimum = maximize_under(evaluate, problem.geometry, fit.penalties, fit.params, tol=1e-6)
+    return optimum.params if optimum.converged else None
+
+
+def replicate(
+    draw: Callable[[np.random.Generator], Array | None], count: int, rng: Seed, progress: bool
+) -> Array:
+    """Stack ``count`` draws, made on the thread pool, leaving out those that failed."""
+    streams = np.random.default_rng(rng).spawn(count)
+    found = progress_bar("Bootstrap", thread_map(draw, streams), count, progress)
+    draws = [values for values in found if values is not None]
+    failed = f"{count - len(draws)} of {count} bootstrap fits did not converge"
+    if len(draws) < max(count / 2, 2):
+        raise ValueError(f"{failed}. Use the fit's own errors, or a simpler model.")
+    if len(draws) < count:
+        warn(f"{failed}, and are left out.", ConvergenceWarning)
+    return np.array(draws)
