@@ -45,7 +45,7 @@ def warn(message: str, category: type[Warning]) -> None:
 
 def listing(items: Iterable[object], most: int = 12) -> str:
     """Quote the first few items for a message."""
-    quoted = [repr(item) for item in items]
+    quoted = [text if len(text) < 70 else text[:66] + "..." for text in map(repr, items)]
     return ", ".join(quoted[:most]) + (", ..." if len(quoted) > most else "")
 
 

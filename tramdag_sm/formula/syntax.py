@@ -1,6 +1,7 @@
 """Splitting ``response | strata ~ shift | scale`` into its parts."""
 
 import ast
+import keyword
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -207,7 +208,8 @@ def quoted_name(node: ast.AST) -> str | None:
 
 def column_name(code: str) -> str | None:
     """Return the column that ``code`` is, unless it computes something."""
-    if code.replace(".", "_").isidentifier():
+    words = re.split("[. ]", code)
+    if code.isidentifier() or all(w.isidentifier() and not keyword.iskeyword(w) for w in words):
         return code
     return quoted_name(parse_code(code))
 

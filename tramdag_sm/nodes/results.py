@@ -163,7 +163,7 @@ class TransformationResults(
             raise ValueError(
                 f"Coefficients give {what}s only with the {link} link and no scale terms."
             )
-        frame = self.summary_frame(alpha).iloc[: structure.family.layout.n_shift]
+        frame = self.summary_frame(alpha).iloc[structure.predictors.linear_places]
         columns = ["estimate", "lower", "upper"] if sign > 0 else ["estimate", "upper", "lower"]
         ratios = np.exp(sign * frame[columns]).set_axis(
             [what.replace(" ", "_"), "lower", "upper"], axis=1
