@@ -298,6 +298,7 @@ BAD = {
     ),
     "mixed": (lambda d: d.assign(x1=[*d.x1[1:], "n/a"]), FORMULA, "'x1' mixes text.*n/a"),
     "spaces": (lambda d: d.assign(g=[*d.g[1:], "a "]), "y ~ g", "'g'.*only in spaces"),
+    "case": (lambda d: d.assign(g=np.where(d.b, "Male", "male")), "y ~ g", "'Male' and 'male'"),
     "dates": (lambda d: d.assign(x1=pd.to_datetime(d.id, unit="D")), FORMULA, "'x1' holds dates"),
     "infinite covariate": (lambda d: d.assign(x2=d.x2 / d.b), FORMULA, "'x2' has infinite"),
     "infinite outcome": (lambda d: d.assign(y=(d.y + 1) / d.b), FORMULA, "'y' is infinite"),

@@ -39,7 +39,8 @@ class PlotMethods:
         """Draw the graph, with coefficients signed so that positive raises the child.
 
         Blue edges raise the child and red ones lower it. An edge is dashed if its
-        ``1 - alpha`` intervals all hold zero. Exogenous variables are grey.
+        ``1 - alpha`` intervals all hold zero. Exogenous variables are grey; with more
+        than 12 edges, theirs are faint and unlabelled.
         """
         return plot_graph(self.network, alpha, coefficients, ax)
 

@@ -16,7 +16,7 @@ from tramdag_sm.formula.table import (
     level_codes,
     refuse_dates,
     refuse_numbers_as_text,
-    refuse_stray_spaces,
+    refuse_stray_spellings,
     seen_levels,
 )
 
@@ -70,5 +70,5 @@ def learn_factor(expression: Expression, table: Table) -> tuple[Factor, Any]:
     elif declared is None and not isinstance(column, pd.Categorical):
         if len(levels) > _FEW_LEVELS:
             refuse_numbers_as_text(levels, name, f"; write C({name}) if they are categories")
-        refuse_stray_spaces(levels, name)
+        refuse_stray_spellings(levels, name)
     return Factor(expression, levels, empty_levels=empty), declared and declared.contrast

@@ -19,7 +19,7 @@ from tramdag_sm.formula.table import (
     level_codes,
     refuse_dates,
     refuse_numbers_as_text,
-    refuse_stray_spaces,
+    refuse_stray_spellings,
     seen_levels,
 )
 
@@ -144,7 +144,8 @@ def learn_outcome(
         level_codes(column, wanted, name)
         labels, empty = [v for v in wanted if v in seen], [v for v in wanted if v not in seen]
     elif not getattr(column, "ordered", False):
-        refuse_stray_spaces(labels, name)
+        if not isinstance(column, pd.Categorical):
+            refuse_stray_spellings(labels, name)
         if len(labels) > 2:
             refuse_numbers_as_text(labels, name, "")
             raise ValueError(

@@ -1,6 +1,7 @@
 """The columns that a model uses, in a few plain types."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -182,16 +183,19 @@ def refuse_numbers_as_text(levels: list[Any], name: str, remedy: str) -> None:
         )
 
 
-def refuse_stray_spaces(levels: list[Any], name: str) -> None:
-    """Raise if a text level is blank, or is another level but for surrounding spaces."""
+def refuse_stray_spellings(levels: list[Any], name: str) -> None:
+    """Raise if a text level is blank, or is another level spelt differently."""
     first: dict[str, str] = {}
     for level in levels:
         if not isinstance(level, str):
             continue
         if not level.strip():
             raise ValueError(f"{name!r} has blank text. Replace it with NaN, or name the level.")
-        if first.setdefault(level.strip(), level) != level:
+        key = unicodedata.normalize("NFKC", level).strip().rstrip(".\0")
+        key = key.casefold() if len(key) > 2 else key  # "Aa" and "AA" are genotypes
+        if first.setdefault(key, level) != level:
             raise ValueError(
-                f"{name!r} has the levels {first[level.strip()]!r} and {level!r}, which differ "
-                "only in spaces. Clean it with `.str.strip()`."
+                f"{name!r} has the levels {first[key]!r} and {level!r}, which differ only in "
+                "spaces, case, a final dot or Unicode form. Unify them, or make the column "
+                "categorical if they are distinct."
             )

@@ -1,5 +1,6 @@
 """Axes, and labels in which the user's names stay text."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,9 +43,16 @@ def panels(ax: Sequence[Axes] | None, count: int) -> Array:
     return grid.ravel()[:count]
 
 
+def unquoted(term: str) -> str:
+    """Write ``Q('my name')`` in a term as the name itself."""
+    return re.sub(r"""\bQ\((['"])(.*?)\1\)""", r"\2", term)
+
+
 def text(value: Any) -> str:
     """Word a name or a value so that matplotlib neither typesets nor hides it."""
-    words = f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e3 else str(value)
+    words = (
+        f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e3 else unquoted(str(value))
+    )
     return " " * words.startswith("_") + words.replace("$", r"\$")
 
 

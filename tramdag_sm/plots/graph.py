@@ -7,10 +7,11 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.summary import edge_frame
-from tramdag_sm.plots.canvas import Axes, axes, text
+from tramdag_sm.plots.canvas import Axes, axes, text, unquoted
 
 _RAISES, _LOWERS, _OTHER = "#2166ac", "#b2182b", "0.35"
 _WIDE = np.array([0.4, 1.0])  # labels need more room sideways
+_CROWDED = 12  # edges, beyond which those from exogenous variables fade into the background
 _SHARES = np.linspace(0.1, 0.9, 33)
 
 
@@ -28,6 +29,10 @@ def _layout(graph: Graph) -> dict[str, Array]:
         }
         for k, name in enumerate(sorted(heights, key=lambda name: -heights[name])):
             places[name] = np.array([column, (len(heights) - 1) / 2 - k])
+    if len(graph.edges) > _CROWDED:  # a zigzag keeps a chain's edges off its own nodes
+        tall = np.ptp([place[1] for place in places.values()])
+        for name in graph.order:
+            places[name][1] += max(0.3 * tall, 0.5) * (-1) ** depth[name]
     return places
 
 
@@ -56,7 +61,9 @@ def _caption(rows: pd.DataFrame, parent: str) -> tuple[str, str, bool]:
     if len(shifts) > 2:
         words.insert(0, f"{len(shifts)} coefficients")
     else:
-        for term, value in zip(shifts["term"][::-1], shifts["raises"][::-1], strict=True):
+        for term, value in zip(
+            map(unquoted, shifts["term"][::-1]), shifts["raises"][::-1], strict=True
+        ):
             short = term[len(parent) + 3 : -1] if term.startswith(f"{parent}[T.") else term
             short = term if "]" in short else short
             words.insert(0, f"{value:+.2g}" if term == parent else f"{short}: {value:+.2g}")
@@ -90,6 +97,7 @@ def plot_graph(network: Network, alpha: float, coefficients: bool, ax: Axes) -> 
         )
         rows = table[(table["parent"] == parent) & (table["child"] == child)]
         words, colour, unsure = _caption(rows, parent)
+        faded = len(graph.edges) > _CROWDED and parent in graph.exogenous
         arrow = {
             "arrowstyle": "-|>",
             "connectionstyle": f"arc3,rad={bend}",
@@ -97,15 +105,18 @@ def plot_graph(network: Network, alpha: float, coefficients: bool, ax: Axes) -> 
             "patchB": boxes[child].get_bbox_patch(),
             "color": colour,
             "linestyle": "--" if unsure else "-",
+            "alpha": 0.25 if faded else 1.0,
         }
         # Arrows are drawn after the boxes, whose outlines then clip them.
-        ax.annotate("", places[child], places[parent], arrowprops=arrow, zorder=4)
+        ax.annotate("", places[child], places[parent], arrowprops=arrow, zorder=2 if faded else 4)
+        extent.extend(path)
+        if faded:
+            continue
         room = np.minimum(_distances(path, list(places.values())), 0.55) * 2
         room += np.minimum(
             _distances(path * _WIDE, [p * _WIDE for p in taken]), 0.22
         ) - 0.1 * np.abs(_SHARES - 0.5)
         taken.append(path[room.argmax()])
-        extent.extend(path)
         if coefficients:
             box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none"}
             style = {"ha": "center", "va": "center", "fontsize": "small", "color": colour}
