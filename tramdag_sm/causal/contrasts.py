@@ -121,22 +121,31 @@ class EffectQuery:
                 f"event against the values that {estimand.plan.outcome!r} takes."
             )
 
+    @property
+    def _rows_note(self) -> str:
+        is_random = self.population.is_random
+        rows = "include the sampling of the rows" if is_random else "hold the rows fixed"
+        return f" They {rows}." if self.estimand.table.columns else ""
+
+    def from_covariance(self, values: Array, covariance: Array) -> EffectResults:
+        """Build results from the flattened values and their covariance by the delta method."""
+        self._check_answer(values)
+        fit = self.network.nodes[self.estimand.plan.outcome]
+        basis = f"{covariance_label(fit.cov_type, fit.n_clusters)} covariance"
+        note = f"Intervals are by the delta method ({basis}).{self._rows_note}"
+        return self._results(values, covariance, None, note)
+
     def answer(self, method: str, n_boot: int, rng: Seed, progress: bool) -> EffectResults:
         """Estimate the contrasts, with intervals by the delta method or the bootstrap."""
         check_choice("method", method, ("delta", "bootstrap"))
         network, population, estimand = self.network, self.population, self.estimand
         fit = network.nodes[estimand.plan.outcome]
-        basis = f"{covariance_label(fit.cov_type, fit.n_clusters)} covariance"
-        rows = "include the sampling of the rows" if population.is_random else "hold the rows fixed"
-        rows = f" They {rows}." if estimand.table.columns else ""
         values, covariance = delta_method(network, population, estimand)
-        self._check_answer(values)
-        note = f"Intervals are by the delta method ({basis}).{rows}"
-        results = self._results(values, covariance, None, note)
+        results = self.from_covariance(values, covariance)
         if method == "delta":
             return results
         count, nodes = check_count("n_boot", n_boot, 2), estimand.plan.nodes
         draws = bootstrap(network, population, nodes, estimand.values, count, rng, progress)
         units = "cluster" if fit.n_clusters else "row"
         note = f"Intervals are percentiles of {len(draws):,} refits with random {units} weights."
-        return self.from_draws(values, draws, note + rows)
+        return self.from_draws(values, draws, note + self._rows_note)

@@ -25,7 +25,8 @@ class Network:
     nodes: Mapping[str, NodeFit]
     counts: RowCounts
     #: The rows of every node; with ``missing="nodewise"``, all rows of which each node
-    #: uses some, and then with no columns. None once the data are removed.
+    #: uses some, and then with no columns. None once the data are removed, and for rows
+    #: that are not in memory.
     sample: Sample | None = None
     dependence: Dependence | None = None
     #: The robust covariance of all nodes' internal parameters, in order. It stands in for
@@ -36,7 +37,8 @@ class Network:
     def of_node(cls, fit: NodeFit) -> "Network":
         """Treat a lone node as a DAG whose other variables are exogenous."""
         name = fit.structure.outcome.name
-        sample = None if fit.problem is None else fit.problem.sample
+        rows = None if fit.problem is None else fit.problem.sample
+        sample = rows if isinstance(rows, Sample) else None
         graph = Graph({name: fit.structure.predictors.variables})
         return cls(graph, {name: fit}, fit.counts, sample, fit.dependence)
 
@@ -54,6 +56,13 @@ class Network:
     def is_robust(self) -> bool:
         """Whether the covariance is a sandwich, under which the nodes are correlated."""
         return any(fit.cov_type != "nonrobust" for fit in self.nodes.values())
+
+    @property
+    def why_no_rows(self) -> str:
+        """Say why ``sample`` is None."""
+        removed = all(fit.problem is None for fit in self.nodes.values())
+        where = "were removed from this result" if removed else "are in a Dask DataFrame"
+        return f"The fitted rows {where}"
 
     def places(self, part: Sample) -> Array | slice:
         """Return where the rows of ``part`` are among the network's."""

@@ -48,7 +48,7 @@ class Population:
         return words
 
 
-def _resembles_fitted(network: Network, sample: Sample) -> bool:
+def resembles_fitted(network: Network, sample: Sample) -> bool:
     """Recognise the fitted rows by their number and ranges, which outlive the data."""
     fits = network.nodes.values()
     if sample.counts.used not in (network.counts.used, *(fit.counts.used for fit in fits)):
@@ -73,7 +73,7 @@ def _given(network: Network, variables: Sequence[str], data: Any, weights: Any) 
         sample = select_rows(frame, variables, selection)
     except ValueError as error:
         raise ValueError(f"`population` must supply {listing(variables)}. {error}") from None
-    return Population(sample, None, _resembles_fitted(network, sample))
+    return Population(sample, None, resembles_fitted(network, sample))
 
 
 def read_population(
@@ -92,9 +92,7 @@ def read_population(
     if sample is None:
         if variables or needs_rows:
             wanted = f" with {listing(variables)}" if variables else ""
-            raise ValueError(
-                f"The fitted rows were removed from this result. Pass `population=`, rows{wanted}."
-            )
+            raise ValueError(f"{network.why_no_rows}. Pass `population=`, rows{wanted}.")
         return Population(select_rows(pd.DataFrame(index=[0]), [], Selection()))
     if not all(name in sample.table.columns for name in variables):
         sample = select_rows(sample.frame, variables, sample.selection)

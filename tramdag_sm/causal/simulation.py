@@ -148,7 +148,7 @@ def observed_rows(network: Network, data: Any) -> NewRows:
     """Read every column of the DAG from ``data``, or from the fitted rows if it is None."""
     if data is None:
         if network.sample is None:
-            raise ValueError("The fitted rows were removed from this result. Pass the rows to use.")
+            raise ValueError(f"{network.why_no_rows}. Pass the rows to use.")
         data = network.sample.frame.iloc[network.sample.positions]
     responses = (v for s in network.structures.values() for v in s.outcome.variables)
     rows = NewRows.read(as_frame(data), dict.fromkeys([*network.graph.exogenous, *responses]))

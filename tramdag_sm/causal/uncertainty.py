@@ -30,7 +30,7 @@ def _variance_of_sum(network: Network, terms: Array | sparse.csr_array) -> Array
     return multiply_out(network.dependence.products(terms, network.sample.repeats, 0.0))
 
 
-def _penalty_part(fit: NodeFit, directions: Array) -> Array:
+def penalty_part(fit: NodeFit, directions: Array) -> Array:
     """What a penalty's bias adds to a sandwich, as it does to the plain covariance."""
     if fit.penalty is None:
         return np.zeros((directions.shape[1],) * 2)
@@ -46,7 +46,7 @@ def joint_covariance(network: Network) -> Array | None:
     scores = sparse.csr_array(sparse.hstack([_scores(network, fit) for fit in fits]))
     breads = [fit.inverse.dot(np.eye(fit.params.size)) for fit in fits]
     bread = linalg.block_diag(*breads)
-    bias = linalg.block_diag(*map(_penalty_part, fits, breads))
+    bias = linalg.block_diag(*map(penalty_part, fits, breads))
     return bread @ _variance_of_sum(network, scores) @ bread + bias
 
 
@@ -68,7 +68,7 @@ def covariance_of(
     size = len(next(iter(gradients.values())))
     if network.sample is None:
         if network.joint_covariance is None:
-            raise ValueError("Robust errors across nodes need the fitted rows, which were removed.")
+            raise ValueError(f"{network.why_no_rows}, and robust errors across nodes need them.")
         stacked = np.hstack(
             [gradients.get(k, np.zeros((size, own.size))) for k, own in network.params.items()]
         )
@@ -79,7 +79,7 @@ def covariance_of(
         fit = network.nodes[name]
         directions = fit.inverse.dot(gradient.T)
         terms = terms + _scores(network, fit) @ directions
-        bias += _penalty_part(fit, directions)
+        bias += penalty_part(fit, directions)
     return _variance_of_sum(network, terms) + bias
 
 

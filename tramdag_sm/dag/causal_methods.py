@@ -9,10 +9,10 @@ from tramdag_sm.arrays import Seed
 from tramdag_sm.causal import export, simulation
 from tramdag_sm.causal.distribution import Distribution, distribution
 from tramdag_sm.causal.effect_results import EffectResults
-from tramdag_sm.causal.effects import read_effect
 from tramdag_sm.causal.missing_edges import missing_edge_tests
 from tramdag_sm.causal.network import Network
 from tramdag_sm.errors import check_choice
+from tramdag_sm.partitioned.effects import answer_effect
 
 
 class CausalMethods:
@@ -182,12 +182,11 @@ class CausalMethods:
         -------
         EffectResults
         """
-        query = read_effect(
-            self.network, outcome, treatment, values, quantile=quantile, rmst=rmst,
-            contrast=contrast, by=by, do=do, population=population,
+        return answer_effect(
+            self.network, outcome, treatment, values, method, n_boot, rng, progress,
+            quantile=quantile, rmst=rmst, contrast=contrast, by=by, do=do, population=population,
             population_weights=population_weights,
         )  # fmt: skip
-        return query.answer(method, n_boot, rng, progress)
 
     def mediation(
         self,
@@ -217,8 +216,10 @@ class CausalMethods:
         EffectResults
             With the rows ``total``, ``direct`` and ``indirect``.
         """
-        query = read_effect(self.network, outcome, treatment, values, mediation=True, **options)
-        return query.answer(method, n_boot, rng, progress)
+        return answer_effect(
+            self.network, outcome, treatment, values, method, n_boot, rng, progress,
+            mediation=True, **options,
+        )  # fmt: skip
 
     def test_missing_edges(self, method: str = "holm", progress: bool = True) -> pd.DataFrame:
         """Test each edge that the graph leaves out and its order allows.

@@ -23,6 +23,8 @@ from tramdag_sm.formula.syntax import column_name, possible_columns
 from tramdag_sm.formula.table import Column, as_frame, is_number
 from tramdag_sm.nodes.model import TransformationModel
 from tramdag_sm.nodes.presets import Colr, Polr
+from tramdag_sm.partitioned.fits import fit_network
+from tramdag_sm.partitioned.passes import is_partitioned
 
 
 def _node_name(specification: Specification) -> str:
@@ -158,6 +160,7 @@ class TramDAG(BayesMethods):
         Parameters
         ----------
         data : DataFrame
+            From pandas or Dask.
         cov_type, cov_kwds, method
             As for `TransformationModel.fit`.
         freq_weights, sample_weights : str, Series or array_like, optional
@@ -179,18 +182,47 @@ class TramDAG(BayesMethods):
         cov_type, keywords = check_cov_type(cov_type, cov_kwds)
         solver, starts = SolverOptions.read(method, None, options), self._starts(start_params)
         selection = Selection(freq_weights, sample_weights, missing)
+        solvers = {name: replace(solver, start_params=starts.get(name)) for name in self.nodes}
+        alpha = None if ridge is None else read_ridge(ridge)
+        if is_partitioned(data):
+            return self._fit_partitions(data, selection, solvers, alpha, cov_type, keywords)
         sample, models = self._bind(as_frame(data).copy(deep=False), selection, keywords)
         dependence = read_dependence(sample, cov_type, keywords)
         nodes = {}
         for name, model in models.items():
-            problem = model.problem.with_ridge(None if ridge is None else read_ridge(ridge))
-            fit = estimate(problem, replace(solver, start_params=starts.get(name)))
+            fit = estimate(model.problem.with_ridge(alpha), solvers[name])
             nodes[name] = fit.with_dependence(_restricted(dependence, sample, model.problem))
             warn_about(nodes[name])
         graph = Graph({name: fit.structure.predictors.variables for name, fit in nodes.items()})
         network = Network(
             graph, {k: nodes[k] for k in graph.order}, sample.counts, sample, dependence
         )
+        return TramDAGResults(network, models)
+
+    def _fit_partitions(
+        self,
+        data: Any,
+        selection: Selection,
+        solvers: Mapping[str, SolverOptions],
+        alpha: Any,
+        cov_type: str,
+        keywords: Mapping[str, Any],
+    ) -> TramDAGResults:
+        ordinal = {
+            name: Polr(model.formula, eval_env=model.specification.namespace)
+            for name, model in self.nodes.items()
+            if name in self._bare and model.specification.formula.response_kind == "plain"
+        }
+        usual, other = (
+            {name: replace(model.specification, ridge=alpha) for name, model in models.items()}
+            for models in (self.nodes, ordinal)
+        )
+        network = fit_network(usual, other, data, selection, solvers, cov_type, keywords)
+        models = dict(self.nodes)
+        for name, fit in network.nodes.items():
+            warn_about(fit)
+            if fit.structure.kind != usual[name].kind:
+                models[name] = ordinal[name]
         return TramDAGResults(network, models)
 
     def _starts(self, start_params: Any) -> dict[str, Any]:

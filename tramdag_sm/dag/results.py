@@ -10,13 +10,17 @@ from tramdag_sm.causal.summary import dag_summary, edge_frame, network_criteria
 from tramdag_sm.causal.uncertainty import without_rows
 from tramdag_sm.dag.causal_methods import CausalMethods
 from tramdag_sm.dag.plot_methods import PlotMethods
+from tramdag_sm.dag.save_methods import DAGSaveMethods
 from tramdag_sm.errors import unknown
 from tramdag_sm.nodes.model import TransformationModel
 from tramdag_sm.nodes.results import TransformationResults
+from tramdag_sm.partitioned.passes import is_partitioned
+from tramdag_sm.partitioned.rowwise import score_nodes_lazily
+from tramdag_sm.partitioned.sandwich import Clustering
 from tramdag_sm.reporting.report import Report
 
 
-class TramDAGResults(CausalMethods, PlotMethods):
+class TramDAGResults(CausalMethods, PlotMethods, DAGSaveMethods):
     """A fitted DAG. ``fit[name]`` is a node's `TransformationResults`.
 
     Attributes
@@ -94,6 +98,10 @@ class TramDAGResults(CausalMethods, PlotMethods):
 
     def loglikeobs(self, data: Any = None) -> pd.DataFrame:
         """Return each row's log score under each node; by default the fitted rows'."""
+        if data is None and isinstance(self.network.dependence, Clustering):
+            data = self.network.dependence.rows.lazy_frame()
+        if is_partitioned(data):
+            return score_nodes_lazily(self.network.structures, self.network.params, data)
         if data is None and (sample := self.network.sample) is not None:
             data = sample.frame.iloc[sample.positions]
         scores = {name: results.loglikeobs(data) for name, results in self.nodes.items()}

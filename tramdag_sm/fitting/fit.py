@@ -59,7 +59,7 @@ class NodeFit:
     penalties: Penalties | None = None
     #: Adam's losses per row, at the start and after each epoch.
     history: dict[str, Array] | None = None
-    #: The empty model's log-likelihood, kept when the rows are removed.
+    #: The empty model's log-likelihood, if it was found with the fit or outlives the rows.
     known_null: float | None = None
     #: The rows, and how they depend on one another. None once the data are removed.
     problem: Problem | None = None
@@ -71,7 +71,11 @@ class NodeFit:
         return None if self.penalties is None else self.penalties.matrix
 
     def require_rows(self, purpose: str) -> Problem:
-        """Return the fitted rows, or say that ``purpose`` needs them."""
+        """Return the fitted rows in memory, or say that ``purpose`` needs them."""
+        return self.require_problem(purpose).require_in_memory(purpose)
+
+    def require_problem(self, purpose: str) -> Problem:
+        """Return the fitted rows wherever they are, for a ``purpose`` that needs only sums."""
         if self.problem is None:
             raise ValueError(
                 f"{purpose} needs the fitted rows, which were removed from this result. Pass rows "
@@ -122,7 +126,7 @@ class NodeFit:
         """Return the same estimate with the covariance that ``dependence`` asks for."""
         covariance: Covariance = self.inverse
         if dependence.cov_type != "nonrobust":
-            problem = self.require_rows("A robust covariance")
+            problem = self.require_problem("A robust covariance")
             products = problem.score_variance(self.params, dependence, self.df)
             if self.penalty is not None:  # the penalty's bias counts, as in the plain covariance
                 select = np.eye(self.penalty.shape[0], self.params.size)
@@ -142,7 +146,7 @@ class NodeFit:
 
     def refit(self, fixed: Array, start: Array) -> Optimum:
         """Maximise again with the parameters ``fixed``, by index, held as in ``start``."""
-        problem = self.require_rows("Refitting")
+        problem = self.require_problem("Refitting")
         evaluate, geometry = problem.likelihood.evaluate, problem.geometry
         return maximize_under(evaluate, geometry, self.penalties, start, fixed)
 
@@ -152,7 +156,7 @@ class NodeFit:
         n_outer = self.structure.family.layout.n_outer
         if not n_outer or self.known_null is not None:
             return self.loglik if self.known_null is None else self.known_null
-        start = self.require_rows("The empty model").start()
+        start = self.require_problem("The empty model").start()
         fit = self
         if self.penalties is not None and self.structure.predictors.has_ci:
             rigid = np.full(self.penalties.weights.size, 1e5 * self.counts.nobs)

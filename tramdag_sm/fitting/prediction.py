@@ -150,6 +150,7 @@ def rows_for(
         return rows, structure.conditional(rows.table, params)
     if problem is None:
         raise ValueError("The fitted rows were removed from this result. Pass the rows to use.")
+    problem = problem.require_in_memory("This method, without `exog`,")
     fitted = Conditional(structure.family, params, problem.likelihood.covariates)
     return NewRows(problem.sample.index, problem.sample.table), fitted
 

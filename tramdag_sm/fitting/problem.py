@@ -27,6 +27,7 @@ from tramdag_sm.fitting.structure import OFFSET, Structure
 from tramdag_sm.formula.design import learn_design
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.factors import learn_factor
+from tramdag_sm.formula.margins import Tally
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.outcome import Outcome, learn_outcome
 from tramdag_sm.formula.smooths import SmoothTerm, learn_smooths
@@ -59,6 +60,10 @@ class Problem:
         """The weighted products of the covariates and the strata's indicators."""
         return self.likelihood.gram()
 
+    def require_in_memory(self, purpose: str) -> "Problem":
+        """Return the problem, unless its rows are elsewhere and so cannot serve ``purpose``."""
+        return self
+
     def with_ridge(self, alpha: Any) -> "Problem":
         """Return the problem with another ridge penalty, or with none."""
         if alpha is self.specification.ridge:
@@ -67,10 +72,8 @@ class Problem:
 
     def start(self) -> Array:
         """Return parameters with no shift and the outcome's marginal as baseline."""
-        family, offset = self.structure.family, self.likelihood.covariates.offset
-        theta = family.transformation.start(family.link)
-        theta -= 0.0 if offset is None else offset.mean()
-        return np.concatenate([np.zeros(family.layout.n_outer), theta])
+        offset = self.likelihood.covariates.offset
+        return cold_start(self.structure.family, 0.0 if offset is None else offset.mean())
 
     def improve(self, start: Array) -> Array:
         """Return a better start, if part of the rows gives one cheaply."""
@@ -78,16 +81,27 @@ class Problem:
 
     def orders_rows(self, params: Array) -> bool:
         """Whether the shift alone puts nearly all neighbouring outcomes in their order."""
-        covariates, events = self.likelihood.covariates, self.likelihood.events
-        shift = covariates.shift(self.structure.family.layout, params, slice(0, covariates.n_rows))
-        order = np.lexsort((events.upper.t, events.upper.piece[0]))
-        order = order if events.censored is None else order[~events.censored[order]]
-        return order.size >= 20 and bool((np.diff(shift[order]) > 0).mean() < 0.02)
+        return shift_orders_rows(self.likelihood, params)
 
     def score_variance(self, params: Array, dependence: Dependence, n_params: float) -> Products:
         """Estimate the variance of the score: the middle of a sandwich."""
         scores = self.likelihood.row_scores(params)
         return dependence.products(scores, self.sample.repeats, n_params)
+
+
+def cold_start(family: Family, mean_offset: float) -> Array:
+    """Return parameters with no shift and the outcome's marginal as baseline."""
+    theta = family.transformation.start(family.link) - mean_offset
+    return np.concatenate([np.zeros(family.layout.n_outer), theta])
+
+
+def shift_orders_rows(likelihood: Likelihood, params: Array) -> bool:
+    """Whether the shift alone puts nearly all neighbouring outcomes in their order."""
+    covariates, events = likelihood.covariates, likelihood.events
+    shift = covariates.shift(likelihood.family.layout, params, slice(0, covariates.n_rows))
+    order = np.lexsort((events.upper.t, events.upper.piece[0]))
+    order = order if events.censored is None else order[~events.censored[order]]
+    return order.size >= 20 and bool((np.diff(shift[order]) > 0).mean() < 0.02)
 
 
 def variables_of(specification: Specification, expressions: Mapping[str, Expression]) -> list[str]:
@@ -112,10 +126,11 @@ def learn_predictors(
     expressions: Mapping[str, Expression],
     table: Table,
     repeats: Array | None = None,
+    tallies: Mapping[str, Tally] | None = None,
 ) -> Predictors:
     """Learn the factors, and code the shift, the scale and the strata.
 
-    Smooth terms count each row ``repeats`` times.
+    Smooth terms count each row ``repeats`` times, unless their parents' ``tallies`` are given.
     """
     formula, offset = specification.formula, specification.offset
     factors = {code: learn_factor(expressions[code], table) for code in formula.covariate_codes}
@@ -134,7 +149,13 @@ def learn_predictors(
     if formula.smooths:
         learnt = {code: factor for code, (factor, _) in factors.items()}
         design, smooths, blends = learn_smooths(
-            formula.smooths, learnt, design, strata.factors, table, repeats
+            formula.smooths,
+            learnt,
+            design,
+            strata.factors,
+            table,
+            repeats,
+            *filter(None, [tallies]),
         )
         shapes += blends
     return Predictors(
@@ -202,6 +223,15 @@ def stratum_marginals(
     return [Marginal.of(response.take(g), None if repeats is None else repeats[g]) for g in groups]
 
 
+def numeric_ranges(predictors: Predictors, table: Table) -> dict[str, tuple[float, float]]:
+    """Find the least and greatest value of each numeric variable."""
+    return {
+        name: (float(column.min()), float(column.max()))
+        for name in predictors.variables
+        if name != predictors.offset and is_number(column := table[name])
+    }
+
+
 def learn_problem(
     specification: Specification, expressions: Mapping[str, Expression], sample: Sample
 ) -> Problem:
@@ -219,11 +249,6 @@ def learn_problem(
     follow_up = last.follow_up
     del marginals, last  # they are as long as the data
     coordinates = predictors.learn_coordinates(table, specification.kind.sign)
-    ranges = {
-        name: (float(column.min()), float(column.max()))
-        for name in predictors.variables
-        if name != predictors.offset and is_number(column := table[name])
-    }
     structure = Structure(
         specification.kind,
         formula.text,
@@ -231,7 +256,7 @@ def learn_problem(
         predictors,
         family,
         coordinates,
-        ranges,
+        numeric_ranges(predictors, table),
         follow_up,
     )
     covariates = predictors.encode(table, coordinates)

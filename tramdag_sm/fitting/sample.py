@@ -83,6 +83,8 @@ class Selection:
     subset: Any = None
     #: Per-row values that are not columns of the frame, by the name they get in the table.
     extra: Mapping[str, Any] = field(default_factory=dict)
+    #: For a part of the data: it may have no rows, and its sample weights stay unscaled.
+    is_part: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,14 +148,15 @@ def select_rows(frame: pd.DataFrame, variables: Iterable[str], selection: Select
     if factors and not (positive := np.all([w > 0 for w in factors.values()], axis=0)).all():
         rows, used = np.arange(len(frame))[rows][positive], int(positive.sum())
         factors = {kind: weights[positive] for kind, weights in factors.items()}
-    if not used:
+    if not used and not selection.is_part:
         cause = f"every row lacks one of {listing(incomplete)}" if offered else "there are none"
         raise ValueError(
             f"No rows are left to fit: {'all weights are zero' if complete else cause}."
         )
     repeats = weights = factors.get("frequency")
     if "sample" in factors:
-        weights = factors["sample"] / np.average(factors["sample"], weights=repeats)
+        mean = 1.0 if selection.is_part else np.average(factors["sample"], weights=repeats)
+        weights = factors["sample"] / mean
         weights = weights if repeats is None else weights * repeats
     whole = isinstance(rows, slice)
     columns = {name: to_column(v if whole else v.iloc[rows]) for name, v in series.items()}

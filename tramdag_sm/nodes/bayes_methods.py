@@ -6,6 +6,7 @@ from typing import Any
 from tramdag_sm.arrays import Seed
 from tramdag_sm.bayes.sampler import SamplerOptions, sample_node
 from tramdag_sm.fitting.problem import Problem
+from tramdag_sm.formula.table import as_frame
 from tramdag_sm.nodes.posterior import PosteriorResults
 
 
@@ -55,4 +56,6 @@ class BayesMethods:
         0.7
         """
         options = SamplerOptions(method, prior_sd, draws, progress)
-        return PosteriorResults(sample_node(self._bound(data), options, rng), progress)
+        problem = self._bound(None if data is None else as_frame(data))
+        posterior = sample_node(problem.require_in_memory("A Bayesian fit"), options, rng)
+        return PosteriorResults(posterior, progress)

@@ -5,9 +5,9 @@ from typing import Any
 
 from tramdag_sm.arrays import Seed
 from tramdag_sm.causal.effect_results import EffectResults
-from tramdag_sm.causal.effects import read_effect
 from tramdag_sm.causal.network import Network
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.partitioned.effects import answer_effect
 
 
 class EffectMethods:
@@ -51,5 +51,6 @@ class EffectMethods:
             treatment = outcome
             outcome = None
         outcome = network.graph.order[0] if outcome is None else outcome
-        query = read_effect(network, outcome, treatment, values, **options)
-        return query.answer(method, n_boot, rng, progress)
+        return answer_effect(
+            network, outcome, treatment, values, method, n_boot, rng, progress, **options
+        )

@@ -34,6 +34,11 @@ from tramdag_sm.formula.table import as_frame
 from tramdag_sm.nodes.arrays_in import frame_and_formula
 from tramdag_sm.nodes.bayes_methods import BayesMethods
 from tramdag_sm.nodes.results import TransformationResults
+from tramdag_sm.partitioned.fits import fit_node
+from tramdag_sm.partitioned.learning import bind_partitions
+from tramdag_sm.partitioned.passes import is_partitioned
+from tramdag_sm.partitioned.problem import PartitionedProblem
+from tramdag_sm.partitioned.rowwise import lazy_rows, predict_lazily
 
 
 class TransformationModel(BayesMethods, GenericLikelihoodModel):
@@ -49,7 +54,7 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         The data for a formula, or else the covariates, without a constant. A formula
         with no data is a specification, for ``fit(data=...)`` or a `TramDAG`.
     data : DataFrame, optional
-        The data for a formula.
+        The data for a formula, from pandas or Dask.
     subset : array_like, optional
         A mask of the rows to use, or their labels.
     eval_env : mapping, optional
@@ -102,7 +107,7 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         self._problem: Problem | None = None
         self._structure: Structure | None = None
         if data is not None:
-            self._attach(bind(self.specification, as_frame(data), subset))
+            self._attach(self._bound(data))
 
     @classmethod
     def _preset(cls, options: Mapping[str, Any]) -> tuple[Kind, BaselineChoice]:
@@ -153,6 +158,8 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         return self._problem
 
     def _bound(self, data: Any) -> Problem:
+        if is_partitioned(data):
+            return bind_partitions(self.specification, data, self._subset)
         if data is not None:
             return bind(self.specification, as_frame(data), self._subset)
         if self._problem is None:
@@ -245,10 +252,13 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
     ) -> TransformationResults:
         cov_type, keywords = check_cov_type(cov_type, cov_kwds)
         problem = self._bound(data).with_ridge(ridge)
-        if (sample := with_clusters(problem.sample, keywords)) is not problem.sample:
-            problem = rebind(problem, sample)
-        dependence = read_dependence(sample, cov_type, keywords)
-        fit = estimate(problem, solver).with_dependence(dependence)
+        if isinstance(problem, PartitionedProblem):
+            fit = fit_node(problem, solver, cov_type, keywords)
+        else:
+            if (sample := with_clusters(problem.sample, keywords)) is not problem.sample:
+                problem = rebind(problem, sample)
+            dependence = read_dependence(sample, cov_type, keywords)
+            fit = estimate(problem, solver).with_dependence(dependence)
         warn_about(fit)
         return self._results(fit)
 
@@ -304,6 +314,8 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         return self._predict(self._internal(params)[1], exog, which, at, offset)
 
     def _predict(self, internal: Array, exog: Any, which: str | None, at: Any, offset: Any) -> Any:
+        if (data := lazy_rows(self._problem, exog)) is not None:
+            return predict_lazily(self.structure, internal, data, which, at, offset)
         return predict_rows(self.structure, internal, self._problem, exog, which, at, offset)
 
     def initialize(self) -> None:

@@ -18,8 +18,12 @@ from tramdag_sm.fitting.prediction import rows_for
 from tramdag_sm.nodes.effect_methods import EffectMethods
 from tramdag_sm.nodes.inference_methods import InferenceMethods
 from tramdag_sm.nodes.plot_methods import PlotMethods
+from tramdag_sm.nodes.save_methods import NodeSaveMethods
 from tramdag_sm.nodes.smooth_methods import SmoothMethods
 from tramdag_sm.nodes.wald import WaldMethods
+from tramdag_sm.partitioned.fits import with_covariance
+from tramdag_sm.partitioned.problem import PartitionedProblem
+from tramdag_sm.partitioned.rowwise import design_lazily, lazy_rows, score_lazily
 from tramdag_sm.reporting.node_summary import criteria, node_summary
 from tramdag_sm.reporting.report import Report
 
@@ -30,6 +34,7 @@ class TransformationResults(
     EffectMethods,
     SmoothMethods,
     PlotMethods,
+    NodeSaveMethods,
     GenericLikelihoodModelResults,
 ):
     """A fitted node.
@@ -44,7 +49,7 @@ class TransformationResults(
         The rows used, counting frequency weights.
     mle_retvals : dict
         ``converged``, ``stop_reason``, ``iterations``, ``grad_norm``, ``decrement`` (twice
-        the log-likelihood left to gain) and ``seconds``.
+        the log-likelihood left to gain) and ``seconds``; on a Dask DataFrame, also ``passes``.
     separated : list of str
         The coefficients that are infinite. ``params`` holds a value large enough to
         give the limiting predictions, and ``bse`` is infinite.
@@ -122,6 +127,8 @@ class TransformationResults(
     ) -> "TransformationResults":
         """Return these results with another covariance; see `TransformationModel.fit`."""
         cov_type, keywords = check_cov_type(cov_type, cov_kwds)
+        if isinstance(self.node.problem, PartitionedProblem):
+            return self.model._results(with_covariance(self.node, cov_type, keywords))
         sample = self.node.require_rows("A robust covariance").sample
         if with_clusters(sample, keywords) is not sample:
             raise ValueError(
@@ -189,7 +196,8 @@ class TransformationResults(
         Parameters
         ----------
         exog : DataFrame, optional
-            The rows; by default the fitted ones. One with a missing value gets NaN.
+            The rows; by default the fitted ones. One with a missing value gets NaN. A Dask
+            DataFrame gives a lazy Dask result.
         which : str, optional
             ``"mean"``, ``"quantile"``, ``"cdf"``, ``"sf"``, ``"pdf"``, ``"logpdf"``,
             ``"hazard"``, ``"cumhazard"``, ``"prob"`` (the point masses), ``"rmst"`` (the
@@ -225,6 +233,8 @@ class TransformationResults(
 
         Point masses and censored rows score their probability, other rows their density.
         """
+        if (data := lazy_rows(self.node.problem, exog)) is not None:
+            return score_lazily(self.node.structure, self.node.params, data, offset)
         rows, node = self._rows(exog, True, offset), self.node
         if exog is None:
             likelihood = replace(node.require_rows("").likelihood, weights=None)
@@ -234,6 +244,8 @@ class TransformationResults(
 
     def design_matrix(self, exog: Any = None) -> pd.DataFrame:
         """Return the shift's labelled columns for some rows, by default the fitted ones."""
+        if (data := lazy_rows(self.node.problem, exog)) is not None:
+            return design_lazily(self.node.structure, data)
         design = self.node.structure.predictors.shift
         if exog is None:
             rows = self._rows(None, False, None)

@@ -1,0 +1,267 @@
+"""Average effects over a population that lies in partitions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from tramdag_sm.arrays import Array, Seed
+from tramdag_sm.causal.contrasts import EffectQuery
+from tramdag_sm.causal.effect_results import EffectResults
+from tramdag_sm.causal.effects import read_effect
+from tramdag_sm.causal.estimand import BlockSums, block_sums, row_values
+from tramdag_sm.causal.integration import Block, Plan, Scenario
+from tramdag_sm.causal.interventions import is_constant
+from tramdag_sm.causal.network import Network, Params
+from tramdag_sm.causal.population import MAX_GROUPS, Population, read_groups, resembles_fitted
+from tramdag_sm.causal.uncertainty import covariance_of, penalty_part
+from tramdag_sm.errors import check_choice, listing
+from tramdag_sm.estimation.threads import row_blocks
+from tramdag_sm.fitting.sample import Sample, Selection, select_rows
+from tramdag_sm.formula.table import Column, Table, is_number, to_column
+from tramdag_sm.partitioned.passes import compute, counting, is_partitioned, merge
+from tramdag_sm.partitioned.problem import PartitionedProblem
+from tramdag_sm.partitioned.rows import Part, Recipe, Rows, read_recipe, refuse
+from tramdag_sm.partitioned.sandwich import Clustering, variance_of_sum
+from tramdag_sm.partitioned.scores import Scorer, places
+from tramdag_sm.partitioned.summaries import concatenate
+from tramdag_sm.partitioned.witnesses import MAX_LEVELS
+
+_REMEDY = "Pass as `population=` a pandas sample"
+Label = tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Values:
+    """A column's levels, or a number's extremes and up to ``most`` of its values."""
+
+    name: str
+    column: Column
+    most: int
+
+    def thinned(self) -> "_Values":
+        column = self.column
+        if not is_number(column):
+            return replace(
+                self, column=column[~pd.Series(column).duplicated().to_numpy()][:MAX_LEVELS]
+            )
+        distinct = np.unique(column)
+        return replace(self, column=np.union1d(distinct[: self.most], distinct[-1:]))
+
+    def __add__(self, other: "_Values") -> "_Values":
+        return replace(self, column=concatenate([self.column, other.column], self.name)).thinned()
+
+
+def _values(names: Sequence[str], by: Sequence[str], part: Part) -> dict[str, _Values]:
+    frame = part.sample.frame.iloc[part.sample.positions]
+    columns = {name: to_column(frame[name].dropna()) for name in names}
+    return {
+        name: _Values(name, column, MAX_GROUPS if name in by else 2).thinned()
+        for name, column in columns.items()
+        if len(column)
+    }
+
+
+def _stand_in(rows: Rows, names: Sequence[str], by: Sequence[str]) -> pd.DataFrame:
+    """Make up rows with each column's levels and range, against which a query is checked."""
+    census, found = compute(rows.census(), rows.total(partial(_values, names, by)))
+    if not census[0]:
+        raise ValueError("`population` has no rows.")
+    rows.record(census)
+    places = np.arange(max((len(own.column) for own in found.values()), default=1))
+    columns = {k: own.column[np.minimum(places, len(own.column) - 1)] for k, own in found.items()}
+    return pd.DataFrame(columns, places)
+
+
+@dataclass(frozen=True, eq=False)
+class _Averages:
+    """An estimand without its rows."""
+
+    plan: Plan
+    scenarios: Sequence[Scenario]
+    targets: Sequence[Any]
+    params: Params
+    variables: Sequence[str]
+    by: Sequence[str]
+    points_per_row: float
+
+    def _groups(self, sample: Sample) -> dict[Label, Array]:
+        if not self.by:
+            return {(): np.arange(sample.table.n_rows)}
+        keys = sample.frame[list(self.by)].iloc[sample.positions].reset_index(drop=True)
+        groups = keys.groupby(list(self.by), observed=True)
+        return {label: own.index.to_numpy() for label, own in groups}
+
+    def blocks(
+        self, number: int, sample: Sample
+    ) -> Iterator[tuple[Label, Array, Array, Array, dict[str, Array]]]:
+        """Yield each block's group, rows and weights, with the results of `row_values`."""
+        table = Table({name: sample.table[name] for name in self.variables}, sample.table.n_rows)
+        targets = [self.targets] * len(self.scenarios)
+        for label, members in self._groups(sample).items():
+            for k, piece in enumerate(row_blocks(members.size, self.plan.block_rows)):
+                rows = members[piece]
+                weights = np.ones(rows.size) if sample.weights is None else sample.weights[rows]
+                points = max(self.points_per_row * rows.size, 2**13)
+                block = Block(self.plan, table.take(rows), weights, points, (number, k))
+                found = row_values(block, self.scenarios, targets, self.params, weights)
+                yield label, rows, weights, *found
+
+    def sums(self, part: Part) -> dict[Label, BlockSums]:
+        """Sum a partition by group."""
+        sums: dict[Label, BlockSums] = {}
+        for label, rows, weights, values, gradients in self.blocks(part.number, part.sample):
+            repeats = None if part.sample.repeats is None else part.sample.repeats[rows]
+            sums[label] = merge(sums.get(label), block_sums(values, gradients, weights, repeats))
+        return sums
+
+
+def _influence(
+    averages: _Averages,
+    recipe: Recipe,
+    sums: Mapping[Label, BlockSums],
+    nodes: Sequence[tuple[Scorer, Array]],
+    part: Part,
+) -> Array:
+    """What each fitted row adds to the answers: through the estimates, and as a member."""
+    terms = sum(scorer.scores(part.sample) @ directions for scorer, directions in nodes)
+    members, order = recipe.select(part.sample.frame), list(sums)
+    if members.table.n_rows:
+        where = places(part.sample, members)
+        for label, rows, weights, values, _ in averages.blocks(part.number, members):
+            own, first = sums[label], order.index(label) * len(values)
+            deviations = (values.T - own.mean) * (weights / own.weight)[:, None]
+            terms[where[rows], first : first + len(values)] += deviations
+    return terms
+
+
+def _robust_covariance(
+    network: Network,
+    averages: _Averages,
+    rows: Rows,
+    sums: Mapping[Label, BlockSums],
+    gradients: Mapping[str, Array],
+) -> Array:
+    clustering = network.dependence
+    assert isinstance(clustering, Clustering)
+    fits = [network.nodes[name] for name in gradients]
+    directions = [network.nodes[name].inverse.dot(own.T) for name, own in gradients.items()]
+    nodes = [(Scorer.of(fit, clustering), own) for fit, own in zip(fits, directions, strict=True)]
+    everyone = Rows(rows.data, replace(clustering.rows.recipe, beside=tuple(rows.recipe.columns)))
+    everyone.counts = clustering.rows.counts
+    terms = partial(_influence, averages, rows.recipe, sums, nodes)
+    variance = variance_of_sum(everyone, clustering, terms, directions[0].shape[1], 0.0)
+    return variance + sum(map(penalty_part, fits, directions))
+
+
+def _in_order(
+    sums: Mapping[Label, BlockSums], stand_in: pd.DataFrame, by: Sequence[str]
+) -> tuple[pd.Index | None, dict[Label, BlockSums]]:
+    """Label and sort the groups as in memory."""
+    if not by:
+        return None, dict(sums)
+    found = list(sums)
+    keys = pd.DataFrame(found, columns=by).astype(stand_in.dtypes[by].to_dict())
+    labels, groups = read_groups(Population(select_rows(keys, [], Selection())), list(by))
+    return labels, {found[rows[0]]: sums[found[rows[0]]] for rows in groups}
+
+
+def _average(
+    query: EffectQuery, source: Rows, stand_in: pd.DataFrame, by: Sequence[str], is_fitted: bool
+) -> EffectResults:
+    """Answer over the rows of ``source`` a query that was planned on ``stand_in``."""
+    network, estimand = query.network, query.estimand
+    variables = list(estimand.table.columns)
+    rows = Rows(source.data, source.recipe.requiring(variables))
+    if not is_fitted:
+        rows = Rows(source.data, replace(rows.recipe, beside=tuple(by)))
+    averages = _Averages(
+        estimand.plan, estimand.scenarios, estimand.targets, network.params, variables, by,
+        estimand.points / source.counts.used,
+    )  # fmt: skip
+    census, found = compute(rows.census(), rows.total(averages.sums))
+    if not found:
+        raise ValueError(f"No row of the population has all of {listing([*variables, *by])}.")
+    rows.record(census)
+    labels, sums = _in_order(found, stand_in, by)
+    gradients = {
+        name: np.vstack([own.gradients[name] / own.weight for own in sums.values()])
+        for name in estimand.plan.nodes
+    }
+    sample = replace(query.population.sample, counts=rows.counts)
+    is_random = is_fitted or resembles_fitted(network, sample)
+    if is_fitted and network.is_robust:
+        covariance = _robust_covariance(network, averages, rows, sums, gradients)
+    else:
+        sampling = linalg.block_diag(*(own.sampling_covariance for own in sums.values()))
+        covariance = covariance_of(network, gradients) + is_random * sampling
+    population = Population(sample, slice(None) if is_fitted else None, is_random)
+    made_up, real = query.population.describe(), population.describe()
+    query = replace(
+        query,
+        population=population,
+        estimand=replace(estimand, groups=[np.arange(0)] * len(sums)),
+        group_labels=labels,
+        notes=[note.replace(made_up, real) for note in query.notes],
+    )
+    return query.from_covariance(np.concatenate([own.mean for own in sums.values()]), covariance)
+
+
+def _refuse_unsupported(values: Any, method: str, options: Mapping[str, Any]) -> list[str]:
+    """Refuse what is not an average under constant settings, and list the columns of ``by``."""
+    check_choice("method", method, ("delta", "bootstrap"))
+    if method == "bootstrap":
+        refuse("The bootstrap", "Use method='delta', or fit a sample")
+    if options.get("quantile") is not None:
+        refuse("A quantile effect", _REMEDY)
+    do, by = options.get("do"), options.get("by")
+    for given in (values, do):
+        settings = given.values() if isinstance(given, Mapping) else given
+        if np.iterable(settings) and any(is_partitioned(v) or not is_constant(v) for v in settings):
+            refuse("A setting that varies by row", _REMEDY)
+    ways = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
+    if not all(isinstance(way, str) for way in ways):
+        raise TypeError("With a Dask DataFrame, `by` takes the names of columns.")
+    return ways
+
+
+def answer_effect(
+    network: Network,
+    outcome: Any,
+    treatment: str,
+    values: Any,
+    method: str,
+    n_boot: int,
+    rng: Seed,
+    progress: bool,
+    **options: Any,
+) -> EffectResults:
+    """Answer an effect or a mediation query, wherever its population is."""
+    population, weights = options.get("population"), options.get("population_weights")
+    fitted = isinstance(next(iter(network.nodes.values())).problem, PartitionedProblem)
+    if not (is_fitted := fitted and population is None) and not is_partitioned(population):
+        query = read_effect(network, outcome, treatment, values, **options)
+        return query.answer(method, n_boot, rng, progress)
+    by = _refuse_unsupported(values, method, options)
+    if is_fitted:
+        if weights is not None:
+            raise ValueError("`population_weights` needs `population`.")
+        assert isinstance(network.dependence, Clustering)
+        data, recipe = network.dependence.rows.data, network.dependence.rows.recipe
+    else:
+        counted = network.counts.weighting == "frequency"
+        selection = Selection(weights) if counted else Selection(sample_weights=weights)
+        data, recipe = read_recipe(population, selection)
+    names = [*(name for name in network.graph.variables if name in data.columns), *by]
+    source = Rows(data, replace(recipe, beside=(*recipe.beside, *names)))
+    with counting("Averaging", progress):
+        stand_in = _stand_in(source, names, by)
+        planned = {**options, "population": stand_in, "population_weights": None}
+        query = read_effect(network, outcome, treatment, values, **planned)
+        if not by and not query.estimand.table.columns:  # the answer is the same in every row
+            return query.answer(method, n_boot, rng, progress)
+        return _average(query, source, stand_in, by, is_fitted)

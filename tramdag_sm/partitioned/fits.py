@@ -1,0 +1,145 @@
+"""Fitting nodes and DAGs to partitions, in passes that the nodes share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.graph import Graph
+from tramdag_sm.causal.network import Network
+from tramdag_sm.fitting.dependence import check_cluster_count
+from tramdag_sm.fitting.estimate import SolverOptions, estimate
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.sample import Selection
+from tramdag_sm.fitting.specification import Specification
+from tramdag_sm.partitioned.learning import learn_problems
+from tramdag_sm.partitioned.passes import counting, kept, together
+from tramdag_sm.partitioned.problem import PartitionedProblem
+from tramdag_sm.partitioned.rows import Rows, read_recipe, refuse
+from tramdag_sm.partitioned.sandwich import Clustering, cluster_columns, count_clusters
+from tramdag_sm.partitioned.scores import joint_covariance
+
+
+def _check(cov_type: str, method: str = "newton") -> None:
+    if method != "newton":
+        refuse(f"method={method!r}", "Use method='newton', or fit a sample")
+    if cov_type == "HAC":
+        refuse("cov_type='HAC'", "Cluster by period instead, or fit a sample")
+
+
+def _clustering(
+    rows: Rows, columns: Sequence[str], cov_type: str, keywords: Mapping[str, Any], n_rows: int
+) -> Clustering:
+    """Resolve checked options as `read_dependence` does."""
+    if cov_type == "nonrobust" and rows.recipe.sample_weights is not None:
+        cov_type = "HC0"
+    count = count_clusters(rows, columns, n_rows) if columns else None
+    corrects = keywords.get("use_correction", cov_type in ("cluster", "HC1"))
+    return Clustering(cov_type, None, 0, corrects, rows=rows, columns=tuple(columns), count=count)
+
+
+def _node_clustering(
+    problem: PartitionedProblem, cov_type: str, keywords: Mapping[str, Any]
+) -> Clustering:
+    rows = problem.sample
+    data, columns = cluster_columns(rows.data, keywords)
+    own = Rows(data, rows.recipe.requiring(columns)) if columns else rows
+    return _clustering(own, columns, cov_type, keywords, rows.counts.used)
+
+
+def _estimate_all(
+    problems: Sequence[PartitionedProblem], solvers: Sequence[SolverOptions]
+) -> list[NodeFit]:
+    """Fit each problem and its empty model. Encoded rows are held until then, if they fit."""
+    n_bytes = sum(problem.likelihood.n_bytes for problem in problems)
+    parts = kept([problem.likelihood.parts() for problem in problems], n_bytes)
+    held = (
+        replace(problem, likelihood=problem.likelihood.holding(own))
+        for problem, own in zip(problems, parts, strict=True)
+    )
+    opened = together([problem.opened for problem in held])
+    works: list[Callable[[], Any]] = list(map(partial, [estimate] * len(opened), opened, solvers))
+    results = together(works + [problem.null_loglik for problem in opened])
+    return [
+        replace(fit, problem=problem, known_null=null)
+        for fit, problem, null in zip(results, problems, results[len(opened) :], strict=False)
+    ]
+
+
+def _with_passes(fit: NodeFit, count: int) -> NodeFit:
+    return replace(fit, report={**fit.report, "passes": count})
+
+
+def fit_node(
+    problem: PartitionedProblem, solver: SolverOptions, cov_type: str, keywords: Mapping[str, Any]
+) -> NodeFit:
+    """Fit a lone node, less any rows whose cluster is missing."""
+    _check(cov_type, solver.method)
+    with counting(f"Fitting {problem.structure.outcome.name}") as passes:
+        clustering = _node_clustering(problem, cov_type, keywords)
+        if clustering.count is not None:
+            check_cluster_count(clustering.count)
+        if (rows := clustering.rows).counts.used < problem.sample.counts.used:
+            passes.count += problem.passes
+            problem = learn_problems({"": problem.specification}, rows.data, rows.recipe)[""]
+        fit = _estimate_all([problem], [solver])[0].with_dependence(clustering)
+    return _with_passes(fit, problem.passes + passes.count)
+
+
+def with_covariance(fit: NodeFit, cov_type: str, keywords: Mapping[str, Any]) -> NodeFit:
+    """Return a fit to partitions with another covariance."""
+    problem = fit.problem
+    assert isinstance(problem, PartitionedProblem)
+    _check(cov_type)
+    with counting("Robust covariance"):
+        clustering = _node_clustering(problem, cov_type, keywords)
+        if clustering.rows.counts.used < fit.counts.used:
+            raise ValueError(
+                "Some rows have no cluster. Pass `cov_type` to `fit`, which drops them."
+            )
+        if clustering.count is not None:
+            check_cluster_count(clustering.count)
+        return fit.with_dependence(clustering)
+
+
+def _with_own_clusters(fit: NodeFit, clustering: Clustering) -> NodeFit:
+    assert isinstance(fit.problem, PartitionedProblem)
+    if (rows := fit.problem.sample) is not clustering.rows:
+        columns = clustering.columns
+        count = count_clusters(rows, columns, rows.counts.used) if columns else None
+        clustering = replace(clustering, rows=rows, count=count)
+    return fit.with_dependence(clustering)
+
+
+def fit_network(
+    specifications: Mapping[str, Specification],
+    if_ordinal: Mapping[str, Specification],
+    data: Any,
+    selection: Selection,
+    solvers: Mapping[str, SolverOptions],
+    cov_type: str,
+    keywords: Mapping[str, Any],
+) -> Network:
+    """Fit every node of a DAG. ``if_ordinal`` holds bare formulas' other choice."""
+    _check(cov_type, next(iter(solvers.values())).method)
+    data, recipe = read_recipe(data, selection)
+    data, columns = cluster_columns(data, keywords)
+    problems = learn_problems(specifications, data, recipe.requiring(columns), if_ordinal)
+    graph = Graph({name: own.structure.predictors.variables for name, own in problems.items()})
+    first = problems[graph.order[0]]
+    rows = first.everyone
+    with counting("Fitting the DAG") as passes:
+        clustering = _clustering(rows, columns, cov_type, keywords, rows.counts.used)
+        if clustering.count is not None:
+            check_cluster_count(clustering.count)
+        fits = _estimate_all([problems[k] for k in graph.order], [solvers[k] for k in graph.order])
+        works: list[Callable[[], Any]] = [partial(_with_own_clusters, f, clustering) for f in fits]
+        works.append(
+            partial(joint_covariance, dict(zip(graph.order, fits, strict=True)), clustering)
+        )
+        *fits, last = together(works)
+    joint: Array | None = last
+    count = first.passes + passes.count
+    nodes = {name: _with_passes(fit, count) for name, fit in zip(graph.order, fits, strict=True)}
+    return Network(graph, nodes, rows.counts, None, clustering, joint)

@@ -1,0 +1,113 @@
+"""Results for each row, lazily: a Dask DataFrame in, and a Dask collection out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.fitting.newdata import NewRows
+from tramdag_sm.fitting.prediction import label, predict, read_request
+from tramdag_sm.fitting.problem import Problem
+from tramdag_sm.fitting.structure import OFFSET, Structure
+from tramdag_sm.formula.table import Table
+from tramdag_sm.partitioned.passes import is_partitioned
+from tramdag_sm.partitioned.problem import PartitionedProblem
+from tramdag_sm.partitioned.rows import as_column, project
+
+
+def lazy_rows(problem: Problem | None, data: Any) -> Any:
+    """Return the Dask DataFrame that ``data`` is, or stands for if None; else None."""
+    if data is None and isinstance(problem, PartitionedProblem):
+        return problem.sample.lazy_frame()
+    return data if is_partitioned(data) else None
+
+
+def _read(
+    structure: Structure, data: Any, with_outcome: bool, offset: Any
+) -> tuple[Any, list[str]]:
+    variables = structure.predictors.variables + structure.outcome.variables * with_outcome
+    if offset is not None and OFFSET not in variables:
+        raise ValueError("`offset=` is only for models whose offset was given as values.")
+    if offset is not None:
+        values = offset if np.isscalar(offset) else as_column(data, offset, "offset")[0][OFFSET]
+        data = data.assign(**{OFFSET: data[values] if isinstance(values, str) else values})
+    elif OFFSET in variables and OFFSET not in data.columns:
+        raise ValueError("The model's offset was given as values, so pass `offset=` here too.")
+    return project(data, variables), variables
+
+
+def _on_partition(
+    function: Callable[[NewRows], Any], variables: Sequence[str], frame: pd.DataFrame
+) -> Any:
+    return function(NewRows.read(frame, variables, frame.get(OFFSET)))
+
+
+def _lazily(function: Callable[[NewRows], Any], data: Any, variables: Sequence[str]) -> Any:
+    meta = function(NewRows(data._meta.index, Table({}, 0)))
+    return data.map_partitions(partial(_on_partition, function, variables), meta=meta)
+
+
+def _predict(structure: Structure, params: Array, request: Any, rows: NewRows) -> Any:
+    values = np.empty((0, 1 if request.at is None else request.at.size))
+    if rows.table.n_rows:
+        structure.warn_outside(rows.table)
+        values = predict(structure, structure.conditional(rows.table, params), request, rows.table)
+    return label(structure, rows, request, values)
+
+
+def predict_lazily(
+    structure: Structure, params: Array, data: Any, which: str | None, at: Any, offset: Any
+) -> Any:
+    """Predict for each row of a Dask DataFrame."""
+    request = read_request(structure, which, at)
+    data, variables = _read(structure, data, request.needs_outcome, offset)
+    return _lazily(partial(_predict, structure, params, request), data, variables)
+
+
+def _score(structure: Structure, params: Array, rows: NewRows) -> pd.Series:
+    values = (
+        structure.likelihood(rows.table).row_values(params) if rows.table.n_rows else np.empty(0)
+    )
+    return rows.series(values, structure.outcome.name)
+
+
+def score_lazily(structure: Structure, params: Array, data: Any, offset: Any) -> Any:
+    """Return each row's log score."""
+    data, variables = _read(structure, data, True, offset)
+    return _lazily(partial(_score, structure, params), data, variables)
+
+
+def _score_nodes(nodes: Mapping[str, tuple[Structure, Array]], frame: pd.DataFrame) -> pd.DataFrame:
+    scores = {}
+    for name, (structure, params) in nodes.items():
+        variables = structure.predictors.variables + structure.outcome.variables
+        scores[name] = _score(structure, params, NewRows.read(frame, variables)).to_numpy()
+    return pd.DataFrame(scores, frame.index)
+
+
+def score_nodes_lazily(
+    structures: Mapping[str, Structure], params: Mapping[str, Array], data: Any
+) -> Any:
+    """Return each row's log score under each node."""
+    nodes = {name: (structure, params[name]) for name, structure in structures.items()}
+    parts = [part for own, _ in nodes.values() for part in (own.predictors, own.outcome)]
+    data = project(data, [name for part in parts for name in part.variables])
+    return data.map_partitions(partial(_score_nodes, nodes), meta=_score_nodes(nodes, data._meta))
+
+
+def _design(structure: Structure, rows: NewRows) -> pd.DataFrame:
+    design = structure.predictors.shift
+    matrix = design.matrix(rows.table) if rows.table.n_rows else np.empty((0, len(design.names)))
+    return rows.frame(matrix, design.names)
+
+
+def design_lazily(structure: Structure, data: Any) -> Any:
+    """Return the shift's labelled columns."""
+    design = structure.predictors.shift
+    for factor in design.factors:
+        factor.expression.require_row_wise()
+    variables = [name for block in design.blocks for name in block.variables]
+    return _lazily(partial(_design, structure), project(data, variables), variables)

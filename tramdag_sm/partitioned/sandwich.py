@@ -1,0 +1,140 @@
+"""Robust variances over partitions. Clusters may span any of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.covariance import Dependence, multiply_out
+from tramdag_sm.fitting.dependence import cluster_ways
+from tramdag_sm.formula.table import is_number
+from tramdag_sm.partitioned.passes import Job, compute, is_partitioned, task, total
+from tramdag_sm.partitioned.rows import Part, Rows, as_column
+
+MAX_SIZE = 5000  # the side of a sandwich's middle, which every task returns whole
+_ROWS_PER_BUCKET, _MOST_BUCKETS = 500_000, 256
+
+#: The labels of some clusters, with a column for each way, and their sums of the terms.
+Totals = tuple[pd.DataFrame, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clustering(Dependence):
+    """How partitioned rows depend on one another: by the values of ``columns``, or not at all."""
+
+    #: The rows, with those columns among their variables.
+    rows: Rows
+    columns: tuple[str, ...] = ()
+    count: int | None = None
+
+    @property
+    def n_clusters(self) -> int | None:  # type: ignore[override]
+        """The number of clusters, in the way that has fewer."""
+        return self.count
+
+
+def cluster_columns(data: Any, keywords: Mapping[str, Any]) -> tuple[Any, tuple[str, ...]]:
+    """Return the data with the columns that ``groups`` names or holds."""
+    if (groups := keywords.get("groups")) is None:
+        return data, ()
+    if is_partitioned(groups) and groups.ndim == 2:
+        groups = [groups[name] for name in groups.columns]
+    columns = []
+    for name, way in cluster_ways(groups).items():
+        data, column = as_column(data, way, name)
+        columns.append(str(column))
+    return data, tuple(columns)
+
+
+def _add_by_cluster(labels: pd.DataFrame, terms: Any) -> Totals:
+    codes = labels.groupby(list(labels.columns), sort=False).ngroup().to_numpy()
+    members = sparse.csc_array((np.ones(codes.size), codes, np.arange(codes.size + 1)))
+    return labels.iloc[np.unique(codes, return_index=True)[1]], members.tocsr() @ terms
+
+
+def _buckets(labels: pd.DataFrame, count: int) -> Array:
+    # One partition may hold as integers what another, with a gap, holds as floats.
+    alike = {k: v + 0.0 if is_number(v.to_numpy()) else v.astype(str) for k, v in labels.items()}
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(alike), index=False).to_numpy()
+    return hashes % np.uint64(count)
+
+
+def _deal(
+    ways: Sequence[Sequence[str]], n_buckets: int, terms_of: Callable[[Part], Any], part: Part
+) -> list[list[Totals]]:
+    """Sum a partition's terms by cluster, and deal the clusters out: buckets by ways."""
+    terms, table = terms_of(part), part.sample.table
+    dealt: list[list[Totals]] = [[] for _ in range(n_buckets)]
+    for way in ways:
+        labels = pd.DataFrame({k: np.asarray(table[name]) for k, name in enumerate(way)})
+        labels, totals = _add_by_cluster(labels, terms)
+        buckets = _buckets(labels, n_buckets)
+        for bucket, own in enumerate(dealt):
+            rows = np.flatnonzero(buckets == bucket)
+            own.append((labels.iloc[rows], totals[rows]))
+    return dealt
+
+
+def _bucket(number: int, dealt: list[list[Totals]] | None) -> list[Totals] | None:
+    return None if dealt is None else dealt[number]
+
+
+def _square(*pieces: list[Totals] | None) -> dict[int, tuple[int, Array]]:
+    """Finish a bucket's clusters. For each way, return their number and their products."""
+    squares = {}
+    for way, own in enumerate(zip(*filter(None, pieces), strict=True)):
+        if own := tuple(piece for piece in own if len(piece[0])):
+            labels, terms = zip(*own, strict=True)
+            stacked = sparse.vstack(terms, "csr") if sparse.issparse(terms[0]) else np.vstack(terms)
+            totals = _add_by_cluster(pd.concat(labels), stacked)[1]
+            squares[way] = totals.shape[0], multiply_out([(totals, totals)])
+    return squares
+
+
+def _cluster_products(rows: Rows, ways: Sequence[Sequence[str]], terms_of: Any, size: int) -> Job:
+    count = int(np.clip(size // _ROWS_PER_BUCKET, 1, _MOST_BUCKETS))
+    dealt = rows.each(partial(_deal, ways, count, terms_of))
+    buckets = ([task(partial(_bucket, k), own) for own in dealt] for k in range(count))
+    return total([task(_square, *pieces) for pieces in buckets])
+
+
+def _ones(part: Part) -> Array:
+    return np.ones((part.sample.table.n_rows, 1))
+
+
+def count_clusters(rows: Rows, columns: Sequence[str], n_rows: int) -> int:
+    """Count ``rows``, which are at most about ``n_rows``, and their clusters in the lesser way."""
+    job = _cluster_products(rows, [[name] for name in columns], _ones, n_rows)
+    census, found = compute(rows.census(), job)
+    rows.record(census)
+    return min(count for count, _ in found.values())
+
+
+def _row_products(terms_of: Callable[[Part], Any], part: Part) -> Array:
+    return multiply_out(Dependence().products(terms_of(part), part.sample.repeats, 0.0))
+
+
+def variance_of_sum(
+    rows: Rows, clustering: Clustering, terms_of: Callable[[Part], Any], size: int, n_params: float
+) -> Array:
+    """Estimate the variance of a sum over the rows, of which ``terms_of`` gives ``size`` each."""
+    if size > MAX_SIZE:
+        raise ValueError(
+            f"On a Dask DataFrame, robust errors allow {MAX_SIZE:,} parameters, and this model "
+            f"has {size:,}. Use fewer levels, or a smooth baseline such as Colr's."
+        )
+    nobs, columns = rows.counts.nobs, clustering.columns
+    if not columns:
+        (products,) = compute(rows.total(partial(_row_products, terms_of)))
+        return products * clustering.correction(nobs, n_params)
+    ways = [[name] for name in columns] + [list(columns)] * (len(columns) == 2)
+    (found,) = compute(_cluster_products(rows, ways, terms_of, rows.counts.used))
+    return sum(
+        (-1.0 if way == 2 else 1.0) * clustering.correction(nobs, n_params, count) * products
+        for way, (count, products) in sorted(found.items())
+    )

@@ -1,0 +1,72 @@
+"""The scores of a DAG's nodes side by side, for covariances across nodes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import linalg, sparse
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.uncertainty import penalty_part
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.sample import Sample
+from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.partitioned.problem import PartitionedProblem, encode
+from tramdag_sm.partitioned.rows import Part, Recipe
+from tramdag_sm.partitioned.sandwich import MAX_SIZE, Clustering, variance_of_sum
+
+
+def places(whole: Sample, some: Sample) -> Array:
+    """Return where the rows of ``some`` are among those of ``whole``."""
+    every = np.arange(len(whole.frame))
+    return np.searchsorted(every[whole.positions], every[some.positions])
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """What a worker needs to find a node's scores in the rows of its DAG."""
+
+    structure: Structure
+    params: Array
+    #: Selects the node's rows, if they are not the DAG's.
+    recipe: Recipe | None
+    weight_mean: float
+    #: The root of the node's own small-sample factor.
+    factor: float
+
+    @classmethod
+    def of(cls, fit: NodeFit, clustering: Clustering) -> "Scorer":
+        """Take it from a fit to partitions."""
+        problem = fit.problem
+        assert isinstance(problem, PartitionedProblem)
+        recipe = None if problem.sample is clustering.rows else problem.sample.recipe
+        factor = float(np.sqrt(clustering.correction(fit.counts.nobs, fit.df)))
+        return cls(fit.structure, fit.params, recipe, problem.sample.weight_mean, factor)
+
+    def scores(self, sample: Sample) -> sparse.csr_array:
+        """Return the rows of ``sample`` by the parameters."""
+        own = sample if self.recipe is None else self.recipe.select(sample.frame)
+        if not (count := own.table.n_rows):
+            return sparse.csr_array((sample.table.n_rows, self.params.size))
+        scores = encode(self.structure, self.weight_mean, own).row_scores(self.params)
+        if own is not sample:
+            spread = np.ones(count), places(sample, own), np.arange(count + 1)
+            scores = sparse.csc_array(spread, (sample.table.n_rows, count)).tocsr() @ scores
+        return scores * self.factor
+
+
+def _side_by_side(scorers: Sequence[Scorer], part: Part) -> sparse.csr_array:
+    return sparse.csr_array(sparse.hstack([scorer.scores(part.sample) for scorer in scorers]))
+
+
+def joint_covariance(fits: Mapping[str, NodeFit], clustering: Clustering) -> Array | None:
+    """Return the robust covariance of all nodes' parameters, if there is one and it is small."""
+    size = sum(fit.params.size for fit in fits.values())
+    if clustering.cov_type == "nonrobust" or len(fits) == 1 or size > MAX_SIZE:
+        return None
+    scores = partial(_side_by_side, [Scorer.of(fit, clustering) for fit in fits.values()])
+    middle = variance_of_sum(clustering.rows, clustering, scores, size, 0.0)
+    breads = [fit.inverse.dot(np.eye(fit.params.size)) for fit in fits.values()]
+    bread = linalg.block_diag(*breads)
+    return bread @ middle @ bread + linalg.block_diag(*map(penalty_part, fits.values(), breads))

@@ -1,0 +1,172 @@
+"""Learning a design over all partitions, from a few rows that stay on the workers.
+
+The witnesses show every level, stratum and extreme, so the in-memory code learns from them
+what it would from all rows, and makes the same checks.
+"""
+
+import copy
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.marginal import Tally
+from tramdag_sm.fitting.encoding import Predictors
+from tramdag_sm.fitting.problem import learn_predictors, numeric_ranges, variables_of
+from tramdag_sm.fitting.specification import Specification
+from tramdag_sm.formula import margins
+from tramdag_sm.formula.expression import Expression, bare_values
+from tramdag_sm.formula.factors import learn_factor
+from tramdag_sm.formula.namespace import Categorized
+from tramdag_sm.formula.outcome import Outcome, learn_outcome
+from tramdag_sm.formula.syntax import Formula
+from tramdag_sm.formula.table import Column, Table, factorize, is_number
+from tramdag_sm.partitioned.passes import Job, task
+from tramdag_sm.partitioned.rows import Part, Rows
+from tramdag_sm.partitioned.summaries import Histogram, concatenate
+from tramdag_sm.partitioned.transforms import already_taught
+
+MAX_LEVELS = 20_000
+_ORDINARY_ROWS = 1000
+_MANY_VALUES = 50  # more than a number can have and still define strata
+
+
+def _first_rows(column: Column) -> Array:
+    """Return the first row that holds each distinct value."""
+    return np.flatnonzero(~pd.Series(column).duplicated().to_numpy())
+
+
+def _extremes(column: Array) -> Array:
+    return np.ravel([column.argmin(axis=0), column.argmax(axis=0)])
+
+
+@dataclass(frozen=True, eq=False)
+class Witnesses:
+    """A bounded number of rows that show all that a design depends on."""
+
+    specification: Specification
+    expressions: Mapping[str, Expression]
+    table: Table
+
+    def _telling_rows(self) -> Iterator[Array]:
+        formula, table = self.specification.formula, self.table
+        yield np.linspace(0, table.n_rows - 1, min(table.n_rows, _ORDINARY_ROWS)).round()
+        yield from (_extremes(column) for column in table.columns.values() if is_number(column))
+        cells = {}
+        for code, expression in self.expressions.items():
+            column = bare_values(result := expression.evaluate(table))
+            has_levels = code in formula.response and self.specification.levels is not None
+            if has_levels or isinstance(result, Categorized) or not is_number(column):
+                first = _first_rows(column)
+                if first.size > MAX_LEVELS:
+                    # Dates and numbers held as text have errors of their own.
+                    learn_factor(copy.copy(expression), table.take(first[:MAX_LEVELS]))
+                    raise ValueError(
+                        f"{code!r} has over {MAX_LEVELS:,} levels. Is it an identifier?"
+                    )
+                cells[code] = column
+                yield first
+            elif column.ndim == 1 and not (
+                expression.is_column and code in formula.covariate_codes
+            ):
+                yield (ends := _extremes(column))
+                yield np.flatnonzero((column > column[ends[0]]) & (column < column[ends[1]]))[:1]
+            if code in formula.strata and code not in cells and column.ndim == 1:
+                yield (first := _first_rows(column)[:_MANY_VALUES])
+                cells |= {code: column} if first.size < _MANY_VALUES else {}
+        for codes in (formula.strata, *(smooth.codes for smooth in formula.smooths)):
+            if len(crossed := {code: cells[code] for code in codes if code in cells}) > 1:
+                yield np.flatnonzero(~pd.DataFrame(crossed).duplicated())[:MAX_LEVELS]
+
+    def thinned(self) -> "Witnesses":
+        """Drop the rows that show nothing new."""
+        rows = np.unique(np.concatenate(list(self._telling_rows()))).astype(int)
+        return replace(self, table=self.table.take(rows))
+
+    def __add__(self, other: "Witnesses") -> "Witnesses":
+        columns = {
+            name: concatenate([column, other.table[name]], name)
+            for name, column in self.table.columns.items()
+        }
+        return replace(self, table=Table(columns, self.table.n_rows + other.table.n_rows)).thinned()
+
+
+def _smoothed(formula: Formula) -> list[str]:
+    return list(dict.fromkeys(code for smooth in formula.smooths for code in smooth.codes))
+
+
+def _distribution(expression: Expression, part: Part) -> Any:
+    """Summarise a parent of a smooth term: a histogram, or rows by level."""
+    column = bare_values(result := expression.evaluate(part.sample.table))
+    if isinstance(result, Categorized) or not is_number(column):
+        codes, levels = factorize(column)
+        counts = np.bincount(codes, part.sample.repeats, len(levels)).tolist()
+        return dict(zip(levels, counts, strict=True))
+    if column.size > len(column):
+        raise ValueError(f"{expression.code!r} has several columns, so it cannot be smoothed.")
+    return Histogram.of(Tally.of(column.ravel(), part.sample.repeats))
+
+
+def _observe(
+    specification: Specification, expressions: Mapping[str, Expression], part: Part
+) -> tuple[Witnesses, dict[str, Any]]:
+    table = part.sample.table
+    table = Table({k: table[k] for k in variables_of(specification, expressions)}, table.n_rows)
+    parents = {k: _distribution(expressions[k], part) for k in _smoothed(specification.formula)}
+    return Witnesses(specification, expressions, table).thinned(), parents
+
+
+def _smooth_tally(expression: Expression, table: Table, summary: Any) -> margins.Tally:
+    factor = learn_factor(expression, table)[0]
+    seen = margins.Tally.of(factor, table, None)  # refuses a constant or infinite parent
+    if factor.levels is None:
+        tally = summary.spread()
+        return margins.Tally(tally.values, tally.counts / tally.counts.sum())
+    counts = np.array([Counter(summary)[level] for level in factor.levels], dtype=float)
+    return margins.Tally(seen.values, counts / counts.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What the first pass finds."""
+
+    outcome: Outcome
+    predictors: Predictors
+    ranges: dict[str, tuple[float, float]]
+    #: Whether the outcome is categorical or has two values.
+    is_ordinal: bool
+
+
+def _conclude(observed: tuple[Witnesses, dict[str, Any]] | None) -> Survey | None:
+    if observed is None:
+        return None
+    (witnesses, parents), table = observed, observed[0].table
+    specification, formula = witnesses.specification, witnesses.specification.formula
+    expressions = {code: copy.copy(own) for code, own in witnesses.expressions.items()}
+    with already_taught(expressions.values()):
+        for code, expression in expressions.items():
+            expression.learn(table)
+            if not expression.row_wise:
+                raise ValueError(
+                    f"{code!r} gives a row a value that depends on the other rows, so it would "
+                    "differ between partitions. Use center() or standardize(), or compute the "
+                    "column before fitting."
+                )
+        parts = [expressions[code] for code in formula.response]
+        outcome = learn_outcome(formula.response_kind, parts, table, specification.levels)
+        tallies = {k: _smooth_tally(expressions[k], table, own) for k, own in parents.items()}
+        predictors = learn_predictors(specification, expressions, table, None, tallies)
+    is_ordinal = outcome.kind == "plain" and (
+        outcome.labels is not None or np.unique(outcome.response(table).upper).size <= 2
+    )
+    return Survey(outcome, predictors, numeric_ranges(predictors, table), is_ordinal)
+
+
+def survey(specification: Specification, expressions: Mapping[str, Expression], rows: Rows) -> Job:
+    """Learn the outcome's type and the design; None if there are no rows."""
+    return task(_conclude, rows.total(partial(_observe, specification, expressions)))
