@@ -1,10 +1,13 @@
 """A DAG and its effects on a Dask DataFrame, against pandas."""
 
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from tramdag_sm import Colr, TramDAG
+from tramdag_sm.partitioned import passes
 
 DAG = TramDAG(["t ~ x", "m ~ t + gappy", "k ~ x + t + m + g"])
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "gappy_id"}}
@@ -68,6 +71,16 @@ def test_sampling_asks_for_rows_only_if_it_needs_them(frame, parts):
     pd.testing.assert_frame_equal(*(closed.fit(d).sample(20, rng=0) for d in (parts, frame)))
     with pytest.raises(ValueError, match=r"Dask DataFrame. Pass `population=`"):
         TramDAG(["m ~ x"]).fit(parts).sample(5)
+
+
+def test_an_interrupt_ends_every_thread(parts, monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(passes, "_count_pass", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        DAG.fit(parts)
+    assert not any("tramdag_sm-node" in thread.name for thread in threading.enumerate())
 
 
 @pytest.mark.parametrize("change", [{"z": lambda df: 2 * df.x}, {"z": np.inf}])

@@ -96,6 +96,12 @@ def test_options_as_series(frame, parts, assert_same):
     )
 
 
+def test_endog_and_exog(frame, parts, assert_same):
+    assert_same(*(Colr(d.y, d[["x", "g"]]).fit() for d in (parts, frame)))
+    with pytest.raises(TypeError, match="must be a Dask Series"):
+        Colr(frame.y, parts[["x"]])
+
+
 def test_unknown_categories(frame, parts, assert_same):
     found, expected = (Colr("y ~ g", d.astype({"g": "category"})).fit() for d in (parts, frame))
     assert_same(found, expected)

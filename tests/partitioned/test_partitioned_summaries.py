@@ -1,5 +1,6 @@
 """Summaries that add up, and the knots that they give where they are not exact."""
 
+import pickle
 from functools import reduce
 from operator import add
 
@@ -83,6 +84,23 @@ def test_without_a_cache_passes_are_few(large, split, assert_same, monkeypatch):
     found, expected = (Colr("z ~ x + t", data, order=6).fit() for data in (split(large), large))
     assert_same(found, expected)
     assert found.mle_retvals["passes"] <= 9
+
+
+def test_no_rows_reach_the_client(large, split, monkeypatch):
+    dask, received = pytest.importorskip("dask"), []
+    compute = dask.compute
+
+    def recording(*jobs):
+        received.append(pickle.dumps(results := compute(*jobs)))
+        return results
+
+    monkeypatch.setattr(dask, "compute", recording)
+    data = split(large.assign(row=np.arange(len(large))))
+    Colr("z ~ x + t", data).fit(cov_type="cluster", cov_kwds={"groups": "row"}).effect("t")
+    everything = b"".join(received)
+    # Only a covariate's extremes, and its first few values, may be seen at all.
+    assert not any(value.tobytes() in everything for value in large.x.to_numpy()[::997])
+    assert max(map(len, received)) < 25 * EXACT_VALUES
 
 
 def test_a_sketch_is_not_taken_for_levels(large, split):

@@ -39,6 +39,8 @@ class Tally:
 
     values: Array
     counts: Array
+    #: Whether light values also stand for their neighbours, so that their counts are no ties.
+    is_sketch: bool = False
 
     @classmethod
     def of(cls, values: Array, counts: Array | None = None) -> "Tally":

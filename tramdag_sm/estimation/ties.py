@@ -45,6 +45,8 @@ def find_atoms(events: Tally, force: bool, small_ends: bool) -> Array | None:
             return np.ones(counts.size, bool)
         return _end_heaps(counts) if small_ends and max(counts[0], counts[-1]) >= 5 else None
     heaps = counts >= least
+    if events.is_sketch:
+        return heaps
     # Distinct values, not rows, vote: repeating every row changes nothing.
     rest = counts[~heaps]
     if rest.size < 10 or (rest > rest.min()).mean() > 0.3 or _on_lattice(events.values):

@@ -155,7 +155,7 @@ def learn_predictors(
             strata.factors,
             table,
             repeats,
-            *filter(None, [tallies]),
+            tallies,
         )
         shapes += blends
     return Predictors(

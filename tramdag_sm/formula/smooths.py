@@ -196,10 +196,11 @@ def learn_smooths(
     strata: Sequence[Factor],
     table: Table,
     repeats: Array | None = None,
+    tallies: Mapping[str, Tally] | None = None,
 ) -> tuple[Design, list[SmoothTerm], list[Blend]]:
     """Return the whole shift, the smooth terms, and the shapes of ``ci()``."""
     codes = dict.fromkeys(code for smooth in smooths for code in smooth.codes)
-    tallies = {code: Tally.of(factors[code], table, repeats) for code in codes}
+    tallies = tallies or {code: Tally.of(factors[code], table, repeats) for code in codes}
     # An effect that varies with x is measured against x's own effect, so that comes too.
     implied = [Smooth("cs", smooth.parents) for smooth in smooths if smooth.by is not None]
     ordered = sorted(smooths, key=lambda s: (s.by is not None, len(s.parents), s.function == "ci"))

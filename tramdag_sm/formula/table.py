@@ -50,6 +50,11 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, Mapping):
         single = all(np.ndim(value) == 0 for value in data.values())
         return pd.DataFrame(dict(data), index=[0] if single else None)
+    if hasattr(data, "npartitions"):
+        raise NotImplementedError(
+            "This needs rows in memory, and cannot take a Dask DataFrame. Pass a sample, such as "
+            "`data.sample(frac=0.01).compute()`."
+        )
     raise TypeError(f"The data must be a pandas DataFrame, not {type(data).__name__}.")
 
 

@@ -7,10 +7,35 @@ import pandas as pd
 
 from tramdag_sm.fitting.sample import per_row
 from tramdag_sm.formula.syntax import Formula
+from tramdag_sm.partitioned.passes import is_partitioned
+
+
+def _formula(name: str, covariates: list[str]) -> Formula:
+    if name in covariates:
+        raise ValueError(f"{name!r} is both the outcome and a covariate.")
+    text = f"{name} ~ {' + '.join(covariates) or '1'}"
+    return Formula(text, "plain", (name,), tuple((column,) for column in covariates))
+
+
+def _join_partitions(endog: Any, exog: Any) -> tuple[Any, Formula]:
+    if not (is_partitioned(endog) and endog.ndim == 1 and (exog is None or is_partitioned(exog))):
+        raise TypeError(
+            "With Dask, `endog` must be a Dask Series, and `exog` a Dask DataFrame made from the "
+            "same data."
+        )
+    name = "y" if endog.name is None else str(endog.name)
+    if exog is None:
+        return endog.to_frame(name), _formula(name, [])
+    if exog.ndim == 1:
+        exog = exog.to_frame("x1" if exog.name is None else exog.name)
+    frame = exog.rename(columns={column: str(column) for column in exog.columns})
+    return frame.assign(**{name: endog}), _formula(name, list(frame.columns))
 
 
 def frame_and_formula(endog: Any, exog: Any) -> tuple[pd.DataFrame, Formula]:
     """Join the outcome and the covariates; pandas objects are matched by index."""
+    if is_partitioned(endog) or is_partitioned(exog):
+        return _join_partitions(endog, exog)
     if isinstance(endog, pd.DataFrame) and endog.shape[1] == 1:
         endog = endog.iloc[:, 0]
     if np.ndim(endog) == 2 and np.shape(endog)[1] == 1:
@@ -31,9 +56,6 @@ def frame_and_formula(endog: Any, exog: Any) -> tuple[pd.DataFrame, Formula]:
             raise ValueError(f"`endog` has {len(endog)} rows, and `exog` has {len(matrix)}.")
         frame = pd.DataFrame(matrix, own_index, copy=True)
         frame.columns = [f"x{k + 1}" for k in range(frame.shape[1])]
-    covariates = list(frame.columns)
-    if name in covariates:
-        raise ValueError(f"{name!r} is both the outcome and a covariate.")
+    formula = _formula(name, list(frame.columns))
     frame[name] = per_row(frame, endog, "endog").array
-    text = f"{name} ~ {' + '.join(covariates) or '1'}"
-    return frame, Formula(text, "plain", (name,), tuple((column,) for column in covariates))
+    return frame, formula

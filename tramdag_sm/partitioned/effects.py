@@ -128,7 +128,7 @@ def _influence(
     part: Part,
 ) -> Array:
     """What each fitted row adds to the answers: through the estimates, and as a member."""
-    terms = sum(scorer.scores(part.sample) @ directions for scorer, directions in nodes)
+    terms: Any = sum(scorer.scores(part.sample) @ directions for scorer, directions in nodes)
     members, order = recipe.select(part.sample.frame), list(sums)
     if members.table.n_rows:
         where = places(part.sample, members)

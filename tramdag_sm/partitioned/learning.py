@@ -43,14 +43,12 @@ def _curve_totals(predictors: Predictors, part: Part) -> dict[int, Array]:
     """Sum the columns of each smooth term whose curve is reported about its mean."""
     table, repeats = part.sample.table, part.sample.repeats
     weights = np.ones(table.n_rows) if repeats is None else repeats
-    return {
-        k: sum(
-            weights[rows] @ term.curve_columns(predictors.shift, table.take(rows), term.held)
-            for rows in row_blocks(table.n_rows)
-        )
-        for k, term in enumerate(predictors.smooths)
-        if term.by is None
-    }
+    totals: dict[int, Array] = {}
+    for k, term in enumerate(predictors.smooths):
+        for rows in row_blocks(table.n_rows) if term.by is None else ():
+            columns = term.curve_columns(predictors.shift, table.take(rows), term.held)
+            totals[k] = totals.get(k, 0.0) + weights[rows] @ columns
+    return totals
 
 
 def _coordinates(predictors: Predictors, moments: Moments, sign: float) -> Coordinates:

@@ -5,6 +5,7 @@ A job is a ``dask.delayed`` value. Its tasks are pure, so a cluster can redo los
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -121,10 +122,15 @@ def together(works: Sequence[Callable[[], Result]]) -> list[Result]:
         return [works[0]()]
     requests: SimpleQueue[Any] = SimpleQueue()
 
-    def run(work: Callable[[], Result]) -> Result:
+    errors: dict[int, Exception] = {}
+
+    def run(number: int) -> Result:
         _requests.set(requests)
         try:
-            return work()
+            return works[number]()
+        except Exception as error:
+            errors[number] = error
+            raise
         finally:
             requests.put(None)
 
@@ -132,7 +138,7 @@ def together(works: Sequence[Callable[[], Result]]) -> list[Result]:
     waiting: list[tuple[tuple[Job, ...], Future[Any]]] = []
     with ThreadPoolExecutor(len(works), "tramdag_sm-node") as pool:
         try:
-            futures.extend(pool.submit(run, work) for work in works)
+            futures.extend(pool.submit(run, number) for number in range(len(works)))
             active = len(works)
             while active:
                 if (request := requests.get()) is None:
@@ -140,6 +146,8 @@ def together(works: Sequence[Callable[[], Result]]) -> list[Result]:
                 else:
                     waiting.append(request)
                 if waiting and len(waiting) == active:
+                    if errors:  # further passes would be in vain
+                        raise errors[min(errors)]
                     results = iter(compute(*(job for jobs, _ in waiting for job in jobs)))
                     while waiting:
                         jobs, answer = waiting.pop(0)
@@ -151,7 +159,7 @@ def together(works: Sequence[Callable[[], Result]]) -> list[Result]:
                 elif not requests.empty() and (request := requests.get()) is not None:
                     waiting.append(request)
                 else:
-                    threading.Event().wait(0.001)
+                    time.sleep(0.001)
     return [future.result() for future in futures]
 
 

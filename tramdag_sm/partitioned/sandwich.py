@@ -134,7 +134,7 @@ def variance_of_sum(
         return products * clustering.correction(nobs, n_params)
     ways = [[name] for name in columns] + [list(columns)] * (len(columns) == 2)
     (found,) = compute(_cluster_products(rows, ways, terms_of, rows.counts.used))
-    return sum(
-        (-1.0 if way == 2 else 1.0) * clustering.correction(nobs, n_params, count) * products
-        for way, (count, products) in sorted(found.items())
-    )
+    middle = np.zeros((size, size))
+    for way, (count, products) in sorted(found.items()):
+        middle += (-1) ** (way == 2) * clustering.correction(nobs, n_params, count) * products
+    return middle

@@ -41,7 +41,7 @@ class Scorer:
         problem = fit.problem
         assert isinstance(problem, PartitionedProblem)
         recipe = None if problem.sample is clustering.rows else problem.sample.recipe
-        factor = float(np.sqrt(clustering.correction(fit.counts.nobs, fit.df)))
+        factor = float(np.sqrt(clustering.correction(fit.counts.nobs, fit.df_spent)))
         return cls(fit.structure, fit.params, recipe, problem.sample.weight_mean, factor)
 
     def scores(self, sample: Sample) -> sparse.csr_array:

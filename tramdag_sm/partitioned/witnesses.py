@@ -5,7 +5,6 @@ what it would from all rows, and makes the same checks.
 """
 
 import copy
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -127,7 +126,7 @@ def _smooth_tally(expression: Expression, table: Table, summary: Any) -> margins
     if factor.levels is None:
         tally = summary.spread()
         return margins.Tally(tally.values, tally.counts / tally.counts.sum())
-    counts = np.array([Counter(summary)[level] for level in factor.levels], dtype=float)
+    counts = np.array([summary[level] for level in factor.levels], dtype=float)
     return margins.Tally(seen.values, counts / counts.sum())
 
 
