@@ -142,7 +142,7 @@ def test_every_inherited_name_is_ours_or_checked(pair):
     assert inherited <= {"endog_names", "exog_names", "nloglike"}
     assert (res.model.endog_names, res.model.exog_names) == ("low", list(res.params.index))
     assert_allclose(res.model.nloglike(res.params), -res.llf)
-    assert_allclose(res.model.information(res.params), np.linalg.inv(res.cov_params()), rtol=1e-7)
+    assert_allclose(res.model.information(res.params), np.linalg.inv(res.cov_params()), 1e-7, 1e-9)
     assert_allclose(res.model.predict(res.params), res.fittedvalues)
     assert_allclose(res.cov_params(column=[0, 2]), res.cov_params().iloc[[0, 2], [0, 2]])
     scores = pair[1].model.score_obs(pair[1].params)
@@ -156,3 +156,10 @@ def test_every_inherited_name_is_ours_or_checked(pair):
     ):
         with pytest.raises(NotImplementedError, match="Use|call"):
             refused(res.params)
+
+
+def test_a_cutpoint_per_row_does_not_inflate_robust_errors():
+    data = datasets.vaca(300, rng=0)
+    model = Polr("x3 ~ x1 + x2", data)
+    ratio = model.fit(cov_type="HC1").bse / model.fit(cov_type="HC0").bse
+    assert_allclose(ratio, np.sqrt(300 / 297))

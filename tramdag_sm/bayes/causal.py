@@ -9,7 +9,7 @@ from tramdag_sm.arrays import Seed
 from tramdag_sm.bayes.network import NetworkPosterior
 from tramdag_sm.bayes.posterior import interval_levels, quantiles
 from tramdag_sm.causal.interventions import check_targets, propagate, read_do
-from tramdag_sm.causal.simulation import Counterfactual, _aligner, _exogenous_rows, check_count
+from tramdag_sm.causal.simulation import Counterfactual, check_count, exogenous_rows, row_aligner
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.formula.table import Table
 from tramdag_sm.progress import progress_bar
@@ -24,7 +24,7 @@ def sample(
     """Draw rows from the posterior predictive distribution under ``do``."""
     network, random = posterior.network, np.random.default_rng(rng)
     graph, do = network.graph, check_targets(network.graph, do)
-    rows = _exogenous_rows(network, n, do, population, weights, random)
+    rows = exogenous_rows(network, n, do, population, weights, random)
     size = rows.table.n_rows
     draws = posterior.thinned(min(max(size, 1), _SAMPLE_DRAWS))
     # Every node draws, set or not, so that one seed pairs the rows of two interventions.
@@ -39,7 +39,7 @@ def sample(
             numbers[own] = conditional.from_latent(noise[name][own])
         return known.assign({name: structure.to_column(numbers)})
 
-    settings, table = read_do(network, do, rows.table, _aligner(rows))
+    settings, table = read_do(network, do, rows.table, row_aligner(rows))
     table = propagate(graph, graph.variables, settings, table, draw)
     return rows.frame({name: table[name] for name in graph.variables})
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from tramdag_sm.bayes.posterior import NodePosterior, interval_levels, quantiles
 from tramdag_sm.estimation.threads import row_blocks
-from tramdag_sm.fitting.curves import _contrasts, _points, curve_frame
+from tramdag_sm.fitting.curves import curve_contrasts, curve_frame, curve_points
 from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.formula.smooths import SmoothTerm
 
@@ -20,8 +20,8 @@ def credible_curve(
     """Tabulate a term's shift with its pointwise band, indexed by the parents' values."""
     posterior.require_reliable()
     index = curve_frame(posterior.mean_fit, term, at, level, alpha).index
-    rows = NewRows.read(_points(posterior.structure, term, at), term.variables)
-    contrasts = _contrasts(posterior.structure, term, rows.table, level)
+    rows = NewRows.read(curve_points(posterior.structure, term, at), term.variables)
+    contrasts = curve_contrasts(posterior.structure, term, rows.table, level)
     draws, levels = posterior.chain.draws[:, : contrasts.shape[1]], interval_levels(alpha)
     blocks = row_blocks(len(contrasts), _BLOCK_POINTS)
     lower, upper = np.hstack([quantiles(draws @ contrasts[block].T, levels) for block in blocks])

@@ -14,6 +14,7 @@ from tramdag_sm.bayes.posterior import credible_frame
 from tramdag_sm.bayes.summary import credible_table
 from tramdag_sm.causal.contrasts import EffectQuery
 from tramdag_sm.causal.distribution import Distribution
+from tramdag_sm.causal.effect_results import ContrastTable
 from tramdag_sm.causal.effects import read_effect
 from tramdag_sm.causal.estimand import Estimand
 from tramdag_sm.causal.mixture import Mixture
@@ -49,7 +50,7 @@ def _under_draws(
     return np.array(values)
 
 
-class PosteriorEffect:
+class PosteriorEffect(ContrastTable):
     """The posterior of causal contrasts.
 
     One contrast gives plain numbers. Several give Series, indexed like `summary_frame`.
@@ -66,7 +67,7 @@ class PosteriorEffect:
         estimand, population = _lighter(query.estimand), query.population
         vectors = posterior.thinned(draws, estimand.plan.nodes, least=2)
         self._levels = _under_draws(estimand, population, vectors, rng, progress)
-        query._check_answer(self._levels.mean(axis=0))
+        query.check_answer(self._levels.mean(axis=0))
         self._contrasts = query.contrasts(self._levels)
         labelled = query.from_draws(self._levels.mean(axis=0), self._levels, "")
         self._index, self._level_index = (
@@ -101,29 +102,10 @@ class PosteriorEffect:
             frame["estimate"], frame["prob_positive"] = np.exp(logs.mean(0)), (logs > 0).mean(0)
         return frame
 
-    def _column(self, name: str) -> Any:
-        column = self.summary_frame()[name]
-        return float(column.iloc[0]) if self._is_single else column
-
-    @property
-    def estimate(self) -> Any:
-        """The posterior means; geometric for ratios, so that a mediation's parts multiply."""
-        return self._column("estimate")
-
-    @property
-    def bse(self) -> Any:
-        """The posterior standard deviations."""
-        return self._column("std_err")
-
     @property
     def prob_positive(self) -> Any:
         """The posterior probability that a difference is over 0, or a ratio over 1."""
         return self._column("prob_positive")
-
-    def conf_int(self, alpha: float = 0.05) -> Any:
-        """Return the credible interval's two ends, or for several contrasts columns 0 and 1."""
-        ends = self.summary_frame(alpha)[["lower", "upper"]]
-        return ends.to_numpy(copy=True)[0] if self._is_single else ends.set_axis([0, 1], axis=1)
 
     def potential_outcomes(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the mean, risk or quantile under each value: the dose-response curve."""
@@ -136,12 +118,6 @@ class PosteriorEffect:
             credible_table(self.potential_outcomes(alpha), alpha, "Under each intervention"),
         ]
         return Report(tables, self._notes)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 def posterior_effect(

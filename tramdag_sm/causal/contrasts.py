@@ -110,7 +110,7 @@ class EffectQuery:
         """Build results from ``estimand.values`` and draws of it; ``method`` is a sentence."""
         return self._results(values.ravel(), None, draws.reshape(len(draws), -1), method)
 
-    def _check_answer(self, values: Array) -> None:
+    def check_answer(self, values: Array) -> None:
         estimand, question = self.estimand, self.question
         if isinstance(estimand.targets[0], Quantile):
             structure = estimand.plan.structures[estimand.plan.outcome]
@@ -129,7 +129,7 @@ class EffectQuery:
 
     def from_covariance(self, values: Array, covariance: Array) -> EffectResults:
         """Build results from the flattened values and their covariance by the delta method."""
-        self._check_answer(values)
+        self.check_answer(values)
         fit = self.network.nodes[self.estimand.plan.outcome]
         basis = f"{covariance_label(fit.cov_type, fit.n_clusters)} covariance"
         note = f"Intervals are by the delta method ({basis}).{self._rows_note}"

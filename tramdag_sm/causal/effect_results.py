@@ -1,5 +1,6 @@
 """The results of an effect or a mediation query."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,46 @@ def _table(frame: pd.DataFrame, title: str, alpha: float) -> TextTable:
     return TextTable(rows, names + headers, title, "l" * labels + "r" * len(headers))
 
 
-class EffectResults:
+class ContrastTable(ABC):
+    """Contrasts with intervals, read as plain numbers if there is only one."""
+
+    _is_single: bool
+
+    @abstractmethod
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return a row for each contrast."""
+
+    @abstractmethod
+    def summary(self, alpha: float = 0.05) -> Report:
+        """Summarise the contrasts."""
+
+    def _column(self, name: str) -> Any:
+        column = self.summary_frame()[name]
+        return float(column.iloc[0]) if self._is_single else column
+
+    @property
+    def estimate(self) -> Any:
+        """The contrasts; for a posterior their means, which are geometric for ratios."""
+        return self._column("estimate")
+
+    @property
+    def bse(self) -> Any:
+        """Their standard errors, or posterior standard deviations."""
+        return self._column("std_err")
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        """Return the two ends of the interval, or for several contrasts columns 0 and 1."""
+        ends = self.summary_frame(alpha)[["lower", "upper"]]
+        return ends.to_numpy(copy=True)[0] if self._is_single else ends.set_axis([0, 1], axis=1)
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+class EffectResults(ContrastTable):
     """Causal contrasts with their uncertainty.
 
     One contrast gives plain numbers. Several (subgroups, doses, quantiles, or the parts of
@@ -54,20 +94,6 @@ class EffectResults:
         self._titles, self._notes = titles, list(notes)
         self._is_single = contrasts.values.size == 1 and n_groups is None
 
-    def _column(self, name: str) -> Any:
-        column = self.summary_frame()[name]
-        return float(column.iloc[0]) if self._is_single else column
-
-    @property
-    def estimate(self) -> Any:
-        """The contrasts."""
-        return self._column("estimate")
-
-    @property
-    def bse(self) -> Any:
-        """Their standard errors."""
-        return self._column("std_err")
-
     @property
     def pvalue(self) -> Any:
         """The two-sided p-values of no effect."""
@@ -78,11 +104,6 @@ class EffectResults:
         """The replicates, with a column for each contrast."""
         draws = self._contrasts.draws
         return None if draws is None else pd.DataFrame(draws.copy(), None, self._contrasts.index)
-
-    def conf_int(self, alpha: float = 0.05) -> Any:
-        """Return the two ends of the interval, or for several contrasts columns 0 and 1."""
-        ends = self.summary_frame(alpha)[["lower", "upper"]]
-        return ends.to_numpy(copy=True)[0] if self._is_single else ends.set_axis([0, 1], axis=1)
 
     def cov_params(self) -> pd.DataFrame:
         """Return the contrasts' covariance."""
@@ -118,9 +139,3 @@ class EffectResults:
         frames = (self.summary_frame(alpha), self.potential_outcomes(alpha))
         tables = [_table(f, title, alpha) for f, title in zip(frames, self._titles, strict=True)]
         return Report(tables, self._notes)
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()

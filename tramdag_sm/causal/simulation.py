@@ -55,7 +55,7 @@ def simulate(
     return {name: table[name] for name in names}
 
 
-def _aligner(rows: NewRows) -> Callable[[Any, str], pd.Series]:
+def row_aligner(rows: NewRows) -> Callable[[Any, str], pd.Series]:
     def align(values: Any, name: str) -> pd.Series:
         series = per_row(pd.DataFrame(index=rows.index), values, name)
         return series if rows.complete is None else series.iloc[rows.complete]
@@ -63,7 +63,7 @@ def _aligner(rows: NewRows) -> Callable[[Any, str], pd.Series]:
     return align
 
 
-def _exogenous_rows(
+def exogenous_rows(
     network: Network, n: Any, do: Mapping[str, Any], data: Any, weights: Any, rng: Any
 ) -> NewRows:
     """Draw ``n`` rows of the exogenous variables, or take each row of ``data`` once."""
@@ -102,7 +102,7 @@ def sample(
     graph, random = network.graph, np.random.default_rng(rng)
     do = check_targets(graph, do)
     if latent is None:
-        rows = _exogenous_rows(network, n, do, population, population_weights, random)
+        rows = exogenous_rows(network, n, do, population, population_weights, random)
         table = rows.table
         # Every node draws, set or not, so that one seed pairs the rows of two interventions.
         noise = {k: s.family.link.draw(random, table.n_rows) for k, s in network.structures.items()}
@@ -115,7 +115,7 @@ def sample(
             if not is_number(column):
                 raise ValueError(f"The latent values of {name!r} must be numbers, as from abduct.")
         table = Table({name: rows.table[name] for name in graph.exogenous}, rows.table.n_rows)
-    settings, table = read_do(network, do, table, _aligner(rows))
+    settings, table = read_do(network, do, table, row_aligner(rows))
     return rows.frame(simulate(network, params, table, settings, noise))
 
 
@@ -189,7 +189,7 @@ class Counterfactual:
     def read(cls, network: Network, data: Any, do: Any) -> "Counterfactual":
         """Check the rows and the intervention."""
         do, rows = check_targets(network.graph, do), observed_rows(network, data)
-        return cls(network, rows, *read_do(network, do, rows.table, _aligner(rows)))
+        return cls(network, rows, *read_do(network, do, rows.table, row_aligner(rows)))
 
     def columns(
         self, params: Params, random: np.random.Generator, draws: int = 1

@@ -22,7 +22,7 @@ def _scores(network: Network, fit: NodeFit) -> sparse.csr_array:
     if not isinstance(places, slice):
         spread = (np.ones(places.size), places, np.arange(places.size + 1))
         scores = sparse.csc_array(spread, (n_rows, places.size)).tocsr() @ scores
-    return scores * np.sqrt(network.dependence.correction(fit.counts.nobs, fit.df))
+    return scores * np.sqrt(network.dependence.correction(fit.counts.nobs, fit.df_spent))
 
 
 def _variance_of_sum(network: Network, terms: Array | sparse.csr_array) -> Array:

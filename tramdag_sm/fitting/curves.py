@@ -70,7 +70,7 @@ def _grid(structure: Structure, term: SmoothTerm) -> pd.DataFrame:
     return pd.MultiIndex.from_product(axes, names=term.variables).to_frame(index=False)
 
 
-def _points(structure: Structure, term: SmoothTerm, at: Any) -> pd.DataFrame:
+def curve_points(structure: Structure, term: SmoothTerm, at: Any) -> pd.DataFrame:
     names = term.variables
     if at is None:
         return _grid(structure, term)
@@ -83,7 +83,7 @@ def _points(structure: Structure, term: SmoothTerm, at: Any) -> pd.DataFrame:
     return pd.DataFrame(at, columns=names)
 
 
-def _contrasts(structure: Structure, term: SmoothTerm, table: Table, level: Any) -> Array:
+def curve_contrasts(structure: Structure, term: SmoothTerm, table: Table, level: Any) -> Array:
     """Return the curve as contrasts of the shift's reported coefficients."""
     shift = structure.predictors.shift
     if level is not None and (term.by is None or term.by.levels is None):
@@ -103,13 +103,13 @@ def _contrasts(structure: Structure, term: SmoothTerm, table: Table, level: Any)
 
 def curve_frame(fit: NodeFit, term: SmoothTerm, at: Any, level: Any, alpha: float) -> pd.DataFrame:
     """Tabulate a term's shift with its pointwise band, indexed by the parents' values."""
-    structure, points = fit.structure, _points(fit.structure, term, at)
+    structure, points = fit.structure, curve_points(fit.structure, term, at)
     for factor in structure.predictors.shift.factors:
         if set(factor.expression.variables) <= set(term.all_variables):
             factor.expression.require_row_wise()
     rows = NewRows.read(points, term.variables)
     structure.warn_outside(rows.table)
-    contrasts = _contrasts(structure, term, rows.table, level)
+    contrasts = curve_contrasts(structure, term, rows.table, level)
     if not np.isfinite(contrasts).all():
         raise ValueError(f"{term.label!r} is infinite or undefined at some values of `at`.")
     n_shift = contrasts.shape[1]

@@ -94,6 +94,18 @@ class NodeFit:
             self, covariance=covariance, problem=None, dependence=None, known_null=self.null_loglik
         )
 
+    @property
+    def df_spent(self) -> float:
+        """The parameters that small-sample factors count.
+
+        Cutpoints that are many beside the rows only rank them, and count as an intercept.
+        """
+        structure = self.structure
+        size = sum(baseline.size for baseline in structure.baselines)
+        if structure.is_discrete and size > self.counts.nobs / 10:
+            return self.df - size + len(structure.baselines)
+        return self.df
+
     def conditional(self, table: Table | None = None) -> Conditional:
         """Return the outcome's distribution in each row of ``table``, or in the fitted rows."""
         if table is not None:
@@ -127,7 +139,7 @@ class NodeFit:
         covariance: Covariance = self.inverse
         if dependence.cov_type != "nonrobust":
             problem = self.require_problem("A robust covariance")
-            products = problem.score_variance(self.params, dependence, self.df)
+            products = problem.score_variance(self.params, dependence, self.df_spent)
             if self.penalty is not None:  # the penalty's bias counts, as in the plain covariance
                 select = np.eye(self.penalty.shape[0], self.params.size)
                 products.append((select, self.penalty @ select))

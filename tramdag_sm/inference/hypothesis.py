@@ -141,7 +141,9 @@ class Hypothesis:
                 return score, information, "score"
         repeats = fit.require_rows("A score test").sample.repeats
         rows = self._efficient[1] @ combinations
-        variance = multiply_out((fit.dependence or Dependence()).products(rows, repeats, fit.df))
+        variance = multiply_out(
+            (fit.dependence or Dependence()).products(rows, repeats, fit.df_spent)
+        )
         if self.penalties is not None:
             contrasts = self.penalties.contrasts @ directions[: self.penalties.size]
             variance += (contrasts.T * self.penalties.precisions) @ contrasts

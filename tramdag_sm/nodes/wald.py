@@ -23,7 +23,7 @@ class WaldMethods:
     @property
     def _df_denominator(self) -> float:
         node = self.node
-        return node.counts.nobs - node.df if node.n_clusters is None else node.n_clusters - 1
+        return node.counts.nobs - node.df_spent if node.n_clusters is None else node.n_clusters - 1
 
     def _contrast(self, hypothesis: Any, cov_p: Any) -> tuple[Array, Array, Array]:
         """Return the contrasts' estimates, null values and covariance."""
