@@ -14,6 +14,7 @@ from tramdag_sm.errors import (
     SeparationWarning,
 )
 from tramdag_sm.estimation.threads import get_num_threads, set_num_threads
+from tramdag_sm.loading import load
 from tramdag_sm.nodes.model import TransformationModel
 from tramdag_sm.nodes.posterior import PosteriorResults
 from tramdag_sm.nodes.presets import BoxCox, Colr, Coxph, Lehmann, Lm, Polr, Survreg
@@ -42,5 +43,6 @@ __all__ = [
     "UnreliableDrawsError",
     "datasets",
     "get_num_threads",
+    "load",
     "set_num_threads",
 ]

@@ -12,12 +12,13 @@ from tramdag_sm.bayes.export import to_arviz
 from tramdag_sm.bayes.network import NetworkPosterior
 from tramdag_sm.bayes.summary import network_summary
 from tramdag_sm.causal.distribution import distribution
+from tramdag_sm.dag.save_methods import DAGPosteriorSaveMethods
 from tramdag_sm.errors import unknown
 from tramdag_sm.nodes.posterior import PosteriorResults
 from tramdag_sm.reporting.report import Report
 
 
-class TramDAGPosterior:
+class TramDAGPosterior(DAGPosteriorSaveMethods):
     """Draws from a DAG's posterior. ``post[name]`` is a node's `PosteriorResults`.
 
     Tables and series are indexed by node and term. A query raises `UnreliableDrawsError`

@@ -19,11 +19,12 @@ from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.fitting.curves import find_term
 from tramdag_sm.fitting.prediction import rows_for
 from tramdag_sm.inference.prediction import Predictions
+from tramdag_sm.nodes.save_methods import PosteriorSaveMethods
 from tramdag_sm.plots.posterior import plot_pairs
 from tramdag_sm.reporting.report import Report
 
 
-class PosteriorResults:
+class PosteriorResults(PosteriorSaveMethods):
     """Draws from a node's posterior.
 
     If the chain is too poor, ``reliable`` is false. The draws and their diagnostics can

@@ -1,0 +1,159 @@
+"""The four things that a file can hold: a node or a DAG, each a fit or a posterior."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.bayes.network import NetworkPosterior
+from tramdag_sm.bayes.posterior import NodePosterior
+from tramdag_sm.causal.graph import Graph
+from tramdag_sm.causal.network import Network
+from tramdag_sm.estimation.covariance import COV_TYPES, Dependence, Sandwich
+from tramdag_sm.estimation.curvature import BorderedInverse
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.sample import RowCounts
+from tramdag_sm.fitting.specification import Specification
+from tramdag_sm.saving.archive import require
+from tramdag_sm.saving.checks import finite, within
+from tramdag_sm.saving.codec import Context
+from tramdag_sm.saving.expressions import bind_specification
+from tramdag_sm.saving.rows import Rows
+
+REPORT = ("method", "converged", "stop_reason", "iterations", "grad_norm", "decrement", "seconds")
+
+
+@dataclass(frozen=True, eq=False)
+class SavedNode:
+    """A fitted node."""
+
+    state: NodeFit
+    specification: Specification
+    rows: Rows | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class SavedDAG:
+    """A fitted DAG."""
+
+    state: Network
+    nodes: Mapping[str, SavedNode]
+    rows: Rows | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class SavedPosterior:
+    """A node's posterior."""
+
+    state: NodePosterior
+    rows: Rows | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class SavedDAGPosterior:
+    """A DAG's posterior."""
+
+    state: NetworkPosterior
+    nodes: Mapping[str, SavedPosterior]
+    rows: Rows | None = None
+
+
+Saved = SavedNode | SavedDAG | SavedPosterior | SavedDAGPosterior
+
+
+def view_node(saved: SavedNode, context: Context) -> dict[str, Any]:
+    """Give the fit's fields. An implicit sandwich is rebuilt from the rows."""
+    fit = saved.state
+    covariance = None if isinstance(fit.covariance, Sandwich) else fit.covariance
+    return {**vars(fit), "passes": None, **fit.report, "covariance": covariance}
+
+
+def build_node(specification: Specification, rows: Rows | None, **fields: Any) -> SavedNode:
+    """Build a fitted node."""
+    report = {name: fields.pop(name) for name in REPORT}
+    report |= {} if (passes := fields.pop("passes")) is None else {"passes": passes}
+    fit = NodeFit(report=report, **fields)
+    family = fit.structure.family
+    size, n_outer = family.n_params, family.layout.n_outer
+    require(fit.params.size == size and finite(fit.params), "its parameters are wrong")
+    matrices = [matrix for matrix in (fit.inverse, fit.covariance) if matrix is not None]
+    require(all(matrix.size == size for matrix in matrices), "its covariance is wrong")
+    if isinstance(fit.inverse, BorderedInverse):
+        require(fit.inverse.border.shape[1] == n_outer, "its covariance is wrong")
+    require(fit.cov_type in COV_TYPES, "its covariance is of an unknown type")
+    require(within(fit.separated + fit.collinear, n_outer), "it flags unknown coefficients")
+    require(fit.penalties is None or n_outer <= fit.penalties.size <= size, "its penalty is wrong")
+    specification = bind_specification(specification, fit.structure)
+    if rows is None or fit.dependence is None:
+        complete = fit.covariance is not None and fit.known_null is not None
+        require(complete and rows is None and fit.dependence is None, "it lacks its rows")
+        return SavedNode(fit, specification)
+    rows.check_dependence(fit.dependence, fit.counts)
+    fit = replace(fit, problem=rows.problem(specification, fit.structure, fit.counts))
+    if fields["covariance"] is None:
+        fit = fit.with_dependence(fields["dependence"])
+    return SavedNode(fit, specification, rows)
+
+
+def _graph(nodes: Mapping[str, SavedNode | SavedPosterior], rows: Rows | None) -> Graph:
+    require(nodes and all(node.rows is rows for node in nodes.values()), "its nodes are wrong")
+    structures = {name: node.state.structure for name, node in nodes.items()}
+    named = (name in (s.outcome.name, *s.outcome.variables) for name, s in structures.items())
+    require(all(named), "a node has another's name")
+    return Graph({name: structure.predictors.variables for name, structure in structures.items()})
+
+
+def view_graph(saved: SavedDAG | SavedDAGPosterior, context: Context) -> dict[str, Any]:
+    """Give the fields of a DAG's fit or posterior."""
+    return {**vars(saved.state), "nodes": saved.nodes}
+
+
+def build_dag(
+    nodes: dict[str, SavedNode],
+    counts: RowCounts,
+    joint_covariance: Array | None,
+    rows: Rows | None,
+    dependence: Dependence | None,
+) -> SavedDAG:
+    """Build a fitted DAG."""
+    graph, size = _graph(nodes, rows), sum(node.state.params.size for node in nodes.values())
+    joint = joint_covariance
+    require(joint is None or joint.shape == (size, size), "its joint covariance is wrong")
+    require((rows is None) == (dependence is None), "it lacks its rows")
+    if rows is not None and dependence is not None:
+        rows.check_dependence(dependence, counts)
+    fits = {name: nodes[name].state for name in graph.order}
+    sample = None if rows is None else rows.counted(counts)
+    return SavedDAG(Network(graph, fits, counts, sample, dependence, joint), nodes, rows)
+
+
+def view_posterior(saved: SavedPosterior, context: Context) -> dict[str, Any]:
+    """Give the posterior's fields."""
+    problem = saved.state.problem
+    return {**vars(saved.state), "specification": problem and problem.specification}
+
+
+def build_posterior(
+    specification: Specification | None, rows: Rows | None, **fields: Any
+) -> SavedPosterior:
+    """Build a node's posterior."""
+    own = NodePosterior(**fields)
+    steps, structure = own.states.size, own.structure
+    fits = own.proposed.shape == (steps, structure.family.n_params)
+    fits = fits and own.log_weights.size == steps > 1 and within(own.states, steps)
+    require(fits and own.method in ("laplace", "dirt"), "its chain is wrong")
+    require((rows is None) == (specification is None), "it lacks its rows")
+    if rows is not None and specification is not None:
+        specification = bind_specification(specification, structure)
+        own = replace(own, problem=rows.problem(specification, structure, own.counts))
+    return SavedPosterior(own, rows)
+
+
+def build_dag_posterior(
+    nodes: dict[str, SavedPosterior], counts: RowCounts, rows: Rows | None
+) -> SavedDAGPosterior:
+    """Build a DAG's posterior."""
+    graph, sample = _graph(nodes, rows), None if rows is None else rows.counted(counts)
+    posteriors = {name: nodes[name].state for name in graph.order}
+    require(len({own.states.size for own in posteriors.values()}) == 1, "its chains differ")
+    return SavedDAGPosterior(NetworkPosterior(graph, posteriors, counts, sample), nodes, rows)

@@ -1,0 +1,152 @@
+"""The fitted rows, for a file that keeps them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.covariance import Dependence
+from tramdag_sm.estimation.likelihood import Likelihood
+from tramdag_sm.fitting.problem import Problem
+from tramdag_sm.fitting.sample import RowCounts, Sample, Selection, select_rows
+from tramdag_sm.fitting.specification import Specification
+from tramdag_sm.fitting.structure import OFFSET, Structure
+from tramdag_sm.formula.table import fetch, to_column
+from tramdag_sm.saving.archive import require
+
+
+@dataclass(frozen=True)
+class StoredColumn:
+    """Floats, integers, or codes into ``levels``, where -1 is a missing value."""
+
+    floats: Array | None = None
+    integers: Array | None = None
+    levels: list[Any] | None = None
+    #: None unless the column is categorical.
+    ordered: bool | None = None
+
+    @classmethod
+    def of(cls, series: pd.Series) -> "StoredColumn":
+        """Take a column apart."""
+        if str(series.dtype).startswith("dictionary"):  # Arrow's categorical
+            series = pd.Series(to_column(series))
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            return cls(None, series.cat.codes, series.cat.categories.tolist(), series.cat.ordered)
+        if series.dtype.kind == "f":
+            return cls(series.to_numpy(float, na_value=np.nan))
+        if series.dtype.kind == "i" and not series.hasnans:
+            return cls(None, series.to_numpy(np.int64))
+        codes, levels = pd.factorize(series)
+        return cls(None, codes, levels.tolist())
+
+    def series(self) -> pd.Series:
+        """Put it together."""
+        if self.levels is None or self.integers is None:
+            return pd.Series(self.integers if self.floats is None else self.floats)
+        levels = pd.Index(self.levels, tupleize_cols=False)
+        if self.ordered is not None:
+            return pd.Series(pd.Categorical.from_codes(self.integers, levels, self.ordered))
+        if self.integers.min() < 0:
+            levels = pd.Index([*self.levels, None], dtype=object, tupleize_cols=False)
+        return pd.Series(levels.take(self.integers))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows and columns that were used. Weights are a column's name, or values."""
+
+    index: list[StoredColumn]
+    index_names: list[Any]
+    columns: dict[str, StoredColumn]
+    #: The columns that every node needs complete.
+    shared: list[str]
+    missing: str
+    freq_column: str | None
+    freq_values: Array | None
+    sample_column: str | None
+    sample_values: Array | None
+    offset: Array | None
+
+    @classmethod
+    def of(cls, sample: Sample, structures: Iterable[Structure]) -> "Rows":
+        """Take from ``sample`` what the models read."""
+        selection, index = sample.selection, sample.index
+        names = [name for structure in structures for name in _variables(structure)]
+        weights: list[Any] = []
+        for option in (selection.freq_weights, selection.sample_weights):
+            if option is None or isinstance(option, str):
+                names += [] if option is None else [option]
+                weights += [option, None]
+            else:
+                weights += [None, sample.values(option, "weights").to_numpy(float)]
+        columns = {name: fetch(sample.frame, name).iloc[sample.positions] for name in names}
+        return cls(
+            [StoredColumn.of(pd.Series(index.get_level_values(k))) for k in range(index.nlevels)],
+            list(index.names),
+            {name: StoredColumn.of(series) for name, series in columns.items()},
+            [name for name in sample.table.columns if name not in selection.extra],
+            selection.missing,
+            weights[0],
+            weights[1],
+            weights[2],
+            weights[3],
+            sample.table.columns.get(OFFSET),
+        )
+
+    @cached_property
+    def sample(self) -> Sample:
+        """All the rows."""
+        index = pd.MultiIndex.from_arrays([c.series() for c in self.index], names=self.index_names)
+        frame = pd.DataFrame({name: column.series() for name, column in self.columns.items()})
+        frame.index = index if index.nlevels > 1 else index.get_level_values(0)
+        selection = Selection(
+            self.freq_values if self.freq_column is None else self.freq_column,
+            self.sample_values if self.sample_column is None else self.sample_column,
+            self.missing,
+            extra={} if self.offset is None else {OFFSET: self.offset},
+        )
+        return select_rows(frame, self.shared, selection)
+
+    def counted(self, counts: RowCounts, structure: Structure | None = None) -> Sample:
+        """Return all rows or one node's, with the ``counts`` that recall those left out."""
+        sample = self.sample
+        if structure is not None and self.missing == "nodewise":
+            sample = select_rows(sample.frame, _variables(structure), sample.selection)
+        require(sample.table.n_rows == counts.used, "its rows are not those that were fitted")
+        return replace(sample, counts=counts)
+
+    def problem(
+        self, specification: Specification, structure: Structure, counts: RowCounts
+    ) -> Problem:
+        """Encode a node's rows under its structure; nothing is learnt anew."""
+        sample = self.counted(counts, structure)
+        covariates = structure.predictors.encode(sample.table, structure.coordinates)
+        response = structure.outcome.response(sample.table)
+        if structure.family.tridiagonal:  # a row must touch only neighbouring cutpoints
+            spans = (response.lower < response.upper) & (response.upper < np.inf)
+            require(not spans.any(), "its rows span several levels")
+        likelihood = Likelihood.of(structure.family, covariates, response, sample.weights)
+        given = {
+            "freq_weights": self.freq_values,
+            "sample_weights": self.sample_values,
+            "offset": self.offset,
+        }
+        options: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
+        return Problem(replace(specification, **options), structure, sample, likelihood)
+
+    def check_dependence(self, dependence: Dependence, counts: RowCounts) -> None:
+        """Raise unless ``dependence`` suits so many of these rows."""
+        require(0 <= dependence.maxlags < counts.used, "it has more lags than rows")
+        if (groups := dependence.groups) is not None:
+            shaped = groups.shape in ((1, counts.used), (2, counts.used))
+            limit = len(self.sample.frame)
+            require(shaped and 0 <= groups.min() <= groups.max() < limit, "its clusters are wrong")
+
+
+def _variables(structure: Structure) -> list[str]:
+    names = structure.outcome.variables + structure.predictors.variables
+    return [name for name in dict.fromkeys(names) if name != OFFSET]
