@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
-from tramdag_sm import Colr, Lm, TramDAG, load
+from tramdag_sm import Colr, Lm, Polr, TramDAG, load
 from tramdag_sm.saving.archive import FileFormatError, NamespaceError, pack, unpack
 
 SENTINELS = {"x": 0.123456789, "y": 51.23456789, "u": 4.56789123, "shift": 0.2345678912}
@@ -50,6 +50,13 @@ def test_a_file_holds_nothing_per_row(planted, path):
 def test_rows_outside_the_subset_are_never_stored(planted, path):
     Lm("y ~ x", planted, subset=planted.index != planted.index[5]).fit().save(path, False)
     assert not holds(path, SENTINELS["x"])
+
+
+def test_a_cutpoint_for_each_row_counts_as_rows(rows, path):
+    for results in (Polr("y ~ t", rows).fit(), TramDAG([Polr("y ~ t")]).fit(rows)):
+        with pytest.raises(ValueError, match="299 cutpoints for 300 rows.*remove_data=False"):
+            results.save(path)
+    assert not path.exists()
 
 
 class Ranks:

@@ -30,8 +30,8 @@ NODES = {
     "smooth": lambda d: Colr("y ~ cs(u) + cs(x, by=t) + cs(x, g)", d).fit(**CLUSTERS),
     "shape": lambda d: Colr("y ~ ci(x, g)", d).fit(),
     "separated": lambda d: Polr("k ~ x + rare", d, link="probit").fit(),
-    "cutpoints": lambda d: Polr("y ~ x + g", d).fit(),
-    "robust cutpoints": lambda d: Polr("y ~ x + g", d).fit(cov_type="HC0"),
+    "cutpoints": lambda d: Polr("np.round(y * 2) ~ x + g", d).fit(),
+    "robust cutpoints": lambda d: Polr("np.round(y * 2) ~ x + g", d).fit(**CLUSTERS),
     "ridge": lambda d: Polr("event ~ x + u", d).fit_regularized(alpha={"x": 0.1}),
     "adam": lambda d: Colr("y ~ x", d).fit(method="adam", epochs=200, tol=10, progress=False),
     "subset": lambda d: Colr("y ~ x", d.assign(x=d.x.where(d.w > 1)), subset=d.t == 1).fit(),
@@ -124,8 +124,11 @@ def test_many_cutpoints_take_linear_space(path, reload):
     random = np.random.default_rng(0)
     data = pd.DataFrame({"x": (x := random.normal(size=5000)), "y": x + random.normal(size=5000)})
     res = Polr("y ~ x", data).fit()
+    same(reload(res, remove_data=False).bse, res.bse)
+    assert path.stat().st_size < 250 * 5000
+    res = Polr("np.round(y * 300) ~ x", data).fit()
     same(reload(res).bse, res.bse)
-    assert path.stat().st_size < 200 * 5000
+    assert res.params.size > 1000 and path.stat().st_size < 200 * res.params.size
 
 
 @pytest.mark.parametrize("options", [{}, CLUSTERS, {"missing": "nodewise", "freq_weights": "w"}])

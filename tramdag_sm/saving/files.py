@@ -19,6 +19,7 @@ from tramdag_sm.saving.rows import Rows
 from tramdag_sm.saving.schema import ROOT, SCHEMA
 
 MOST_ITEMS = 50  # of a constant that is stored
+_MANY_CUTPOINTS = 20
 
 _Nodes = Iterable[NodeFit | NodePosterior]
 
@@ -66,8 +67,23 @@ def _write(path: Location, saved: Saved, nodes: _Nodes) -> None:
     write_atomically(path, content, private=context.keeps_rows)
 
 
+def _refuse_rows_as_levels(node: NodeFit | NodePosterior) -> None:
+    """A cutpoint's covariance with the coefficients is a sum over its two levels' rows."""
+    structure = node.structure
+    count = sum(own.size for own in structure.baselines if own.kind == "cutpoints")
+    if structure.family.layout.n_outer and count >= max(node.counts.used / 2, _MANY_CUTPOINTS):
+        raise ValueError(
+            f"{structure.outcome.name!r} has {count:,} cutpoints for {node.counts.used:,} rows, so "
+            "a file would give away each row's outcome and covariates. Save with "
+            "`remove_data=False` and guard the file like the data, or round the outcome, or fit "
+            "a smooth baseline such as Colr's."
+        )
+
+
 def _rows(sample: object, nodes: _Nodes, remove_data: bool) -> Rows | None:
     if remove_data:
+        for node in nodes:
+            _refuse_rows_as_levels(node)
         return None
     if not isinstance(sample, Sample):
         raise ValueError(
