@@ -1,0 +1,95 @@
+"""The format is a promise. If a test here fails, change the code, never the fixtures."""
+
+import dataclasses
+import inspect
+import json
+import re
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+from tramdag_sm import datasets, load
+from tramdag_sm.bayes.network import NetworkPosterior
+from tramdag_sm.bayes.posterior import NodePosterior
+from tramdag_sm.causal.network import Network
+from tramdag_sm.estimation.coordinates import Coordinates
+from tramdag_sm.estimation.transformation import Family, Transformation
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.formula.design import Design
+from tramdag_sm.saving.archive import unpack
+from tramdag_sm.saving.schema import SCHEMA
+
+FIXTURES = Path(__file__).with_name("format_1")
+#: The classes that other records flatten, and the attributes that are built or stored otherwise.
+FLATTENED = {
+    NodeFit: ("node", "report problem"),
+    Network: ("dag", "graph sample"),
+    NodePosterior: ("posterior", "problem"),
+    NetworkPosterior: ("dag_posterior", "graph sample"),
+    Family: ("structure", "link transformation layout"),
+    Transformation: ("structure", "n_curves"),
+    Coordinates: ("structure", "n_shift sign"),
+    Design: ("predictors", "blocks"),
+}
+REBUILT = {
+    "structure": "family coordinates",
+    "expression": "columns scope",
+    "margin": "coefficients",
+    "smooth_block": "factors contrasts reference",
+    "specification": "namespace",
+    **dict.fromkeys(["node", "dag", "posterior", "dag_posterior"], "state"),
+}
+
+
+def test_every_attribute_is_stored_or_known_to_be_rebuilt():
+    classes = {record.kind: (name, REBUILT.get(name, "")) for name, record in SCHEMA.items()}
+    for kind, (name, rebuilt) in (classes | FLATTENED).items():
+        attributes = set(inspect.signature(kind).parameters)
+        if dataclasses.is_dataclass(kind):
+            attributes |= {field.name for field in dataclasses.fields(kind)}
+        assert attributes - SCHEMA[name].fields.keys() == set(rebuilt.split()), kind
+
+
+def test_the_manual_states_the_schema():
+    page = (Path(__file__).parents[2] / "docs" / "saving.md").read_text(encoding="utf-8")
+    table = page.partition("| Record |")[2].replace(" or ", "|")
+    documented = {
+        line.split("`")[1]: dict(re.findall(r"`(\w+): ([^`]+)`", line))
+        for line in table.splitlines()[2:]
+    }
+    assert documented == {name: record.fields for name, record in SCHEMA.items()}
+
+
+def test_the_fixtures_hold_every_record():
+    documents = [unpack(file.read_bytes(), "")[0] for file in FIXTURES.glob("*.tram")]
+    assert {r["record"] for document in documents for r in document["records"]} == SCHEMA.keys()
+
+
+NAMESPACE = {"capped": lambda weight: weight.clip(upper=180)}
+
+
+def answers(results):
+    """Numbers that depend on no random stream and no choice of quadrature."""
+    new, found = datasets.birthwt().iloc[::20], {}
+    for name, node in getattr(results, "nodes", {"node": results}).items():
+        found[f"{name} params"], found[f"{name} bse"] = node.params.tolist(), node.bse.tolist()
+        if hasattr(node, "loglikeobs"):
+            found[f"{name} scores"] = node.loglikeobs(new).tolist()
+            found[f"{name} quantile"] = node.predict(new, "quantile", 0.3).astype(float).tolist()
+        else:
+            cdf = node.get_prediction(new, which="cdf", draws=200).summary_frame()
+            found[f"{name} cdf"] = cdf.iloc[:, 0].tolist()
+    return found
+
+
+@pytest.mark.filterwarnings("ignore::tramdag_sm.ExtrapolationWarning")
+@pytest.mark.parametrize("name", ["node", "node_with_rows", "dag", "posterior", "dag_posterior"])
+def test_files_of_format_1_open(name):
+    expected = json.loads((FIXTURES / "expected.json").read_text())[name]
+    results = load(FIXTURES / f"{name}.tram", NAMESPACE)
+    found = answers(results)
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():
+        assert_allclose(found[key], values, rtol=1e-7, atol=1e-10, err_msg=key)
+    assert "bwt" in results.summary().as_text()
