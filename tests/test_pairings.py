@@ -115,7 +115,11 @@ def event_of(response):
 
 
 def reloaded(results, folder):
-    results.save(folder / "model")
+    try:
+        results.save(folder / "model")
+    except ValueError as error:  # a cutpoint for nearly every row would reveal the rows
+        assert "cutpoints for" in str(error)
+        results.save(folder / "model", remove_data=False)
     return tramdag_sm.load(folder / "model")
 
 

@@ -62,7 +62,11 @@ class TransformationResults(
         self.model, self.node = model, node
         self.llf, self.nobs, self.mle_retvals = node.loglik, node.counts.nobs, node.report
         self.converged, self.cov_type = node.report["converged"], node.cov_type
-        self.df_model, self.df_modelwc, self.df_resid = node.df_model, node.df, self.nobs - node.df
+        self.df_model, self.df_modelwc, self.df_resid = (
+            node.df_model,
+            node.df,
+            self.nobs - node.df_spent,
+        )
         self.aic, self.bic = criteria(node.loglik, node.df, self.nobs)
         self.separated = [node.structure.param_names[k] for k in node.separated]
 
