@@ -107,6 +107,20 @@ def test_unknown_categories(frame, parts, assert_same):
     assert_same(found, expected)
 
 
+def test_codes_of_unknown_categories_are_refused(frame, split):
+    data = split(frame.replace({"g": {"rare": "_first"}})).astype({"g": "category"})
+    with pytest.raises(ValueError, match="categories, which differ between partitions"):
+        Colr("y ~ g.cat.codes", data)
+
+
+def test_clusters_labelled_by_dates(frame, split, assert_same, monkeypatch):
+    monkeypatch.setattr(sandwich, "_ROWS_PER_BUCKET", 700)
+    df = frame.assign(day=pd.Timestamp("2020-01-01") + pd.to_timedelta(frame.id, "D"))
+    df.loc[0, "day"] += pd.Timedelta(hours=1)  # only this partition's labels print with a time
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": "day"}}
+    assert_same(*(Colr("y ~ x", data).fit(**options) for data in (split(df), df)))
+
+
 def test_summary_is_that_of_pandas(frame, parts):
     found, expected = (
         str(Polr("k ~ x + gappy", d).fit().summary()).splitlines() for d in (parts, frame)

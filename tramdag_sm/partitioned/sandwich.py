@@ -12,7 +12,6 @@ from scipy import sparse
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, multiply_out
 from tramdag_sm.fitting.dependence import cluster_ways
-from tramdag_sm.formula.table import is_number
 from tramdag_sm.partitioned.passes import Job, compute, is_partitioned, task, total
 from tramdag_sm.partitioned.rows import Part, Rows, as_column
 
@@ -57,9 +56,15 @@ def _add_by_cluster(labels: pd.DataFrame, terms: Any) -> Totals:
     return labels.iloc[np.unique(codes, return_index=True)[1]], members.tocsr() @ terms
 
 
+def _hashable(labels: pd.Series) -> pd.Series:
+    """Give equal labels one form: a partition with a gap holds integers as floats."""
+    if labels.dtype.kind in "mM":
+        return labels.dt.as_unit("s")
+    return labels + 0.0 if labels.dtype.kind in "iuf" else labels.astype(str)
+
+
 def _buckets(labels: pd.DataFrame, count: int) -> Array:
-    # One partition may hold as integers what another, with a gap, holds as floats.
-    alike = {k: v + 0.0 if is_number(v.to_numpy()) else v.astype(str) for k, v in labels.items()}
+    alike = {way: _hashable(own) for way, own in labels.items()}
     hashes = pd.util.hash_pandas_object(pd.DataFrame(alike), index=False).to_numpy()
     return hashes % np.uint64(count)
 

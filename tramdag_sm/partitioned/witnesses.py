@@ -87,12 +87,31 @@ class Witnesses:
         rows = np.unique(np.concatenate(list(self._telling_rows()))).astype(int)
         return replace(self, table=self.table.take(rows))
 
+    def _refuse_local_codes(self, pieces: list[Table]) -> None:
+        """Refuse code such as ``g.cat.codes`` if the pieces' own categories change its values."""
+        for code, expression in self.expressions.items():
+            columns = (self.table[name] for name in expression.variables)
+            if expression.is_column or not any(isinstance(c, pd.Categorical) for c in columns):
+                continue
+            whole, *apart = (
+                np.asarray(bare_values(expression.evaluate(table)))
+                for table in (self.table, *pieces)
+            )
+            agree = partial(np.allclose, equal_nan=True) if is_number(whole) else np.array_equal
+            if not agree(whole, np.concatenate(apart)):
+                raise ValueError(
+                    f"{code!r} depends on the other rows or on the categories, which differ "
+                    "between partitions. Call `.categorize()`, or compute the column first."
+                )
+
     def __add__(self, other: "Witnesses") -> "Witnesses":
         columns = {
             name: concatenate([column, other.table[name]], name)
             for name, column in self.table.columns.items()
         }
-        return replace(self, table=Table(columns, self.table.n_rows + other.table.n_rows)).thinned()
+        joined = replace(self, table=Table(columns, self.table.n_rows + other.table.n_rows))
+        joined._refuse_local_codes([self.table, other.table])
+        return joined.thinned()
 
 
 def _smoothed(formula: Formula) -> list[str]:
