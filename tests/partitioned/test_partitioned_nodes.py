@@ -71,6 +71,7 @@ def test_ridge(frame, parts, assert_same):
 )
 def test_robust_errors(frame, parts, assert_same, monkeypatch, cov_type, keywords):
     monkeypatch.setattr(sandwich, "_ROWS_PER_BUCKET", 700)
+    monkeypatch.setattr(sandwich, "_BLOCK_ROWS", 400)
     found, expected = (
         Colr("y ~ x + g", data, freq_weights="w").fit(cov_type=cov_type, cov_kwds=keywords)
         for data in (parts, frame)

@@ -1,8 +1,8 @@
 """Robust variances over partitions. Clusters may span any of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,20 @@ from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, multiply_out
+from tramdag_sm.estimation.threads import row_blocks
 from tramdag_sm.fitting.dependence import cluster_ways
-from tramdag_sm.partitioned.passes import Job, compute, is_partitioned, task, total
-from tramdag_sm.partitioned.rows import Part, Rows, as_column
+from tramdag_sm.partitioned.passes import Job, compute, is_partitioned, merge, task, total
+from tramdag_sm.partitioned.rows import Part, Recipe, Rows, as_column
 
 MAX_SIZE = 5000  # the side of a sandwich's middle, which every task returns whole
-_ROWS_PER_BUCKET, _MOST_BUCKETS = 500_000, 256
+_BLOCK_ROWS, _ROWS_PER_BUCKET, _MOST_BUCKETS = 65_536, 200_000, 256
 
 #: The labels of some clusters, with a column for each way, and their sums of the terms.
 Totals = tuple[pd.DataFrame, Any]
+#: For each way, the totals of the clusters whose labels hash alike.
+Bucket = dict[int, list[Totals]]
+#: Gives some rows' terms of a sum: a dense or sparse matrix with a row for each.
+Terms = Callable[[Part], Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,44 +71,54 @@ def _hashable(labels: pd.Series) -> pd.Series:
 def _buckets(labels: pd.DataFrame, count: int) -> Array:
     alike = {way: _hashable(own) for way, own in labels.items()}
     hashes = pd.util.hash_pandas_object(pd.DataFrame(alike), index=False).to_numpy()
-    return hashes % np.uint64(count)
+    return (hashes % np.uint64(count)).astype(int)
+
+
+def _blocks(recipe: Recipe, part: Part) -> Iterator[Part]:
+    """Cut a partition up, since its rows' scores take several times its own memory."""
+    frame = part.sample.frame
+    for rows in row_blocks(len(frame), _BLOCK_ROWS):
+        if (sample := recipe.select(frame.iloc[rows])).table.n_rows:
+            yield Part(part.number, sample)
 
 
 def _deal(
-    ways: Sequence[Sequence[str]], n_buckets: int, terms_of: Callable[[Part], Any], part: Part
-) -> list[list[Totals]]:
-    """Sum a partition's terms by cluster, and deal the clusters out: buckets by ways."""
-    terms, table = terms_of(part), part.sample.table
-    dealt: list[list[Totals]] = [[] for _ in range(n_buckets)]
-    for way in ways:
-        labels = pd.DataFrame({k: np.asarray(table[name]) for k, name in enumerate(way)})
-        labels, totals = _add_by_cluster(labels, terms)
-        buckets = _buckets(labels, n_buckets)
-        for bucket, own in enumerate(dealt):
-            rows = np.flatnonzero(buckets == bucket)
-            own.append((labels.iloc[rows], totals[rows]))
+    recipe: Recipe, ways: Sequence[Sequence[str]], n_buckets: int, terms_of: Terms, part: Part
+) -> list[Bucket]:
+    """Sum a partition's terms by cluster, and deal the clusters out to buckets."""
+    dealt: list[Bucket] = [{} for _ in range(n_buckets)]
+    for block in _blocks(recipe, part):
+        terms, table = terms_of(block), block.sample.table
+        for way, names in enumerate(ways):
+            labels = pd.DataFrame({k: np.asarray(table[name]) for k, name in enumerate(names)})
+            labels, totals = _add_by_cluster(labels, terms)
+            order = np.argsort(buckets := _buckets(labels, n_buckets))
+            labels, totals = labels.iloc[order], totals[order]
+            edges = np.searchsorted(buckets[order], np.arange(n_buckets + 1))
+            for bucket, start, stop in zip(dealt, edges, edges[1:], strict=False):
+                if start < stop:
+                    bucket.setdefault(way, []).append((labels[start:stop], totals[start:stop]))
     return dealt
 
 
-def _bucket(number: int, dealt: list[list[Totals]] | None) -> list[Totals] | None:
-    return None if dealt is None else dealt[number]
+def _bucket(number: int, dealt: list[Bucket] | None) -> Bucket:
+    return {} if dealt is None else dealt[number]
 
 
-def _square(*pieces: list[Totals] | None) -> dict[int, tuple[int, Array]]:
+def _square(*pieces: Bucket) -> dict[int, tuple[int, Array]]:
     """Finish a bucket's clusters. For each way, return their number and their products."""
     squares = {}
-    for way, own in enumerate(zip(*filter(None, pieces), strict=True)):
-        if own := tuple(piece for piece in own if len(piece[0])):
-            labels, terms = zip(*own, strict=True)
-            stacked = sparse.vstack(terms, "csr") if sparse.issparse(terms[0]) else np.vstack(terms)
-            totals = _add_by_cluster(pd.concat(labels), stacked)[1]
-            squares[way] = totals.shape[0], multiply_out([(totals, totals)])
+    for way, own in reduce(merge, pieces).items():
+        labels, terms = zip(*own, strict=True)
+        stacked = sparse.vstack(terms, "csr") if sparse.issparse(terms[0]) else np.vstack(terms)
+        totals = _add_by_cluster(pd.concat(labels), stacked)[1]
+        squares[way] = totals.shape[0], multiply_out([(totals, totals)])
     return squares
 
 
-def _cluster_products(rows: Rows, ways: Sequence[Sequence[str]], terms_of: Any, size: int) -> Job:
+def _cluster_products(rows: Rows, ways: Sequence[Sequence[str]], terms_of: Terms, size: int) -> Job:
     count = int(np.clip(size // _ROWS_PER_BUCKET, 1, _MOST_BUCKETS))
-    dealt = rows.each(partial(_deal, ways, count, terms_of))
+    dealt = rows.each(partial(_deal, rows.recipe, ways, count, terms_of))
     buckets = ([task(partial(_bucket, k), own) for own in dealt] for k in range(count))
     return total([task(_square, *pieces) for pieces in buckets])
 
@@ -120,12 +135,14 @@ def count_clusters(rows: Rows, columns: Sequence[str], n_rows: int) -> int:
     return min(count for count, _ in found.values())
 
 
-def _row_products(terms_of: Callable[[Part], Any], part: Part) -> Array:
-    return multiply_out(Dependence().products(terms_of(part), part.sample.repeats, 0.0))
+def _row_products(recipe: Recipe, terms_of: Terms, part: Part) -> Array:
+    blocks = _blocks(recipe, part)
+    products = (Dependence().products(terms_of(own), own.sample.repeats, 0.0) for own in blocks)
+    return reduce(merge, map(multiply_out, products))
 
 
 def variance_of_sum(
-    rows: Rows, clustering: Clustering, terms_of: Callable[[Part], Any], size: int, n_params: float
+    rows: Rows, clustering: Clustering, terms_of: Terms, size: int, n_params: float
 ) -> Array:
     """Estimate the variance of a sum over the rows, of which ``terms_of`` gives ``size`` each."""
     if size > MAX_SIZE:
@@ -135,7 +152,7 @@ def variance_of_sum(
         )
     nobs, columns = rows.counts.nobs, clustering.columns
     if not columns:
-        (products,) = compute(rows.total(partial(_row_products, terms_of)))
+        (products,) = compute(rows.total(partial(_row_products, rows.recipe, terms_of)))
         return products * clustering.correction(nobs, n_params)
     ways = [[name] for name in columns] + [list(columns)] * (len(columns) == 2)
     (found,) = compute(_cluster_products(rows, ways, terms_of, rows.counts.used))
