@@ -100,6 +100,14 @@ class Axis:
         """Whether the point masses are all the mass."""
         return bool(self.lower.slope == self.upper.slope == np.inf and not self._slopes.any())
 
+    def nearest_atom(self, y: Array) -> Array:
+        """Return the index of the point mass that is nearest to each value."""
+        index, atoms = np.empty(y.size, np.int64), self.atoms
+        # The larger of two neighbouring floats must stay above their midpoint.
+        between = np.maximum((atoms[1:] + atoms[:-1]) / 2, np.nextafter(atoms[:-1], np.inf))
+        count_at_most(between, np.require(y, float, ["C", "W"]), index)
+        return index
+
     def locate(self, y: Array, strict: bool = False) -> tuple[Array, Array]:
         """Return the position of the event Y <= y (``strict``: Y < y), and its slope in y."""
         y = np.require(y, float, ["C", "W"])

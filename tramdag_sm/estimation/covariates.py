@@ -8,6 +8,13 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.kernels.sums import add_products
 
 
+def take_columns(array: Array, rows: Array | slice) -> Array:
+    """Select along the last axis, into contiguous memory."""
+    if isinstance(rows, slice) or rows.dtype == bool:
+        return np.ascontiguousarray(array[..., rows])
+    return array.take(rows, axis=-1)
+
+
 @dataclass(frozen=True)
 class Layout:
     """The parameters are the shift's, then the scale's, then the baseline's."""
@@ -49,7 +56,7 @@ class Covariates:
     def take(self, rows: Array | slice) -> "Covariates":
         """Select rows."""
         arrays = (getattr(self, field.name) for field in fields(self))
-        taken = (None if a is None else np.ascontiguousarray(a[..., rows]) for a in arrays)
+        taken = (None if a is None else take_columns(a, rows) for a in arrays)
         return Covariates(*taken)  # type: ignore[arg-type]
 
     def shift(self, layout: Layout, params: Array, rows: slice) -> Array:

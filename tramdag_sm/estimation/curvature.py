@@ -15,8 +15,8 @@ from tramdag_sm.estimation.transformation import Family
 # Multiples of the diagonal, tried in turn until the information is positive definite.
 _DAMPING = (0.0, 1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 1e-1, 1.0, 1e1, 1e3, 1e6, 1e12, 1e30)
 # At these sizes BLAS would start threads that gain nothing, and that then spin on the cores
-# which the row blocks need. Its packed routines and sparse products use one thread.
-_UNTHREADED = range(60, 256)
+# which the row blocks need. Packed routines, einsum and sparse products use one thread.
+_UNTHREADED = range(60, 160)
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,9 @@ def _inverse(matrix: Array, held: Array | None = None) -> tuple[Array, float]:
     if not matrix.size:
         return matrix, 0.0
     factor, scales, damping = _cholesky(matrix, held)
-    if (size := len(matrix)) < _UNTHREADED.stop:
-        upper = lapack.dtpttr(size, lapack.dpptri(size, lapack.dtrttp(factor)[0])[0])[0]
-    else:
-        upper = lapack.dpotri(factor)[0]
-    whole = upper + upper.T
-    whole.flat[:: size + 1] /= 2
-    return whole * scales * scales[:, None], damping
+    root = lapack.dtrtri(factor)[0] * scales[:, None]
+    whole = np.einsum("ik,jk->ij", root, root) if len(root) in _UNTHREADED else root @ root.T
+    return whole, damping
 
 
 def _fix(sums: Sums, fixed: Array | None) -> Sums:

@@ -53,7 +53,7 @@ def _nearest_levels(transformation: Transformation, y: Array, covariates: Covari
     for stratum, rows in covariates.strata(len(transformation.baselines)):
         axis = transformation.baselines[stratum].axis
         if axis.is_discrete:
-            y[rows] = axis.atoms[np.searchsorted((axis.atoms[1:] + axis.atoms[:-1]) / 2, y[rows])]
+            y[rows] = axis.atoms[axis.nearest_atom(y[rows])]
     return y
 
 
@@ -100,7 +100,12 @@ def locate_events(
     transformation: Transformation, response: Response, covariates: Covariates, snap: bool = False
 ) -> Events:
     """Locate a response, block by block so that temporaries stay in the cache."""
-    blocks = row_blocks(covariates.n_rows)
+    axis, blocks = transformation.baselines[0].axis, row_blocks(covariates.n_rows)
+    alike = covariates.stratum is None and covariates.curves is None
+    if alike and response.is_exact and axis.is_discrete:  # locate each level once
+        levels = Covariates(np.empty((0, axis.atoms.size)))
+        located = _locate_block(transformation, Response.exact(axis.atoms), levels, False)
+        return located.take(axis.nearest_atom(response.upper))
     if len(blocks) == 1:
         return _locate_block(transformation, response, covariates, snap)
     shapes = replace(covariates, dense=covariates.dense[:0], levels=None, offset=None)

@@ -83,7 +83,7 @@ class Likelihood:
         entries = family.n_params * (
             family.layout.n_outer + 4 if family.tridiagonal else family.n_params
         )
-        return row_blocks(self.covariates.n_rows, min(max(16_384, entries // 4), 262_144))
+        return row_blocks(self.covariates.n_rows, min(max(32_768, entries // 4), 262_144))
 
     @cached_property
     def _constant(self) -> float:

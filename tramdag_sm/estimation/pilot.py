@@ -1,16 +1,29 @@
 """Starting a large fit from a fit to some of its rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.curvature import Geometry
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.newton import maximize
+from tramdag_sm.estimation.sums import Sums
 
 _STRIDE = 23  # a prime, so that panels and other periodic orders are sampled evenly
 _LEAST_ROWS = 60_000
 _ROWS_PER_PARAMETER = 20
 _SPARSE_PIECE = 12 * _STRIDE
+
+
+def fit_pilot(evaluate: Callable[[Array], Sums], geometry: Geometry, start: Array) -> Array:
+    """Roughly maximise a subsample's likelihood, leaving any scale terms alone."""
+    layout = geometry.family.layout
+    # A weak ridge holds back the coefficients that the subsample separates or never sees.
+    ridge, scale = np.eye(layout.n_outer), np.arange(layout.n_shift, layout.n_outer)
+    found = maximize(evaluate, geometry, start, ridge, scale, 30, tol=0.5, polish=False).params
+    # Rows outside the subsample may need an increment that it has closed.
+    return found + 1e-4 * (start - found)
 
 
 def pilot_start(likelihood: Likelihood, geometry: Geometry, start: Array) -> Array:
@@ -25,16 +38,12 @@ def pilot_start(likelihood: Likelihood, geometry: Geometry, start: Array) -> Arr
     rare = np.zeros(n_rows, bool)
     for piece in ends:
         sampled = np.bincount(piece[::_STRIDE], minlength=family.transformation.first.size)
-        rare |= (sampled * _STRIDE < _SPARSE_PIECE)[piece]
+        sparse = sampled * _STRIDE < _SPARSE_PIECE
+        rare |= sparse.take(piece)
     kept = rare.copy()
     kept[::_STRIDE] = True
     rows = kept.nonzero()[0]
     if rows.size > n_rows // 5:
         return start
     pilot = likelihood.take(rows, np.where(rare[rows], 1.0, _STRIDE))
-    # A weak ridge holds back the coefficients that the subsample separates or never sees.
-    ridge = np.eye(family.layout.n_outer)
-    scale = np.arange(family.layout.n_shift, family.layout.n_outer)
-    found = maximize(pilot.evaluate, geometry, start, ridge, scale, 30, tol=0.5, polish=False)
-    # Rows outside the subsample may need an increment that it has closed.
-    return found.params + 1e-3 * (start - found.params)
+    return fit_pilot(pilot.evaluate, geometry, start)

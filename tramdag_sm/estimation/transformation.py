@@ -8,7 +8,7 @@ from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.baselines import Baseline
-from tramdag_sm.estimation.covariates import Covariates, Layout
+from tramdag_sm.estimation.covariates import Covariates, Layout, take_columns
 from tramdag_sm.estimation.links import Link
 from tramdag_sm.kernels.links import FAR
 from tramdag_sm.kernels.pieces import combine, evaluate
@@ -27,7 +27,7 @@ class Points:
 
     def take(self, rows: Array | slice) -> "Points":
         """Select rows."""
-        return Points(np.ascontiguousarray(self.piece[:, rows]), self.t[rows])
+        return Points(take_columns(self.piece, rows), self.t[rows])
 
     def evaluate(self, polynomials: Array, weights: Array | None, rows: slice) -> Array:
         """Return h at a block of rows, mixing curves by ``weights``."""

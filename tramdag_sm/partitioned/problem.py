@@ -14,6 +14,7 @@ from tramdag_sm.estimation.covariates import Layout
 from tramdag_sm.estimation.curvature import Geometry
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.newton import maximize
+from tramdag_sm.estimation.pilot import fit_pilot
 from tramdag_sm.estimation.sums import INFORMATION, Sums
 from tramdag_sm.estimation.transformation import Family
 from tramdag_sm.fitting.problem import Problem, cold_start, shift_orders_rows
@@ -89,12 +90,7 @@ def _fit_pilot(geometry: Geometry, start: Array, parts: list[Likelihood]) -> Arr
     def evaluate(params: Array) -> Sums:
         return reduce(add, (part.evaluate(params) for part in parts))
 
-    layout = geometry.family.layout
-    # A weak ridge holds back the coefficients that the subsample separates or never sees.
-    ridge, scale = np.eye(layout.n_outer), np.arange(layout.n_shift, layout.n_outer)
-    found = maximize(evaluate, geometry, start, ridge, scale, 30, tol=0.5, polish=False).params
-    # Rows outside the subsample may need an increment that it has closed.
-    return found + 1e-4 * (start - found)
+    return fit_pilot(evaluate, geometry, start)
 
 
 def _fit_empty_pilot(geometry: Geometry, start: Array, parts: list[Likelihood]) -> Array:
