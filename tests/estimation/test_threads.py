@@ -86,3 +86,11 @@ def test_the_subsample_start_leads_to_the_same_optimum(model, y):
     res = bound.fit()
     assert_allclose(res.params, cold.params, atol=1e-8)
     assert np.abs(bound.score(res.params) * res.bse).max() < 1e-5
+
+
+def test_an_outlier_that_the_subsample_misses_does_not_spoil_the_start():
+    data = rows()
+    data.loc[(data.y - 1).abs().iloc[1:23].idxmin(), "x"] = -5000.0
+    res = Coxph("y ~ x", data).fit()
+    assert res.converged
+    assert res.mle_retvals["iterations"] < 30

@@ -1,6 +1,7 @@
 """Starting a large fit from a fit to some of its rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,11 +9,12 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.curvature import Geometry
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.newton import maximize
-from tramdag_sm.estimation.sums import Sums
+from tramdag_sm.estimation.sums import SCORE, Sums
 
 _STRIDE = 23  # a prime, so that panels and other periodic orders are sampled evenly
 _LEAST_ROWS = 60_000
 _ROWS_PER_PARAMETER = 20
+_CORRECTIONS = 3
 _SPARSE_PIECE = 12 * _STRIDE
 
 
@@ -24,6 +26,26 @@ def fit_pilot(evaluate: Callable[[Array], Sums], geometry: Geometry, start: Arra
     found = maximize(evaluate, geometry, start, ridge, scale, 30, tol=0.5, polish=False).params
     # Rows outside the subsample may need an increment that it has closed.
     return found + 1e-4 * (start - found)
+
+
+def _correct(
+    likelihood: Likelihood, curvature: Sums, geometry: Geometry, params: Array, fallback: Array
+) -> Array:
+    """Step on all rows' score and the subsample's information, at half a pass's cost."""
+    family, trusted = likelihood.family, 4.0 * _STRIDE * params.size  # four times the usual error
+    scale = np.arange(family.layout.n_shift, family.layout.n_outer)
+    for _ in range(_CORRECTIONS):
+        sums = likelihood.evaluate(params, SCORE)
+        if not (np.isfinite(sums.loglik) and np.abs(sums.score).max() < 1e100):
+            return fallback
+        step = geometry.step(replace(curvature, score=sums.score), params, scale)
+        if step.decrement > likelihood.covariates.n_rows:  # an outlier that the subsample missed
+            return fallback
+        if step.decrement > trusted or family.tridiagonal:  # cutpoints have no bounds to stop at
+            break
+        # Stop short of any bound, so that densities stay positive.
+        fallback, params, trusted = params, params + 0.999 * step.direction, step.decrement / 20
+    return params
 
 
 def pilot_start(likelihood: Likelihood, geometry: Geometry, start: Array) -> Array:
@@ -46,4 +68,5 @@ def pilot_start(likelihood: Likelihood, geometry: Geometry, start: Array) -> Arr
     if rows.size > n_rows // 5:
         return start
     pilot = likelihood.take(rows, np.where(rare[rows], 1.0, _STRIDE))
-    return fit_pilot(pilot.evaluate, geometry, start)
+    params = fit_pilot(pilot.evaluate, geometry, start)
+    return _correct(likelihood, pilot.evaluate(params), geometry, params, start)

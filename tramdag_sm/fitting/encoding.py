@@ -17,7 +17,7 @@ from tramdag_sm.formula.strata import Shape, Strata, tensor_mixture
 from tramdag_sm.formula.table import Table, is_number
 
 MAX_CELLS = 2_000_000_000  # rows times dense columns: 16 GB
-_PILOT_ROWS = 10_000
+_PILOT_ROWS = 2_500
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,18 +129,17 @@ class Predictors:
         """Standardise the covariates of ``table``."""
         values, columns = self._values(table), self.layout.columns
         dense = np.empty((columns.size, table.n_rows))
-        centre, shrink = coordinates.centre[columns, None], 1 / coordinates.spread[columns, None]
+        centre, shrink = coordinates.centre[columns], 1 / coordinates.spread[columns]
 
         def fill(rows: slice) -> None:
             block = dense[:, rows]
             part = {factor: column[rows] for factor, column in values.items()}
             for k, column in enumerate(self._dense_columns(part)):
-                block[k] = column
-            block -= centre
-            block *= shrink
+                centred = np.subtract(column, centre[k], out=block[k]) if centre[k] else column
+                np.multiply(centred, shrink[k], out=block[k])
             self._refuse_infinite(block)
 
-        list(thread_map(fill, row_blocks(table.n_rows, 16_384)))
+        list(thread_map(fill, row_blocks(table.n_rows)))
         levels = [
             np.where((dummy := block.dummy(values)) < 0, -1, dummy + places.start)
             for block, places in self.blocks

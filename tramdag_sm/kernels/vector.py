@@ -21,8 +21,8 @@ _VECTOR, _TUPLE = ir.VectorType(ir.DoubleType(), LANES), types.UniTuple(types.fl
 intrinsic: Any = extending.intrinsic
 
 _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_EXP_SERIES = np.array([1 / math.factorial(k) for k in range(13, 1, -1)])
-_ATANH_SERIES = np.array([2 / k for k in range(21, 1, -2)])
+_EXP_SERIES = np.array([1 / math.factorial(k) for k in range(2, 14)])
+_ATANH_SERIES = np.array([2 / k for k in range(3, 23, 2)])
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _TWO_52, _TWO_52_BITS = 2.0**52, 0x4330000000000000
 
@@ -103,10 +103,13 @@ def exp_and_expm1(x: float) -> tuple[float, float]:
     clamped = -708.0 if x < -708.0 else (709.0 if x > 709.0 else x)
     exponent = np.floor(clamped * 1.4426950408889634 + 0.5)
     rest = (clamped - exponent * _LOG2_HIGH) - exponent * _LOG2_LOW
-    series = 0.0
-    for k in range(12):
-        series = series * rest + _EXP_SERIES[k]
-    series = series * rest * rest + rest
+    # Short chains, which run side by side, in place of one long one.
+    square = rest * rest
+    fourth, c = square * square, _EXP_SERIES
+    low = (c[0] + c[1] * rest) + square * (c[2] + c[3] * rest)
+    middle = (c[4] + c[5] * rest) + square * (c[6] + c[7] * rest)
+    high = (c[8] + c[9] * rest) + square * (c[10] + c[11] * rest)
+    series = (low + fourth * (middle + fourth * high)) * square + rest
     power = _from_bits(_to_bits(exponent + (_TWO_52 + 1023.0)) << 52)
     power = 0.0 if x < -708.0 else power
     return power * series + power, power * series + (power - 1.0)
@@ -121,8 +124,10 @@ def log(x: float) -> float:
     exponent = _from_bits(biased | _TWO_52_BITS) - (_TWO_52 + 1023.0)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     square = ratio * ratio
-    series = 0.0
-    for k in range(10):
-        series = series * square + _ATANH_SERIES[k]
+    fourth, c = square * square, _ATANH_SERIES
+    low = (c[0] + c[1] * square) + fourth * (c[2] + c[3] * square)
+    high = (c[4] + c[5] * square) + fourth * (c[6] + c[7] * square)
+    eighth = fourth * fourth
+    series = low + eighth * (high + eighth * (c[8] + c[9] * square))
     value = exponent * 0.6931471805599453 + (series * square + 2.0) * ratio
     return value if x > 1e-307 else -np.inf
