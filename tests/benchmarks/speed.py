@@ -4,6 +4,7 @@ A fit is timed from formula and DataFrame to standard errors, with the kernels c
 medians of interleaved wall-clock repeats. Set TRAMDAG_PEER_PYTHON to an interpreter with tramdag.
 """
 
+import numpy as np
 import peers
 import statsmodels.formula.api as smf
 import workloads
@@ -116,6 +117,25 @@ def censored():
     )
 
 
+def kernel():
+    """One pass for the log-likelihood, score and Hessian, against the machine's limit."""
+    square = np.random.default_rng(0).random((2000, 2000))
+    peak = 2 * 2000**3 / medians(timer(lambda: square @ square), repeats=9)[0]
+    rows = []
+    for n, p in [(1_000_000, 10), (200_000, 100)]:
+        res = Colr(f"y ~ {workloads.terms(p)}", workloads.wide(n, p)).fit()
+        work = timer(lambda res=res: res.model.problem.likelihood.evaluate(res.node.params))
+        seconds = medians(work, repeats=25)[0]
+        # The covariates' triangle, their shift, score and products with four basis functions,
+        # and about 210 for the link and the baseline's own block.
+        operations = p * (p + 2) + 12 * p + 210
+        rate = operations * n / seconds
+        cells = [f"{seconds / n * 1e9:.0f} ns", f"{operations:,}", f"{rate / 1e9:.0f}"]
+        rows.append([f"{p}", *cells, f"{peak / 1e9:.0f}", f"{rate / peak:.0%}"])
+    header = ["Covariates", "Time per row", "Operations per row", "GFLOP/s"]
+    print_table(rows, [*header, "GFLOP/s of a matrix product", "Share"])
+
+
 def dags():
     """Fitting a DAG (tramdag's fit gives no standard errors)."""
 
@@ -213,5 +233,5 @@ def carefl():
 
 
 if __name__ == "__main__":
-    sections = [ols, ordinal, levels, censored, dags, sample, effect, triangle, carefl]
+    sections = [ols, ordinal, levels, censored, kernel, dags, sample, effect, triangle, carefl]
     run_sections(__doc__, sections)
