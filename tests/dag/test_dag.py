@@ -69,6 +69,7 @@ def test_a_specification_can_be_reused():
         (["np.log(a) ~ b"], "must be a column"),
         ([Coxph("Surv(t, e) ~ x"), "y ~ np.log(t)"], "censored node 't'.*parent of 'y'"),
         ([Colr("a ~ b", freq_weights="w")], "TramDAG.fit"),
+        ([Colr("a ~ b", missing="raise")], "share their rows"),
         ([], "at least one"),
     ],
 )

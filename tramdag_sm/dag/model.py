@@ -93,6 +93,11 @@ class TramDAG(BayesMethods):
             if not isinstance(model, TransformationModel):
                 raise TypeError(f"A node is a model or a formula, not {type(node).__name__}.")
             name = _node_name(model.specification)
+            if model._subset is not None or model.specification.missing != "drop":
+                raise ValueError(
+                    f"{model.formula!r} has its own `subset` or `missing`. A DAG's nodes share "
+                    "their rows: filter the data, and give `missing` to `TramDAG.fit`."
+                )
             if name in models:
                 raise ValueError(f"{name!r} has two formulas; a node has one.")
             models[name] = model._without_data()
