@@ -58,3 +58,12 @@ def test_age_as_the_time_scale():
     at = np.array([50, 60, 70])
     expected = np.exp((40 / 60) ** 4 - (at / 60) ** 4)
     assert_allclose(res.predict({"x": 0}, "sf", at).iloc[0], expected, atol=0.03)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_gaps_between_outliers_keep_some_density(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=300)
+    y = np.sort(x + rng.standard_cauchy(300))
+    res = Colr("y ~ 1", pd.DataFrame({"y": y})).fit()
+    assert res.predict(which="logpdf", at=(y[1:] + y[:-1]) / 2).iloc[0].min() > -25

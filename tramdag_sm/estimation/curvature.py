@@ -1,5 +1,6 @@
 """Solving with the information matrix, under the constraint that h increases."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -126,6 +127,17 @@ class BorderedInverse:
 Inverse = DenseInverse | BorderedInverse
 
 
+def _interior_step(sums: Sums, params: Array, reach: float) -> Step | None:
+    """The plain Newton step of one curve, if it stays well clear of every constraint."""
+    information, m = sums.information(), sums.n_outer
+    information.flat[:: params.size + 1] += np.abs(sums.score) / reach
+    _, direction, failed = lapack.dposv(information, sums.score)
+    margin = direction[m:] + 0.9 * params[m:]
+    if failed or not (margin[1:] > margin[:-1]).all():
+        return None
+    return Step(direction, float(direction @ sums.score), math.sqrt(sums.score @ sums.score), 0.0)
+
+
 class Geometry:
     """The coordinates in which the constraints are bounds.
 
@@ -137,6 +149,8 @@ class Geometry:
     def __init__(self, family: Family) -> None:
         self.family = family
         self.n_free = family.layout.n_outer + len(family.transformation.baselines)
+        one_curve = len(family.transformation.baselines) * family.transformation.n_curves == 1
+        self._is_small = one_curve and family.n_params < _UNTHREADED.start
 
     def _with_outer(self, block: Array) -> Any:
         m = self.family.layout.n_outer
@@ -158,7 +172,8 @@ class Geometry:
         gradient = sums.score @ self.expand
         slack = np.maximum((self.reduce @ params)[self.n_free :], 0.0)
         held = np.zeros(gradient.size, bool)
-        held[self.n_free :] = (slack < 1e-11) & (gradient[self.n_free :] <= 0)
+        if slack.size and slack.min() < 1e-11:
+            held[self.n_free :] = (slack < 1e-11) & (gradient[self.n_free :] <= 0)
         return self.expand.T @ sums.information() @ self.expand, gradient, slack, held
 
     def step(self, sums: Sums, params: Array, fixed: Array | None = None) -> Step:
@@ -176,6 +191,8 @@ class Geometry:
             inverse = BorderedInverse(border, corner)
             direction, norm = inverse.dot(sums.score), float(np.linalg.norm(sums.score))
             return Step(direction, float(direction @ sums.score), norm, inverse.damping)
+        if self._is_small and (step := _interior_step(sums, params, reach)) is not None:
+            return step
         information, gradient, slack, held = self._reduced(sums, params)
         information.flat[:: gradient.size + 1] += np.abs(gradient) / reach
         factor, scales, damping = _cholesky(information, held)
@@ -184,8 +201,8 @@ class Geometry:
         bounded = slice(self.n_free, None)
         # An increment that rows depend on may be all that keeps their density above zero.
         # Sent to zero it would only double back, step by step, so it shrinks tenfold at most.
-        slack *= 1 - 0.1 * (slack > 0.03 * scales[bounded])
-        if slack.size and (move[bounded] + slack).min() < 0:
+        if slack.size and (move[bounded] + 0.9 * slack).min() < 0:
+            slack *= 1 - 0.1 * (slack > 0.03 * scales[bounded])
             # The factor's last block is the increments' problem with the rest eliminated.
             block, now = factor[bounded, bounded], slack / scales[bounded]
             after = optimize.nnls(block, half[bounded] + block @ now, maxiter=30 * now.size)[0]
@@ -193,7 +210,7 @@ class Geometry:
             move = lapack.dtrtrs(factor, half)[0] * scales
             move[bounded] = after * scales[bounded] - slack
         gradient[held] = 0.0
-        norm = float(np.sqrt(gradient @ gradient))
+        norm = math.sqrt(gradient @ gradient)
         return Step(self.expand @ move, abs(float(gradient @ move)), norm, damping)
 
     def inverse(self, sums: Sums, params: Array) -> Inverse:

@@ -69,9 +69,13 @@ def _choose_warp(points: Array, probabilities: Array, values: Array) -> Warp:
     steps = np.diff(logit(probabilities))
 
     def unevenness(warp: Warp) -> float:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            spread = np.log(np.diff(warp(points)) / steps)
-            return float(np.nan_to_num(spread.var(), nan=np.inf))
+        warped = warp(points)
+        gaps = (warped[1:] - warped[:-1]) / steps
+        if not 0 < gaps.min() <= gaps.max() < np.inf:
+            return np.inf
+        spread = np.log(gaps)
+        spread -= spread.sum() / spread.size
+        return float(spread @ spread) / spread.size
 
     if points.size < 5 or (plain := unevenness(Warp())) < 1.0:
         return Warp()
@@ -116,12 +120,20 @@ def _chasms(
     count = min(10, values.size // 2)
     places = np.r_[:count, max(values.size - 1 - count, count) : values.size - 1]
     found = places[warp(values[places + 1]) - warp(values[places]) > least].tolist()
-    chasms = []
+
+    def just_past(k: int) -> float:
+        if k == values.size - 1 or values[k] in heaps:
+            return values[k]
+        return values[k] + min(values[k] - values[k - 1], values[k + 1] - values[k]) / 2
+
+    # A value at a knot belongs to the piece on its right. Each stretch must own the value at
+    # its outer end, or its density would be estimated as zero.
+    chasms, reached = [], -np.inf
     for k in found:
-        alone = k == 0 or k - 1 in found or values[k] in heaps
-        # The last value before it needs room on its right to have a density.
-        room = 0.0 if alone else min(values[k] - values[k - 1], (values[k + 1] - values[k]) / 2)
-        chasms.append((values[k] + room, values[k + 1]))
+        owns_left = k < count and values[k] not in heaps
+        low, high = values[k : k + 2] if owns_left else (just_past(k), just_past(k + 1))
+        chasms.append((max(low, reached), high))
+        reached = high
     return chasms
 
 

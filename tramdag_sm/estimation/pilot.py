@@ -55,7 +55,7 @@ def pilot_start(likelihood: Likelihood, geometry: Geometry, start: Array) -> Arr
         return start
     # The outermost pieces hold a few rows each, and all of those are needed.
     ends = [likelihood.events.upper.piece[0]]
-    if likelihood.events.censored is not None:
+    if not likelihood.events.in_one_piece:
         ends.append(likelihood.events.lower.piece[0])
     rare = np.zeros(n_rows, bool)
     for piece in ends:

@@ -129,7 +129,8 @@ class Transformation:
         parts = []
         for baseline in self.baselines:
             theta = link.ppf(baseline.start)
-            steps = np.maximum(theta[1:] - theta[:-1], 1e-3 / theta.size)
+            steps = theta[1:] - theta[:-1]
+            steps[steps <= 0] = 0.2  # knots with no value between them
             parts += [np.concatenate([theta[:1], steps]).cumsum()] * self.n_curves
         return np.concatenate(parts)
 

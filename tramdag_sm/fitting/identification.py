@@ -49,11 +49,12 @@ def check_design(problem: Problem, penalized: Array | None = None) -> tuple[Arra
             f"only {counts.used} rows. It needs more rows than coefficients."
         )
     inflation, own = np.ones(layout.n_outer), gram.diagonal()[: layout.n_outer].copy()
-    for is_scale, part in enumerate(np.split(np.arange(layout.n_outer), [layout.n_shift])):
-        if not (columns := part[free[part]]).size:
+    every = free.nonzero()[0]
+    for is_scale in (False, True):
+        if not (columns := every[(every >= layout.n_shift) == is_scale]).size:
             continue
         scales = np.sqrt(own[columns])
-        products = _centred_gram(gram, columns, layout.n_outer, bool(is_scale))
+        products = _centred_gram(gram, columns, layout.n_outer, is_scale)
         products /= scales * scales[:, None]
         factor, failed = lapack.dpotrf(products)
         weak = (factor.diagonal()[: failed - 1 if failed else None] ** 2 < _COLLINEAR).nonzero()[0]

@@ -74,11 +74,11 @@ class TransformationResults(
     llf = aic = bic = df_modelwc = np.nan
 
     def _labelled(self, values: Array) -> pd.Series:
-        return pd.Series(values, self._names, copy=True)
+        return pd.Series(values.copy(), self._names, copy=False)
 
     @cached_property
     def _names(self) -> pd.Index:
-        return pd.Index(self.node.structure.param_names, dtype=object)
+        return pd.Index(np.array(self.node.structure.param_names, object), dtype=object, copy=False)
 
     @cached_property
     def params(self) -> pd.Series:
