@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.interpolate import CubicSpline
 from scipy.special import expit
+from scipy.stats import norm
 
 from tramdag_sm import Colr, Coxph
 from tramdag_sm.estimation.axis import Warp
@@ -67,3 +68,11 @@ def test_the_gaps_between_outliers_keep_some_density(seed):
     y = np.sort(x + rng.standard_cauchy(300))
     res = Colr("y ~ 1", pd.DataFrame({"y": y})).fit()
     assert res.predict(which="logpdf", at=(y[1:] + y[:-1]) / 2).iloc[0].min() > -25
+
+
+def test_the_valley_between_two_modes_is_resolved():
+    rng, centres, spreads = np.random.default_rng(0), np.array([0.25, 0.73]), np.array([0.1, 0.05])
+    mode = rng.integers(2, size=25_000)
+    y = pd.DataFrame({"y": rng.normal(centres[mode], spreads[mode])})
+    truth = np.log(norm.pdf(y[5000:], centres, spreads).mean(axis=1)).mean()
+    assert Colr("y ~ 1", y[:5000]).fit().loglikeobs(y[5000:]).mean() > truth - 0.008

@@ -110,6 +110,23 @@ def _floor(marginal: Marginal, choice: BaselineChoice) -> float | None:
     return 0.0 if marginal.events.values[0] > 0 and lowest >= 0 else None
 
 
+def _split_valleys(knots: Array, warp: Warp, values: Array) -> Array:
+    """Halve pieces that are far wider than a neighbour, as between two modes.
+
+    Quantiles are sparse where the density is low, which is also where it bends most.
+    """
+    for _ in range(3 if knots.size > 4 else 0):
+        warped = warp(knots)
+        widths = warped[1:] - warped[:-1]
+        wide = 1 + (widths[1:-1] > 3 * np.minimum(widths[:-2], widths[2:])).nonzero()[0]
+        if not wide.size:
+            break
+        middles = warp.inverse(warped[wide] + widths[wide] / 2)
+        held = np.diff(np.searchsorted(values, [knots[wide], middles, knots[wide + 1]]), axis=0)
+        knots = np.union1d(knots, middles[held.min(axis=0) >= 2 * _VALUES_PER_PIECE])
+    return knots
+
+
 def _chasms(
     values: Array, warp: Warp, least: float, heaps: list[float]
 ) -> list[tuple[float, float]]:
@@ -157,6 +174,7 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> 
     warp = _choose_warp(values[cuts], placement[cuts], every_value)
     inner = warp.inverse((warp(values[cuts]) + warp(values[cuts + 1])) / 2)
     inner = np.minimum(np.maximum(inner, values[cuts]), values[cuts + 1])
+    inner = _split_valleys(inner, warp, values)
     heaps = [] if atoms is None else every_value[atoms].tolist()
     joints = [(heap, heap) for heap in heaps]
     if marginal.lower_ends is None and values.size >= 20:
