@@ -2,7 +2,10 @@
 
 A fit is timed from formula and DataFrame to standard errors, with the kernels compiled. Times are
 medians of interleaved wall-clock repeats. Set TRAMDAG_PEER_PYTHON to an interpreter with tramdag.
+TRAMDAG_PEER_RECIPES=stopped leaves out its published training recipe, which takes 8 minutes.
 """
+
+import os
 
 import numpy as np
 import peers
@@ -196,7 +199,8 @@ def flexible(name, frames, our_models, target=100):
 
     results = {label: ours(formulas) for label, formulas in our_models.items()}
     if peers.has_tramdag():
-        for recipe, label in [("published", "published recipe"), ("stopped", "early stopping")]:
+        for recipe in os.environ.get("TRAMDAG_PEER_RECIPES", "published stopped").split():
+            label = {"published": "published recipe", "stopped": "early stopping"}[recipe]
             results[f"tramdag, {label}"] = peers.tramdag(f"{name}-{recipe}", train, held_out)
     print_table(
         (

@@ -16,7 +16,8 @@ from tramdag_sm.estimation.transformation import Family
 # Multiples of the diagonal, tried in turn until the information is positive definite.
 _DAMPING = (0.0, 1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 1e-1, 1.0, 1e1, 1e3, 1e6, 1e12, 1e30)
 # At these sizes BLAS would start threads that gain nothing, and that then spin on the cores
-# which the row blocks need. Packed routines, einsum and sparse products use one thread.
+# which the row blocks need. Packed routines, einsum and sparse products use one thread. Larger
+# matrices stay with numpy: scipy has a second pool of threads, and the two slow each other.
 _UNTHREADED = range(60, 160)
 
 
@@ -33,11 +34,28 @@ class Step:
 
 
 def _factor(matrix: Array) -> tuple[Array, int]:
-    """Return the upper Cholesky factor, and LAPACK's failure code."""
-    if (size := len(matrix)) not in _UNTHREADED:
+    """Return the upper Cholesky factor, and whether that failed."""
+    if (size := len(matrix)) < _UNTHREADED.start:
         return lapack.dpotrf(matrix)
-    packed, failed = lapack.dpptrf(size, lapack.dtrttp(matrix)[0])
-    return lapack.dtpttr(size, packed)[0], failed
+    if size in _UNTHREADED:
+        packed, failed = lapack.dpptrf(size, lapack.dtrttp(matrix)[0])
+        return lapack.dtpttr(size, packed)[0], failed
+    try:
+        return np.linalg.cholesky(matrix).T, 0
+    except np.linalg.LinAlgError:
+        return matrix, 1
+
+
+def _from_factor(factor: Array) -> Array:
+    """Return the inverse of the matrix whose upper Cholesky factor this is."""
+    root = lapack.dtrtri(factor)[0] if len(factor) < _UNTHREADED.stop else np.linalg.inv(factor)
+    return np.einsum("ik,jk->ij", root, root) if len(root) in _UNTHREADED else root @ root.T
+
+
+def invert(matrix: Array) -> tuple[Array, float] | None:
+    """Return the inverse and the log determinant, if ``matrix`` is positive definite."""
+    factor, failed = _factor(matrix)
+    return None if failed else (_from_factor(factor), 2 * float(np.log(factor.diagonal()).sum()))
 
 
 def _cholesky(matrix: Array, held: Array | None = None) -> tuple[Array, Array, float]:
@@ -62,9 +80,7 @@ def _inverse(matrix: Array, held: Array | None = None) -> tuple[Array, float]:
     if not matrix.size:
         return matrix, 0.0
     factor, scales, damping = _cholesky(matrix, held)
-    root = lapack.dtrtri(factor)[0] * scales[:, None]
-    whole = np.einsum("ik,jk->ij", root, root) if len(root) in _UNTHREADED else root @ root.T
-    return whole, damping
+    return _from_factor(factor) * scales * scales[:, None], damping
 
 
 def _fix(sums: Sums, fixed: Array | None) -> Sums:

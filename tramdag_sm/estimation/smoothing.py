@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.estimation.curvature import Geometry, Inverse
+from tramdag_sm.estimation.curvature import Geometry, Inverse, invert
 from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.sums import Sums
@@ -150,15 +149,6 @@ class _Point:
     shrinkage: Array
 
 
-def _invert(matrix: Array) -> tuple[Array, float] | None:
-    """Return the inverse and the log determinant, if ``matrix`` is positive definite."""
-    factor, failed = lapack.dpotrf(matrix)
-    if failed:
-        return None
-    upper = lapack.dpotri(factor)[0]
-    return upper + np.triu(upper, 1).T, 2 * float(np.log(factor.diagonal()).sum())
-
-
 @dataclass(frozen=True)
 class _Evidence:
     """A normal likelihood of the contrasts, with the other parameters integrated out."""
@@ -170,7 +160,7 @@ class _Evidence:
     @classmethod
     def near(cls, penalties: Penalties, covariance: Array, mode: Array) -> "_Evidence | None":
         """Take the present penalty out of a normal posterior."""
-        if (inverted := _invert(covariance)) is None:
+        if (inverted := invert(covariance)) is None:
             return None
         precision = inverted[0]
         score = precision @ (penalties.contrasts @ mode)
@@ -179,7 +169,7 @@ class _Evidence:
     def at(self, logs: Array) -> _Point | None:
         parts = np.exp(logs)[:, None] * self.profiles
         prior = parts.sum(axis=0)
-        if (inverted := _invert(self.information + np.diag(prior))) is None:
+        if (inverted := invert(self.information + np.diag(prior))) is None:
             return None
         covariance, log_determinant = inverted
         mode, shares = covariance @ self.score, parts / prior
