@@ -113,7 +113,7 @@ def _add_ends(
     """Add one end, or both ends where they share a piece, to the sums by piece."""
     basis = family.transformation.basis
     kernels.add_piece_sums(basis, end[:4], partner and (*partner[:4], between), by_piece)
-    if by_piece.shape[1] == 1:
+    if by_piece.shape[1] == 1 or not dense.shape[0]:
         return
     bounds = 0, family.layout.n_dense_shift, dense.shape[0]
     for kind, weight in enumerate(end.with_covariates):

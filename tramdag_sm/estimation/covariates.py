@@ -64,8 +64,9 @@ class Covariates:
         total = (
             np.zeros(rows.stop - rows.start) if self.offset is None else self.offset[rows].copy()
         )
-        coefficients = params.take(layout.columns[: layout.n_dense_shift])
-        add_products(self.dense, rows.start, 0, coefficients, total)
+        if layout.n_shift:
+            coefficients = params.take(layout.columns[: layout.n_dense_shift])
+            add_products(self.dense, rows.start, 0, coefficients, total)
         if self.levels is not None:
             total += np.append(params[: layout.n_shift], 0.0)[self.levels[:, rows]].sum(axis=0)
         return total

@@ -233,5 +233,7 @@ class Geometry:
         """Invert the information. As in R's tram, active constraints are ignored."""
         if sums.tridiagonal:
             return BorderedInverse(sums.border, sums.corner)
+        if self._is_small and (plain := invert(sums.information())) is not None:
+            return DenseInverse(plain[0])
         information, _, _, held = self._reduced(sums, params)
         return DenseInverse(self.expand @ _inverse(information, held)[0] @ self.expand.T)

@@ -135,7 +135,7 @@ def _chasms(
     A smooth h would have to flatten before such a stretch, distorting the values near it.
     """
     count = min(10, values.size // 2)
-    places = np.r_[:count, max(values.size - 1 - count, count) : values.size - 1]
+    places = np.array([*range(count), *range(max(values.size - 1 - count, count), values.size - 1)])
     found = places[warp(values[places + 1]) - warp(values[places]) > least].tolist()
 
     def just_past(k: int) -> float:

@@ -56,12 +56,13 @@ def maximize(
         if small and step.decrement < _UNSEEN * min(abs(current.loglik), 1e7):
             params = params + step.direction
             break
-        if iterations >= maxiter or np.abs(params[sums.n_outer :]).max() > _DIVERGED:
+        largest = np.abs(params[sums.n_outer :]).max()
+        if iterations >= maxiter or largest > _DIVERGED:
             reason = "iteration limit" if iterations >= maxiter else "diverging parameters"
             return Optimum(params, sums, step, small, "decrement" if small else reason, iterations)
         settled, length = small, 1.0
         # Near the optimum the gain is below the rounding error of the sum.
-        noise = 1e-13 * abs(current.loglik) + 1e-13 * np.abs(params).max() + tol
+        noise = 1e-13 * (abs(current.loglik) + largest) + tol
         while True:
             trial = params + length * step.direction
             trial_sums = evaluate(trial)

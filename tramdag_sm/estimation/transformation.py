@@ -32,10 +32,13 @@ class Points:
     def evaluate(self, polynomials: Array, weights: Array | None, rows: slice) -> Array:
         """Return h at a block of rows, mixing curves by ``weights``."""
         t = self.t[rows]
+        if weights is None:
+            evaluate(polynomials, self.piece[0, rows], t, values := np.empty(t.size))
+            return values
         values = np.empty((self.piece.shape[0], t.size))
         for slot in range(values.shape[0]):
             evaluate(polynomials, self.piece[slot, rows], t, values[slot])
-        return values[0] if weights is None else (values * weights[:, rows]).sum(axis=0)
+        return (values * weights[:, rows]).sum(axis=0)
 
 
 class Transformation:

@@ -40,7 +40,7 @@ def check_design(problem: Problem, penalized: Array | None = None) -> tuple[Arra
 
     Returns each column's variance inflation, and its sum of squares beyond the others.
     """
-    layout, gram = problem.structure.family.layout, problem.gram
+    layout = problem.structure.family.layout
     free = np.ones(layout.n_outer, bool) if penalized is None else ~penalized
     needed, counts = free.sum() + len(problem.structure.baselines), problem.sample.counts
     if counts.used < needed or counts.nobs <= needed:
@@ -48,6 +48,9 @@ def check_design(problem: Problem, penalized: Array | None = None) -> tuple[Arra
             f"{problem.structure.formula!r} has {needed} coefficients with its intercept, but "
             f"only {counts.used} rows. It needs more rows than coefficients."
         )
+    if not layout.n_outer:
+        return np.ones(0), np.ones(0)
+    gram = problem.gram
     inflation, own = np.ones(layout.n_outer), gram.diagonal()[: layout.n_outer].copy()
     every = free.nonzero()[0]
     for is_scale in (False, True):
