@@ -2,6 +2,7 @@
 
 import _thread
 import multiprocessing
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -73,8 +74,13 @@ def test_an_interrupt_stops_a_fit_and_leaves_the_pool_usable(expected, monkeypat
         accumulate(*args)
 
     monkeypatch.setattr(likelihood, "accumulate", interrupting)
-    with pytest.raises(KeyboardInterrupt):
-        model.fit()
+    # A shell ignores the signal in a background job.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit()
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert len(calls) < 8 + 12
     assert_array_equal(estimate(), expected)
 
