@@ -18,6 +18,7 @@ from tramdag_sm.formula.table import (
     refuse_numbers_as_text,
     refuse_stray_spellings,
     seen_levels,
+    split_declared,
 )
 
 _FEW_LEVELS = 12  # text with more levels than this, that looks like numbers, is a slip
@@ -64,9 +65,7 @@ def learn_factor(expression: Expression, table: Table) -> tuple[Factor, Any]:
         refuse_dates(column, name)
     levels, empty = seen_levels(column)
     if declared is not None and declared.levels is not None:
-        wanted, seen = list(declared.levels), set(levels)
-        level_codes(column, wanted, name)
-        levels, empty = [v for v in wanted if v in seen], [v for v in wanted if v not in seen]
+        levels, empty = split_declared(column, list(declared.levels), levels, name)
     elif declared is None and not isinstance(column, pd.Categorical):
         if len(levels) > _FEW_LEVELS:
             refuse_numbers_as_text(levels, name, f"; write C({name}) if they are categories")

@@ -21,6 +21,7 @@ from tramdag_sm.formula.table import (
     refuse_numbers_as_text,
     refuse_stray_spellings,
     seen_levels,
+    split_declared,
 )
 
 
@@ -138,11 +139,10 @@ def learn_outcome(
     refuse_dates(column, name)
     labels, empty = seen_levels(column)
     if levels is not None:
-        wanted, seen = list(levels), set(labels)
+        wanted = list(levels)
         if len(set(wanted)) < len(wanted):
             raise ValueError(f"`levels` repeats a level of {name!r}.")
-        level_codes(column, wanted, name)
-        labels, empty = [v for v in wanted if v in seen], [v for v in wanted if v not in seen]
+        labels, empty = split_declared(column, wanted, labels, name)
     elif not getattr(column, "ordered", False):
         if not isinstance(column, pd.Categorical):
             refuse_stray_spellings(labels, name)

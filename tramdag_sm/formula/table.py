@@ -175,6 +175,15 @@ def level_codes(column: Column, levels: list[Any], name: str) -> Array:
     return found
 
 
+def split_declared(
+    column: Column, declared: list[Any], seen: list[Any], name: str
+) -> tuple[list[Any], list[Any]]:
+    """Split declared levels into those ``seen`` and the rest, refusing undeclared values."""
+    level_codes(column, declared, name)
+    present = set(seen)
+    return [v for v in declared if v in present], [v for v in declared if v not in present]
+
+
 def refuse_numbers_as_text(levels: list[Any], name: str, remedy: str) -> None:
     """Raise if text levels are mostly numbers."""
     text = [level for level in levels if isinstance(level, str)]
