@@ -62,11 +62,6 @@ def add_covariates(
         kernels.add_factor_sums(covariates.levels, *shared, sums.score, sums.border)
 
 
-def _corner_layout(sums: Sums) -> tuple[int, int]:
-    """The origin and stride of the baseline's block in flat memory."""
-    return (1, 2) if sums.tridiagonal else (0, sums.corner.shape[1])
-
-
 def _add_pairs(
     family: Family,
     levels: Array | None,
@@ -90,7 +85,7 @@ def _add_pairs(
                 weight = terms[3 + side if side == other_side else 5]
                 weight = weight if end.share is None else weight * end.share * other.share
                 pair = (*values[k], *values[j], transformation.width)
-                kernels.add_pair_sums(*pair, weight, flat, *_corner_layout(sums))
+                kernels.add_pair_sums(*pair, weight, flat, *sums.flat_corner[1:])
     pairs = flat[:size].reshape(sums.corner.shape)
     sums.corner += pairs
     if not sums.tridiagonal:
@@ -153,7 +148,7 @@ def accumulate(
         ):
             _add_ends(family, dense, rows.start, end, partner, between, by_piece)
         slots.append((upper, lower))
-    into = sums.score, sums.border, sums.corner.reshape(-1), *_corner_layout(sums)
+    into = sums.score, sums.border, *sums.flat_corner
     kernels.fold_piece_sums(
         by_piece, transformation.first, transformation.width, layout.columns, *into
     )

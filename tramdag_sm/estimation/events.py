@@ -28,6 +28,8 @@ class Events:
     censored: Array | None
     #: The log slope of the axis at exact rows, which no parameter changes.
     log_jacobian: Array
+    #: Each row's level, if all rows lie between neighbours in one set of plain cutpoints.
+    level: Array | None = None
 
     @cached_property
     def in_one_piece(self) -> bool:
@@ -42,8 +44,9 @@ class Events:
     def take(self, rows: Array | slice) -> "Events":
         """Select rows."""
         censored = None if self.censored is None else self.censored[rows]
+        level = None if self.level is None else self.level[rows]
         return Events(
-            self.upper.take(rows), self.lower.take(rows), censored, self.log_jacobian[rows]
+            self.upper.take(rows), self.lower.take(rows), censored, self.log_jacobian[rows], level
         )
 
 
@@ -105,7 +108,9 @@ def locate_events(
     if alike and response.is_exact and axis.is_discrete:  # locate each level once
         levels = Covariates(np.empty((0, axis.atoms.size)))
         located = _locate_block(transformation, Response.exact(axis.atoms), levels, False)
-        return located.take(axis.nearest_atom(response.upper))
+        level = axis.nearest_atom(response.upper)
+        is_plain = transformation.baselines[0].kind == "cutpoints"
+        return replace(located.take(level), level=level.astype(np.int32) if is_plain else None)
     if len(blocks) == 1:
         return _locate_block(transformation, response, covariates, snap)
     shapes = replace(covariates, dense=covariates.dense[:0], levels=None, offset=None)

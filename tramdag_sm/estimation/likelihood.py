@@ -12,6 +12,7 @@ from scipy import sparse
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.accumulation import Derivatives, accumulate, add_covariates
 from tramdag_sm.estimation.covariates import Covariates
+from tramdag_sm.estimation.cutpoints import add_cutpoint_block
 from tramdag_sm.estimation.events import Events, locate_events
 from tramdag_sm.estimation.marginal import Response
 from tramdag_sm.estimation.sums import INFORMATION, SCORE, VALUE, Sums
@@ -98,18 +99,24 @@ class Likelihood:
 
     def evaluate(self, params: Array, order: int = INFORMATION) -> Sums:
         """Sum the log-likelihood, and its derivatives up to ``order``, over the rows."""
-        family = self.family
-        polynomials = family.transformation.polynomials(params[family.layout.n_outer :])
+        family, covariates, level = self.family, self.covariates, self.events.level
+        m, size = family.layout.n_outer, family.transformation.size
+        if self.entries is not None or family.layout.n_dense_shift < m:
+            level = None
+        if level is None:
+            polynomials = family.transformation.polynomials(params[m:])
 
         def block(rows: slice) -> Sums:
-            size = family.transformation.size
-            sums = Sums.zeros(family.layout.n_outer, size, family.tridiagonal, order)
+            sums = Sums.zeros(m, size, family.tridiagonal, order)
             with np.errstate(all="ignore"):  # a trial step may be infeasible
+                if level is not None:
+                    add_cutpoint_block(family, covariates, level, self.weights, params, rows, sums)
+                    return sums
                 for events, weights in self._parts(rows):
                     found = self._derivatives(params, polynomials, events, weights, rows, order)
                     sums.loglik += float(found.terms[0].sum())
                     if order > VALUE:
-                        accumulate(family, self.covariates, events, rows, found, sums)
+                        accumulate(family, covariates, events, rows, found, sums)
             return sums
 
         total = reduce(add, thread_map(block, self._blocks))

@@ -71,15 +71,21 @@ class Link(ABC):
     def _exact(self, a: Array, b: Array, out: Array) -> None: ...
 
     @abstractmethod
-    def _censored(self, a: Array, b: Array, censored: Array, out: Array) -> None: ...
+    def _censored(self, a: Array, b: Array, out: Array) -> None: ...
+
+    def censored_terms(self, a: Array, b: Array) -> Array:
+        """Return ``row_terms`` for rows that are all censored."""
+        self._censored(a, b, out := np.empty((6, a.size)))
+        return out
 
     def row_terms(self, a: Array, b: Array, censored: Array | None) -> Array:
         """Return each row's log-likelihood and derivatives, as in ``kernels.links``."""
-        out = np.empty((6, a.size))
-        if censored is None or not censored.all():
-            self._exact(a, b, out)
-        if censored is not None:
-            self._censored(a, b, censored, out)
+        if censored is None:
+            self._exact(a, b, out := np.empty((6, a.size)))
+            return out
+        out = self.censored_terms(a, b)
+        if not censored.all():
+            kernels.copy_exact(censored, self.row_terms(a, b, None), out)
         return out
 
 
@@ -103,8 +109,8 @@ class Logistic(Link):
     def _exact(self, a: Array, b: Array, out: Array) -> None:
         kernels.logistic_exact(a, b, out)
 
-    def _censored(self, a: Array, b: Array, censored: Array, out: Array) -> None:
-        kernels.logistic_censored(a, b, censored, out)
+    def _censored(self, a: Array, b: Array, out: Array) -> None:
+        kernels.logistic_censored(a, b, out)
 
 
 class Normal(Link):
@@ -127,8 +133,8 @@ class Normal(Link):
     def _exact(self, a: Array, b: Array, out: Array) -> None:
         kernels.normal_exact(a, b, out)
 
-    def _censored(self, a: Array, b: Array, censored: Array, out: Array) -> None:
-        kernels.normal_censored(a, b, censored, out)
+    def _censored(self, a: Array, b: Array, out: Array) -> None:
+        kernels.normal_censored(a, b, out)
 
 
 class _Extreme(Link):
@@ -141,8 +147,8 @@ class _Extreme(Link):
     def _exact(self, a: Array, b: Array, out: Array) -> None:
         kernels.extreme_exact(a, b, self.side, out)
 
-    def _censored(self, a: Array, b: Array, censored: Array, out: Array) -> None:
-        kernels.extreme_censored(a, b, censored, self.side, out)
+    def _censored(self, a: Array, b: Array, out: Array) -> None:
+        kernels.extreme_censored(a, b, self.side, out)
 
 
 class MinimumExtreme(_Extreme):

@@ -46,6 +46,12 @@ class Sums:
         """The number of parameters before the baseline's."""
         return self.border.shape[1]
 
+    @property
+    def flat_corner(self) -> tuple[Array, int, int]:
+        """The corner as kernels take it: flat, with its origin and stride."""
+        layout = (1, 2) if self.tridiagonal else (0, self.corner.shape[1])
+        return self.corner.reshape(-1), *layout
+
     def information(self) -> Array:
         """Return minus the Hessian as a full matrix."""
         size, m = self.border.shape

@@ -5,8 +5,8 @@ A row enters through two numbers, ``a`` and ``b``. An exact row contributes
 contributes ``log(F(a) - F(b))``, with open ends at plus or minus ``FAR``.
 
 Every kernel fills the six rows of ``out``: the value, its derivatives in ``a`` and
-``b``, and minus its second derivatives in ``aa``, ``bb`` and ``ab``. The ``exact``
-kernels write every row; the ``censored`` kernels then overwrite the rows flagged.
+``b``, and minus its second derivatives in ``aa``, ``bb`` and ``ab``. Some work in stages,
+with ``out`` as scratch: the processor overlaps the rows of a short loop, but not of a long one.
 """
 
 import math
@@ -49,36 +49,43 @@ def _mills(x: float) -> float:
 def logistic_exact(a: Array, b: Array, out: Array) -> None:
     """Exact rows under the logistic distribution."""
     for i in range(a.size):
-        tail = exp_and_expm1(-abs(a[i]))[0]
+        out[3, i] = exp_and_expm1(-abs(a[i]))[0]
+    for i in range(a.size):
+        tail = out[3, i]
         larger = 1.0 / (1.0 + tail)
         inverse = 1.0 / b[i]
-        out[0, i] = log(b[i] * larger * larger) - abs(a[i])
+        out[0, i] = b[i] * larger * larger
         out[1, i] = math.copysign((1.0 - tail) * larger, -a[i])
         out[2, i] = inverse
         out[3, i] = 2.0 * tail * larger * larger
         out[4, i] = inverse * inverse
         out[5, i] = 0.0
+    for i in range(a.size):
+        out[0, i] = log(out[0, i]) - abs(a[i])
 
 
 @kernel
-def logistic_censored(a: Array, b: Array, censored: Array, out: Array) -> None:
+def logistic_censored(a: Array, b: Array, out: Array) -> None:
     """Censored rows, from F(a) - F(b) = F(a) (1 - F(b)) (1 - exp(b - a))."""
     for i in range(a.size):
-        upper, lower = a[i], b[i]
-        tail_a, tail_b = exp_and_expm1(-abs(upper))[0], exp_and_expm1(-abs(lower))[0]
+        out[3, i] = exp_and_expm1(-abs(a[i]))[0]
+    for i in range(a.size):
+        out[4, i] = exp_and_expm1(-abs(b[i]))[0]
+    for i in range(a.size):
+        out[5, i], out[0, i] = exp_and_expm1(b[i] - a[i])
+    for i in range(a.size):
+        minus_gap, tail_a, tail_b, ratio = out[0, i], out[3, i], out[4, i], out[5, i]
         larger_a, larger_b = 1.0 / (1.0 + tail_a), 1.0 / (1.0 + tail_b)
-        ratio, minus_gap = exp_and_expm1(lower - upper)
         odds = -ratio / minus_gap
         shared = odds * (1.0 + odds)
-        value = log(-minus_gap * larger_a * larger_b)
-        value += (upper if upper < 0.0 else 0.0) - (lower if lower > 0.0 else 0.0)
-        if censored[i]:
-            out[0, i] = value
-            out[1, i] = odds + larger_a * (tail_a if upper > 0.0 else 1.0)
-            out[2, i] = -odds - larger_b * (1.0 if lower > 0.0 else tail_b)
-            out[3, i] = shared + tail_a * larger_a * larger_a
-            out[4, i] = shared + tail_b * larger_b * larger_b
-            out[5, i] = -shared
+        out[0, i] = -minus_gap * larger_a * larger_b
+        out[1, i] = odds + larger_a * (tail_a if a[i] > 0.0 else 1.0)
+        out[2, i] = -odds - larger_b * (1.0 if b[i] > 0.0 else tail_b)
+        out[3, i] = shared + tail_a * larger_a * larger_a
+        out[4, i] = shared + tail_b * larger_b * larger_b
+        out[5, i] = -shared
+    for i in range(a.size):
+        out[0, i] = log(out[0, i]) + (a[i] if a[i] < 0.0 else 0.0) - (b[i] if b[i] > 0.0 else 0.0)
 
 
 @kernel
@@ -95,29 +102,32 @@ def normal_exact(a: Array, b: Array, out: Array) -> None:
 
 
 @kernel
-def normal_censored(a: Array, b: Array, censored: Array, out: Array) -> None:
+def normal_censored(a: Array, b: Array, out: Array) -> None:
     """Censored rows, mirrored into the lower tail, where Mills' ratio is accurate."""
     for i in range(a.size):
+        out[3, i], out[4, i] = _mills(abs(a[i])), _mills(abs(b[i]))
+    for i in range(a.size):
+        near = -b[i] if a[i] + b[i] > 0.0 else a[i]
+        out[1, i] = exp_and_expm1(-0.5 * near * near - _LOG_ROOT_2PI)[0]
+        out[2, i] = exp_and_expm1(-0.5 * (a[i] - b[i]) * abs(a[i] + b[i]))[0]
+    for i in range(a.size):
+        density, ratio, mills_a, mills_b = out[1, i], out[2, i], out[3, i], out[4, i]
         mirrored = a[i] + b[i] > 0.0
         near, far = (-b[i], -a[i]) if mirrored else (a[i], b[i])
-        log_density = -0.5 * near * near - _LOG_ROOT_2PI
-        density = exp_and_expm1(log_density)[0]
-        ratio = exp_and_expm1(0.5 * (near - far) * (near + far))[0]
-        near_tail, far_tail = _mills(abs(near)), ratio * _mills(abs(far))
+        near_tail = mills_b if mirrored else mills_a
+        far_tail = ratio * (mills_a if mirrored else mills_b)
         straddles = near > 0.0
         mass = 1.0 - density * (near_tail + far_tail) if straddles else near_tail - far_tail
         mass = mass if near > far else 0.0
-        value = log(mass) + (0.0 if straddles else log_density)
         at_near = (density if straddles else 1.0) / mass
         at_far = at_near * ratio
         curve_near, curve_far = at_near * (at_near + near), at_far * (at_far - far)
-        if censored[i]:
-            out[0, i] = value
-            out[1, i] = at_far if mirrored else at_near
-            out[2, i] = -at_near if mirrored else -at_far
-            out[3, i] = curve_far if mirrored else curve_near
-            out[4, i] = curve_near if mirrored else curve_far
-            out[5, i] = -at_near * at_far
+        out[0, i] = log(mass) + (0.0 if straddles else -0.5 * near * near - _LOG_ROOT_2PI)
+        out[1, i] = at_far if mirrored else at_near
+        out[2, i] = -at_near if mirrored else -at_far
+        out[3, i] = curve_far if mirrored else curve_near
+        out[4, i] = curve_near if mirrored else curve_far
+        out[5, i] = -at_near * at_far
 
 
 @kernel
@@ -135,26 +145,39 @@ def extreme_exact(a: Array, b: Array, side: float, out: Array) -> None:
 
 
 @kernel
-def extreme_censored(a: Array, b: Array, censored: Array, side: float, out: Array) -> None:
+def extreme_censored(a: Array, b: Array, side: float, out: Array) -> None:
     """Censored rows; the maximum law is the mirror image of the minimum law."""
     mirrored = side < 0.0
+    uppers, lowers = (b, a) if mirrored else (a, b)
     for i in range(a.size):
-        upper, lower = (-b[i], -a[i]) if mirrored else (a[i], b[i])
-        hazard_up = exp_and_expm1(upper if upper < 350.0 else 350.0)[0]
-        hazard_low = exp_and_expm1(lower if lower < 350.0 else 350.0)[0]
-        ratio, minus_gap = exp_and_expm1(lower - upper)
-        between = -hazard_up * minus_gap
-        survives, minus_dies = exp_and_expm1(-between)
-        tiny = upper < -36.0  # 1 - exp(-between) is between, which may underflow
-        value = log(-minus_gap if tiny else -minus_dies) + (upper if tiny else 0.0) - hazard_low
+        out[3, i] = exp_and_expm1(min(side * uppers[i], 350.0))[0]
+    for i in range(a.size):
+        out[4, i] = exp_and_expm1(min(side * lowers[i], 350.0))[0]
+    for i in range(a.size):
+        out[5, i], out[0, i] = exp_and_expm1(b[i] - a[i])
+    for i in range(a.size):
+        out[1, i], out[2, i] = exp_and_expm1(out[3, i] * out[0, i])
+    for i in range(a.size):
+        minus_gap, survives, minus_dies = out[0, i], out[1, i], out[2, i]
+        hazard_up, hazard_low, ratio = out[3, i], out[4, i], out[5, i]
+        upper = side * uppers[i]
+        tiny = upper < -36.0  # the chance of dying is the hazard between, which may underflow
         at_up = -1.0 / minus_gap if tiny else -hazard_up * survives / minus_dies
         excess = at_up * ratio
         at_low = hazard_low + excess
         curve_up, curve_low = at_up * (at_up + hazard_up - 1.0), at_low * (1.0 + excess)
-        if censored[i]:
-            out[0, i] = value
-            out[1, i] = at_low if mirrored else at_up
-            out[2, i] = -at_up if mirrored else -at_low
-            out[3, i] = curve_low if mirrored else curve_up
-            out[4, i] = curve_up if mirrored else curve_low
-            out[5, i] = -at_up * at_low
+        out[0, i] = log(-minus_gap if tiny else -minus_dies) + (upper if tiny else 0.0) - hazard_low
+        out[1, i] = at_low if mirrored else at_up
+        out[2, i] = -at_up if mirrored else -at_low
+        out[3, i] = curve_low if mirrored else curve_up
+        out[4, i] = curve_up if mirrored else curve_low
+        out[5, i] = -at_up * at_low
+
+
+@kernel
+def copy_exact(censored: Array, exact: Array, out: Array) -> None:
+    """Overwrite the terms of the rows that are not ``censored``."""
+    for term in range(6):
+        for i in range(censored.size):
+            kept, new = out[term, i], exact[term, i]
+            out[term, i] = kept if censored[i] else new

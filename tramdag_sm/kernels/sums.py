@@ -13,7 +13,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.kernels.jit import inlined, kernel
-from tramdag_sm.kernels.vector import LANES, load, multiply_add, store
+from tramdag_sm.kernels.vector import LANES, add_to, load, multiply_add, store
 
 OPEN_PIECES = 2  # the first pieces stand for infinite ends, and have no basis
 _CHUNK = 512  # rows whose covariates stay in the first-level cache
@@ -22,10 +22,13 @@ _CHUNK = 512  # rows whose covariates stay in the first-level cache
 @kernel
 def add_products(dense: Array, start: int, first: int, coefficients: Array, out: Array) -> None:
     """Add the covariates from ``first`` on, times ``coefficients``, to ``out``."""
-    for j in range(coefficients.size):
-        column, coefficient = dense[first + j, start : start + out.size], coefficients[j]
+    rows, last = slice(start, start + out.size), coefficients.size - 1
+    for j in range(0, last + 1, 3):  # three covariates share each store
+        k, m = min(j + 1, last), min(j + 2, last)
+        x0, x1, x2 = dense[first + j, rows], dense[first + k, rows], dense[first + m, rows]
+        c0, c1, c2 = coefficients[j], coefficients[k] * (k > j), coefficients[m] * (m > k)
         for i in range(out.size):
-            out[i] += coefficient * column[i]
+            out[i] += c0 * x0[i] + c1 * x1[i] + c2 * x2[i]
 
 
 @kernel
@@ -59,38 +62,40 @@ def add_covariate_sums(
     ``slopes`` has a row for the shift and one for the scale; ``curves`` has rows for
     shift-shift, shift-scale and scale-scale.
     """
-    weighted = np.empty(_CHUNK)
-    n_dense, n_rows = dense.shape[0], slopes.shape[1]
+    n_rows, bounds = slopes.shape[1], (0, n_shift, dense.shape[0])
     for low in range(0, n_rows, _CHUNK):
         high = min(low + _CHUNK, n_rows)
-        left, right = start + low, start + high
-        for j in range(n_dense):
-            kind = 0 if j < n_shift else 1
-            x, slope, total = dense[j, left:right], slopes[kind, low:high], 0.0
-            for i in range(x.size):
-                total += slope[i] * x[i]
-            score[columns[j]] += total
-            if curves.shape[0] == 0:
-                continue
-            for other in range(kind + 1):
-                curve = curves[kind + other, low:high]
-                for i in range(x.size):
-                    weighted[i] = curve[i] * x[i]
-                stop = j + 1 if other == kind else n_shift
-                for k in range(other * n_shift, stop, 4):  # four sums share each load
-                    x0, x1 = dense[k, left:right], dense[min(k + 1, j), left:right]
-                    x2, x3 = dense[min(k + 2, j), left:right], dense[min(k + 3, j), left:right]
-                    s0 = s1 = s2 = s3 = 0.0
-                    for i in range(x.size):
-                        s0 += weighted[i] * x0[i]
-                        s1 += weighted[i] * x1[i]
-                        s2 += weighted[i] * x2[i]
-                        s3 += weighted[i] * x3[i]
-                    totals = (s0, s1, s2, s3)
-                    for m in range(k, min(k + 4, stop)):
-                        border[columns[j], columns[m]] += totals[m - k]
-                        if m != j:
-                            border[columns[m], columns[j]] += totals[m - k]
+        rows = slice(start + low, start + high)
+        for kind in range(2):
+            last = bounds[kind + 1] - 1
+            for j in range(bounds[kind], last + 1, 3):
+                x0, x1 = dense[j, rows], dense[min(j + 1, last), rows]
+                x2, slope = dense[min(j + 2, last), rows], slopes[kind, low:high]
+                a0 = a1 = a2 = 0.0
+                for i in range(slope.size):
+                    a0 += slope[i] * x0[i]
+                    a1 += slope[i] * x1[i]
+                    a2 += slope[i] * x2[i]
+                for row in range(j, min(j + 3, last + 1)):
+                    score[columns[row]] += (a0, a1, a2)[row - j]
+                for other in range(kind + 1 if curves.shape[0] else 0):
+                    curve, stop = curves[kind + other, low:high], min(j + 3, bounds[other + 1])
+                    for k in range(bounds[other], stop, 3):  # nine sums fill the registers
+                        z0, z1 = dense[k, rows], dense[min(k + 1, last), rows]
+                        z2 = dense[min(k + 2, last), rows]
+                        a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = 0.0
+                        for i in range(curve.size):
+                            a, b, c = curve[i] * x0[i], curve[i] * x1[i], curve[i] * x2[i]
+                            a0, a1, a2 = a0 + a * z0[i], a1 + a * z1[i], a2 + a * z2[i]
+                            b0, b1, b2 = b0 + b * z0[i], b1 + b * z1[i], b2 + b * z2[i]
+                            c0, c1, c2 = c0 + c * z0[i], c1 + c * z1[i], c2 + c * z2[i]
+                        tile = (a0, a1, a2, b0, b1, b2, c0, c1, c2)
+                        for row in range(j, min(j + 3, last + 1)):
+                            for column in range(k, min(k + 3, stop, row + 1)):
+                                total = tile[3 * (row - j) + column - k]
+                                border[columns[row], columns[column]] += total
+                                if column != row:
+                                    border[columns[column], columns[row]] += total
 
 
 @inlined
@@ -104,11 +109,6 @@ def _horner(basis: Array, table: int, degree: int, lanes: int, t: float) -> Any:
         while at > table:
             values, at = multiply_add(t, values, load(basis, at)), at - lanes
     return multiply_add(t, values, load(basis, table))
-
-
-@inlined
-def _add(sums: Array, at: int, factor: float, values: Any) -> None:
-    store(sums, at, multiply_add(factor, values, load(sums, at)))
 
 
 @inlined
@@ -154,7 +154,7 @@ def add_piece_sums(
                     home = mate if home < OPEN_PIECES else home
                 at = home * height * lanes + lane
                 if other == 0:
-                    _add(sums, at, 1.0, score)
+                    add_to(sums, at, 1.0, score)
                 if height > 1:
                     for k in range(LANES):
                         row = at + (1 + other + k) * lanes
@@ -208,14 +208,14 @@ def add_piece_products(
                 )
                 for i in range(count):
                     at, own = homes[i] + j * lanes, load(weighted, i * LANES)
-                    _add(sums, at, x0[i], own)
-                    _add(sums, at + lanes, x1[i], own)
-                    _add(sums, at + 2 * lanes, x2[i], own)
-                    _add(sums, at + 3 * lanes, x3[i], own)
+                    add_to(sums, at, x0[i], own)
+                    add_to(sums, at + lanes, x1[i], own)
+                    add_to(sums, at + 2 * lanes, x2[i], own)
+                    add_to(sums, at + 3 * lanes, x3[i], own)
             for j in range(stop - (stop - first) % 4, stop):
                 x0 = dense[j, rows]
                 for i in range(count):
-                    _add(sums, homes[i] + j * lanes, x0[i], load(weighted, i * LANES))
+                    add_to(sums, homes[i] + j * lanes, x0[i], load(weighted, i * LANES))
 
 
 @kernel
@@ -281,7 +281,7 @@ def add_pair_sums(
             if value != 0.0:  # zeros may lie outside the layout
                 at = origin + (first_a[i] + a) * stride + first_b[i]
                 for lane in range(0, lanes, LANES):
-                    _add(pairs, at + lane, weight[i] * value, load(values_b, i * lanes + lane))
+                    add_to(pairs, at + lane, weight[i] * value, load(values_b, i * lanes + lane))
 
 
 @kernel

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
+from tramdag_sm.arrays import Array
 from tramdag_sm.kernels.jit import inlined
 
 LANES = 4
@@ -95,6 +96,12 @@ def multiply_add(context: Any, factor: Any, lanes: Any, addend: Any) -> Any:
         return _to_tuple(builder, builder.fadd(product, right, flags=["contract"]))
 
     return _TUPLE(types.float64, _TUPLE, _TUPLE), generate
+
+
+@inlined
+def add_to(array: Array, at: int, factor: float, lanes: Any) -> None:
+    """Add ``factor * lanes`` to four numbers, from a flat index on."""
+    store(array, at, multiply_add(factor, lanes, load(array, at)))
 
 
 @inlined

@@ -1,0 +1,76 @@
+"""Rows that lie between two plain cutpoints, which need no basis.
+
+Level ``k`` lies between the cutpoints ``k - 1`` and ``k``. Arguments are as in ``kernels.sums``.
+"""
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.kernels.jit import kernel
+from tramdag_sm.kernels.vector import LANES, add_to
+
+
+@kernel
+def level_ends(bounds: Array, level: Array, shift: Array, upper: Array, lower: Array) -> None:
+    """Find each row's latent ends; ``bounds`` is the cutpoints between two open ends."""
+    for i in range(level.size):
+        k = np.uint64(level[i])
+        lower[i], upper[i] = bounds[k] + shift[i], bounds[k + np.uint64(1)] + shift[i]
+
+
+@kernel
+def add_cutpoint_score(level: Array, terms: Array, slope: Array, score: Array) -> None:
+    """Add the cutpoints' score, and write each row's ``slope`` in its shift."""
+    by_level = np.zeros((score.size + 1, 2))
+    for i in range(level.size):
+        k, by_upper, by_lower = np.uint64(level[i]), terms[1, i], terms[2, i]
+        by_level[k, 0] += by_upper
+        by_level[k, 1] += by_lower
+        slope[i] = by_upper + by_lower
+    for cut in range(score.size):
+        score[cut] += by_level[cut, 0] + by_level[cut + 1, 1]
+
+
+@kernel
+def add_cutpoint_information(
+    level: Array,
+    terms: Array,
+    dense: Array,
+    start: int,
+    columns: Array,
+    curve: Array,
+    border: Array,
+    corner: Array,
+    origin: int,
+    stride: int,
+) -> None:
+    """Add the cutpoints' rows of the information, and write each row's ``curve`` in its shift."""
+    n_dense, n_outer = dense.shape[0], border.shape[1]
+    n_cuts = border.shape[0] - n_outer
+    # A level's sums are its own three, then each end's with the covariates, in whole vectors.
+    width = -(-n_dense // LANES) * LANES
+    by_level = np.zeros((n_cuts + 1, LANES + 2 * width))
+    last = np.uint64(n_dense - 1)
+    for i in range(level.size):
+        aa, bb, ab = terms[3, i], terms[4, i], terms[5, i]
+        at, row = level[i] * by_level.shape[1], np.uint64(start + i)
+        add_to(by_level, at, 1.0, (aa, bb, ab, 0.0))
+        for j in range(0, n_dense, LANES):
+            x = (
+                dense[np.uint64(j), row],
+                dense[min(np.uint64(j + 1), last), row],
+                dense[min(np.uint64(j + 2), last), row],
+                dense[min(np.uint64(j + 3), last), row],
+            )
+            add_to(by_level, at + LANES + j, aa + ab, x)
+            add_to(by_level, at + LANES + width + j, bb + ab, x)
+        curve[i] = (aa + ab) + (bb + ab)
+    for cut in range(n_cuts):
+        diagonal = origin + cut * stride + cut
+        corner[diagonal] += by_level[cut, 0] + by_level[cut + 1, 1]
+        if cut > 0:
+            corner[diagonal - 1] += by_level[cut, 2]
+            corner[diagonal - stride] += by_level[cut, 2]
+        for j in range(n_dense):
+            with_both = by_level[cut, LANES + j] + by_level[cut + 1, LANES + width + j]
+            border[n_outer + cut, columns[j]] += with_both
