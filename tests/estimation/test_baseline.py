@@ -46,6 +46,13 @@ def test_the_spline_is_natural_and_increasing(gaps, seed):
     assert_allclose(values[[0, -1], [0, -1]], theta[[0, -1]], atol=1e-12)
 
 
+@given(st.lists(st.floats(-1e300, 1e300), min_size=1, max_size=20))
+def test_the_asinh_scale_matches_numpy(values):
+    y, warp = np.array(values), Warp("asinh", 3.0, 0.5)
+    assert_allclose(warp(y), np.arcsinh((y - 3) / 0.5), rtol=1e-14, atol=1e-15)
+    assert_allclose(warp.slope(y), 1 / np.hypot(y - 3, 0.5), rtol=1e-14)
+
+
 def test_age_as_the_time_scale():
     """Nobody is seen before 40, so survival is conditional on reaching the first entry."""
     rng, n = np.random.default_rng(0), 4000

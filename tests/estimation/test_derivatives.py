@@ -29,7 +29,8 @@ RESPONSES = {
     "mixed": "Interval(lower, upper)",
 }
 TERMS = {
-    "plain": "{} ~ x + big",
+    "plain": "{} ~ x + z + g",
+    "large factor": "{} ~ x + big",
     "strata": "{} | g ~ x + big",
     "ramp": "{} | g + z ~ x",
     "scale": "{} ~ x + big | z + g",

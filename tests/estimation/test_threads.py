@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tramdag_sm
 from tramdag_sm import Colr, Coxph, Polr
-from tramdag_sm.estimation import likelihood
+from tramdag_sm.estimation.sums import Sums
 
 
 def rows(n=70_000):
@@ -65,15 +65,15 @@ def test_under_joblib(expected):
 
 
 def test_an_interrupt_stops_a_fit_and_leaves_the_pool_usable(expected, monkeypatch):
-    model, calls, accumulate = Colr("y ~ x", rows()), [], likelihood.accumulate
+    model, calls, start_block = Colr("y ~ x", rows()), [], Sums.zeros
 
     def interrupting(*args):
         calls.append(None)
         if len(calls) == 8:
             _thread.interrupt_main()
-        accumulate(*args)
+        return start_block(*args)
 
-    monkeypatch.setattr(likelihood, "accumulate", interrupting)
+    monkeypatch.setattr(Sums, "zeros", interrupting)
     # A shell ignores the signal in a background job.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

@@ -10,6 +10,11 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.kernels.pieces import count_at_most
 
 
+def _hypot_one(size: Array) -> Array:
+    """``np.hypot(size, 1)`` for ``size >= 0``, several times faster."""
+    return np.maximum(np.sqrt(1 + np.square(np.minimum(size, 1e150))), size)
+
+
 @dataclass(frozen=True)
 class Warp:
     """A fixed increasing change of scale.
@@ -26,8 +31,9 @@ class Warp:
         """Return the warped values; a logarithm is minus infinity below its origin."""
         if self.kind == "linear":
             return y
-        if self.kind == "asinh":
-            return np.arcsinh((y - self.a) / self.b)
+        if self.kind == "asinh":  # np.arcsinh would take a tenth of a large fit's time
+            size = np.abs(z := (y - self.a) / self.b)
+            return np.copysign(np.log(size + _hypot_one(size)), z)
         with np.errstate(divide="ignore"):
             rising = 0.0 if self.kind == "reflected" else np.log(np.maximum(y - self.a, 0.0))
             return np.asarray(rising if self.kind == "log" else rising - np.log(self.b - y))
@@ -46,9 +52,9 @@ class Warp:
     def slope(self, y: Array) -> Array:
         """Return the derivative."""
         if self.kind == "linear":
-            return np.ones_like(y)
+            return np.ones(np.shape(y))
         if self.kind == "asinh":
-            return 1 / np.hypot(y - self.a, self.b)
+            return 1 / (self.b * _hypot_one(np.abs(y - self.a) / self.b))
         with np.errstate(divide="ignore"):
             rising = 0.0 if self.kind == "reflected" else np.where(y > self.a, 1 / (y - self.a), 0)
         return np.asarray(rising if self.kind == "log" else rising + 1 / (self.b - y))
@@ -92,8 +98,9 @@ class Axis:
     def atoms(self) -> Array:
         """The values that carry a point mass."""
         inner = self.values[1:][self.values[1:] == self.values[:-1]]
-        ends = self.values[[0, -1]][np.isinf([self.lower.slope, self.upper.slope])]
-        return np.unique(np.concatenate([inner, ends])) if inner.size + ends.size else inner
+        tails = (0, self.lower), (-1, self.upper)
+        ends = [self.values[end] for end, tail in tails if tail.slope == np.inf]
+        return np.union1d(inner, ends) if inner.size or ends else inner
 
     @cached_property
     def is_discrete(self) -> bool:
@@ -105,12 +112,12 @@ class Axis:
         index, atoms = np.empty(y.size, np.int64), self.atoms
         # The larger of two neighbouring floats must stay above their midpoint.
         between = np.maximum((atoms[1:] + atoms[:-1]) / 2, np.nextafter(atoms[:-1], np.inf))
-        count_at_most(between, np.require(y, float, ["C", "W"]), index)
+        count_at_most(between, np.array(y, float), index)
         return index
 
     def locate(self, y: Array, strict: bool = False) -> tuple[Array, Array]:
         """Return the position of the event Y <= y (``strict``: Y < y), and its slope in y."""
-        y = np.require(y, float, ["C", "W"])
+        y = np.array(y, float)  # read-only or strided values would compile the kernel again
         stretch = np.empty(y.size, np.int64)
         count_at_most(self.values, np.nextafter(y, -np.inf) if strict else y, stretch)
         left = stretch - 1

@@ -41,14 +41,19 @@ class Baseline:
         return self.first.size - 2
 
 
+@cache
+def _tangents(n_terms: int) -> Array:
+    """The maps from a piece's polynomial to its tangents at its left and right ends."""
+    powers, ends = np.arange(n_terms), np.array([[-0.5], [0.5]])
+    maps = np.zeros((2, n_terms, n_terms))
+    maps[:, 0], maps[:, 1] = ends**powers, powers * ends ** (powers - 1.0)
+    return maps
+
+
 def _with_tails(inner: Array, first: Array) -> tuple[Array, Array]:
     """Continue the outermost pieces along their tangents."""
-    powers = np.arange(inner.shape[1])
-    basis = np.zeros((inner.shape[0] + 2, *inner.shape[1:]))
-    basis[1:-1] = inner
-    for end, t in ((0, -0.5), (-1, 0.5)):
-        basis[end, 0] = t**powers @ inner[end]
-        basis[end, 1] = (powers * t ** (powers - 1.0)) @ inner[end]
+    left, right = _tangents(inner.shape[1])
+    basis = np.concatenate([left @ inner[:1], inner, right @ inner[-1:]])
     return basis, np.concatenate([first[:1], first, first[-1:]])
 
 
@@ -70,38 +75,25 @@ def _natural_spline(knots: Array) -> tuple[Array, Array]:
 
     The first and last coefficients are the values at the ends.
     """
-    n_pieces = knots.size - 1
-    ends = knots[:1], knots[-1:]
-    padded = np.concatenate([ends[0], ends[0], knots, ends[1], ends[1]])
-    far_left, left, width, right, far_right = (
-        padded[k + 1 : k + 1 + n_pieces] - padded[k : k + n_pieces] for k in range(5)
-    )
-    # Each piece's four Bezier points, as averages of its four B-spline coefficients.
-    bezier = np.zeros((n_pieces, 4, 4))
-    span = left + width + right
-    bezier[:, 1, 1], bezier[:, 1, 2] = (width + right) / span, left / span
-    bezier[:, 2, 1], bezier[:, 2, 2] = right / span, (left + width) / span
-    before, after = width / (left + width), width / (width + right)
-    bezier[:, 0] = bezier[:, 1] * (left / (left + width))[:, None]
-    share = width / (far_left + left + width)
-    bezier[:, 0, 0] += before * share
-    bezier[:, 0, 1] += before * (1 - share)
-    bezier[:, 3] = bezier[:, 2] * (right / (width + right))[:, None]
-    share = width / (width + right + far_right)
-    bezier[:, 3, 3] += after * share
-    bezier[:, 3, 2] += after * (1 - share)
-    # No curvature at the ends: the second coefficient from each end lies on a chord.
-    reduction = np.zeros((n_pieces + 3, n_pieces + 5))
-    reduction[np.arange(2, n_pieces + 1), np.arange(1, n_pieces)] = 1.0
-    reduction[0, 0] = reduction[-1, n_pieces] = 1.0
-    low = width[0] / (2 * width[0] + right[0] + (width[0] if n_pieces == 1 else 0))
-    high = width[-1] / (2 * width[-1] + left[-1] + (width[0] if n_pieces == 1 else 0))
-    reduction[1, :2] = 1 - low, low
-    reduction[-2, n_pieces - 1 : n_pieces + 1] = high, 1 - high
-    pieces, lanes = np.arange(n_pieces), np.arange(4)
-    first = np.maximum(pieces - 1, 0)
-    local = reduction[pieces[:, None, None] + lanes[:, None], first[:, None, None] + lanes]
-    return _bernstein(3) @ bezier @ local, first
+    width = knots[1:] - knots[:-1]
+    # Mirroring the widths at the ends leaves no curvature there.
+    padded = np.concatenate([width[:1], width, width[-1:]])
+    span = padded[:-2] + width + padded[2:]
+    left, right = padded[:-2] / span, padded[2:] / span
+    # Each piece's four Bezier points, as averages of four coefficients. The inner two cut the
+    # chord between the coefficients of its own knots, and the outer two join those of neighbours.
+    bezier, joints = np.zeros((width.size, 4, 4)), np.zeros((knots.size, 3))
+    bezier[:, 1, 1], bezier[:, 1, 2] = 1 - left, left
+    bezier[:, 2, 1], bezier[:, 2, 2] = right, 1 - right
+    both = width[:-1] + width[1:]
+    joints[1:-1, 0], joints[1:-1, 2] = right[:-1] * width[1:] / both, left[1:] * width[:-1] / both
+    joints[:, 1] = 1 - joints[:, 0] - joints[:, 2]
+    bezier[:, 0, :3], bezier[:, 3, 1:] = joints[:-1], joints[1:]
+    # No coefficient precedes the first piece's own.
+    bezier[0, :, :3], bezier[0, :, 3] = bezier[0, :, 1:], 0.0
+    first = np.arange(-1, width.size - 1)
+    first[0] = 0
+    return _bernstein(3) @ bezier, first
 
 
 def spline_baseline(runs: list[Array], warp: Warp, floor: float | None, start: Array) -> Baseline:
@@ -114,29 +106,29 @@ def spline_baseline(runs: list[Array], warp: Warp, floor: float | None, start: A
     open_below = runs[0].size > 1 or runs[0][0] < runs[1][0]
     open_above = runs[-1].size > 1 or runs[-2][-1] < runs[-1][0]
     runs = runs[0 if open_below else 1 : None if open_above else -1]
-    straight = np.zeros((1, 4, 4))
-    straight[0, :2, :2] = _bernstein(1)
-    parts, firsts, values, positions, size = [], [], [], [], 0
+    parts, firsts, size = [], [], 0
     for knots in runs:
         if size:
-            parts.append(straight)
+            parts.append(np.pad(_bernstein(1), (0, 2))[None])
             firsts.append(np.array([size - 1]))
         if knots.size > 1:
             pieces, first = _natural_spline(warp(knots))
             parts.append(pieces)
             firsts.append(size + first)
-        values.append(knots)
-        positions.append(size + np.arange(knots.size, dtype=float))
         size += knots.size
-    knots = np.concatenate(values)
-    edges = knots[[0, -1]]
-    widths = warp(knots[[1, -1]]) - warp(knots[[0, -2]])
-    slopes = warp.slope(edges) / np.where(widths > 0, widths, np.nan)
-    lower = Tail(slopes[0]) if open_below else Tail()
-    if open_below and floor is not None:
-        lower = Tail(slopes[0] * (edges[0] - floor), Warp("log", floor))
-    upper = Tail(slopes[1]) if open_above else Tail()
-    axis = Axis(knots, np.concatenate(positions), warp, lower, upper)
+    knots = np.concatenate(runs)
+    warped, lower, upper = warp(knots), Tail(), Tail()
+
+    def slope(edge: Array, width: float) -> float:
+        return float(warp.slope(edge) / width) if width > 0 else np.nan
+
+    if open_below:
+        lower = Tail(slope(knots[0], warped[1] - warped[0]))
+        if floor is not None:
+            lower = Tail(lower.slope * (knots[0] - floor), Warp("log", floor))
+    if open_above:
+        upper = Tail(slope(knots[-1], warped[-1] - warped[-2]))
+    axis = Axis(knots, np.arange(float(size)), warp, lower, upper)
     basis, first = _with_tails(np.concatenate(parts), np.concatenate(firsts))
     return Baseline("spline", axis, basis, first, start)
 

@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from operator import lt
 from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.sums import Sums
@@ -31,6 +32,11 @@ class Step:
     #: The length of the score, less what pushes against active constraints.
     gradient_norm: float
     damping: float
+
+
+def largest(values: Array) -> float:
+    """Return the largest absolute value."""
+    return abs(values.item(blas.idamax(values)))
 
 
 def _factor(matrix: Array) -> tuple[Array, int]:
@@ -145,13 +151,13 @@ Inverse = DenseInverse | BorderedInverse
 
 def _interior_step(sums: Sums, params: Array, reach: float) -> Step | None:
     """The plain Newton step of one curve, if it stays well clear of every constraint."""
-    information, m = sums.information(), sums.n_outer
-    information.flat[:: params.size + 1] += np.abs(sums.score) / reach
-    _, direction, failed = lapack.dposv(information, sums.score)
-    margin = direction[m:] + 0.9 * params[m:]
-    if failed or not (margin[1:] > margin[:-1]).all():
+    information, score, m = sums.information(), sums.score, sums.n_outer
+    information.ravel()[:: params.size + 1] += np.abs(score) / reach
+    _, direction, failed = lapack.dposv(information.T, score, overwrite_a=True)
+    margin = (direction + 0.9 * params).tolist()[m:]
+    if failed or not all(map(lt, margin, margin[1:])):
         return None
-    return Step(direction, float(direction @ sums.score), math.sqrt(sums.score @ sums.score), 0.0)
+    return Step(direction, float(direction.dot(score)), math.sqrt(score.dot(score)), 0.0)
 
 
 class Geometry:
@@ -197,7 +203,7 @@ class Geometry:
         sums = _fix(sums, fixed)
         # Rows far in a tail have a score but no curvature. A little, in proportion to the
         # score, bounds the step that they ask for and vanishes at the optimum.
-        reach = 20 * (1 + np.abs(params).max())
+        reach = 20 * (1 + largest(params))
         if sums.tridiagonal:
             border, corner, m = sums.border.copy(), sums.corner.copy(), sums.n_outer
             border[range(m), range(m)] += np.abs(sums.score[:m]) / reach

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.estimation.covariates import Covariates
+from tramdag_sm.estimation.covariates import Covariates, take_columns
 from tramdag_sm.estimation.marginal import Response
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.estimation.transformation import Points, Transformation
@@ -43,10 +43,12 @@ class Events:
 
     def take(self, rows: Array | slice) -> "Events":
         """Select rows."""
-        censored = None if self.censored is None else self.censored[rows]
-        level = None if self.level is None else self.level[rows]
         return Events(
-            self.upper.take(rows), self.lower.take(rows), censored, self.log_jacobian[rows], level
+            self.upper.take(rows),
+            self.lower.take(rows),
+            None if self.censored is None else take_columns(self.censored, rows),
+            take_columns(self.log_jacobian, rows),
+            None if self.level is None else take_columns(self.level, rows),
         )
 
 

@@ -1,6 +1,8 @@
 """Choosing a baseline for an outcome."""
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import expit, logit
@@ -42,6 +44,7 @@ class BaselineChoice:
     most_pieces: int = 100
 
 
+@lru_cache(16)  # the nodes of a DAG share their rows
 def _knot_levels(n_rows: float, most: int) -> Array:
     """Probabilities from 3/n to 1 - 3/n, halfway between even and even in logit."""
     count = min(max(round(1.5 * n_rows ** (1 / 3)), 5), most)
@@ -66,16 +69,17 @@ def _choose_warp(points: Array, probabilities: Array, values: Array) -> Warp:
     Cubic pieces cannot follow a logarithm across orders of magnitude. Every candidate
     moves with the data's units and origin, so neither changes the fit.
     """
-    steps = np.diff(logit(probabilities))
+    logits = logit(probabilities)
+    steps = logits[1:] - logits[:-1]
 
     def unevenness(warp: Warp) -> float:
         warped = warp(points)
         gaps = (warped[1:] - warped[:-1]) / steps
-        if not 0 < gaps.min() <= gaps.max() < np.inf:
-            return np.inf
+        if not all(0 < gap < math.inf for gap in gaps.tolist()):
+            return math.inf
         spread = np.log(gaps)
-        spread -= spread.sum() / spread.size
-        return float(spread @ spread) / spread.size
+        spread -= math.fsum(spread) / spread.size
+        return float(spread.dot(spread)) / spread.size
 
     if points.size < 5 or (plain := unevenness(Warp())) < 1.0:
         return Warp()
@@ -170,7 +174,7 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> 
         placement = np.cumsum(mass / mass.sum() + counts / counts.sum()) / 2
         placement *= 1 - 0.5 / max(counts.sum(), 1.0)
     levels = _knot_levels(counts.sum(), choice.most_pieces)
-    cuts = _spaced(np.searchsorted(placement, levels * placement[-1] * (1 - 1e-9)), values.size)
+    cuts = _spaced(placement.searchsorted(levels * placement[-1] * (1 - 1e-9)), values.size)
     warp = _choose_warp(values[cuts], placement[cuts], every_value)
     inner = warp.inverse((warp(values[cuts]) + warp(values[cuts + 1])) / 2)
     inner = np.minimum(np.maximum(inner, values[cuts]), values[cuts + 1])
@@ -178,14 +182,14 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> 
     heaps = [] if atoms is None else every_value[atoms].tolist()
     joints = [(heap, heap) for heap in heaps]
     if marginal.lower_ends is None and values.size >= 20:
-        quartiles = warp(values[np.searchsorted(placement, placement[-1] * _QUARTILES)])
+        quartiles = warp(values[placement.searchsorted(placement[-1] * _QUARTILES)])
         joints += _chasms(every_value, warp, 3 * (quartiles[1] - quartiles[0]), heaps)
     edges = [every_value[0], *(edge for joint in sorted(joints) for edge in joint), every_value[-1]]
     runs, start = [], []
     for k, (low, high) in enumerate(zip(edges[::2], edges[1::2], strict=True)):
         knots = np.concatenate([[low], inner[(inner > low) & (inner < high)], [high]])
         runs.append(knots if low < high else knots[:1])
-        at = np.searchsorted(every_value, runs[-1], "right") - 1
+        at = every_value.searchsorted(runs[-1], "right") - 1
         at[-1] -= 2 * k + 2 < len(edges) and edges[2 * k + 2] == high  # a point mass comes next
         start.append(cdf[at])
     # A point mass at either end needs no coefficient on its far side.

@@ -12,9 +12,9 @@ from scipy import sparse
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.accumulation import Derivatives, accumulate, add_covariates
 from tramdag_sm.estimation.covariates import Covariates
-from tramdag_sm.estimation.cutpoints import add_cutpoint_block
 from tramdag_sm.estimation.events import Events, locate_events
 from tramdag_sm.estimation.marginal import Response
+from tramdag_sm.estimation.plain import Adder, plain_adder
 from tramdag_sm.estimation.sums import INFORMATION, SCORE, VALUE, Sums
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.estimation.transformation import Family, Points
@@ -99,29 +99,34 @@ class Likelihood:
 
     def evaluate(self, params: Array, order: int = INFORMATION) -> Sums:
         """Sum the log-likelihood, and its derivatives up to ``order``, over the rows."""
-        family, covariates, level = self.family, self.covariates, self.events.level
-        m, size = family.layout.n_outer, family.transformation.size
-        if self.entries is not None or family.layout.n_dense_shift < m:
-            level = None
-        if level is None:
-            polynomials = family.transformation.polynomials(params[m:])
+        family, add_rows = self.family, None
+        if self.entries is None:
+            add_rows = plain_adder(family, self.covariates, self.events, self.weights, params)
+        add_block = add_rows or self._general_adder(params, order)
+        shape = family.layout.n_outer, family.transformation.size, family.tridiagonal
 
         def block(rows: slice) -> Sums:
-            sums = Sums.zeros(m, size, family.tridiagonal, order)
+            sums = Sums.zeros(*shape, order)
             with np.errstate(all="ignore"):  # a trial step may be infeasible
-                if level is not None:
-                    add_cutpoint_block(family, covariates, level, self.weights, params, rows, sums)
-                    return sums
-                for events, weights in self._parts(rows):
-                    found = self._derivatives(params, polynomials, events, weights, rows, order)
-                    sums.loglik += float(found.terms[0].sum())
-                    if order > VALUE:
-                        accumulate(family, covariates, events, rows, found, sums)
+                add_block(rows, sums)
             return sums
 
         total = reduce(add, thread_map(block, self._blocks))
         total.loglik = total.loglik + self._constant if total.loglik == total.loglik else -np.inf
         return total
+
+    def _general_adder(self, params: Array, order: int) -> Adder:
+        family = self.family
+        polynomials = family.transformation.polynomials(params[family.layout.n_outer :])
+
+        def add_block(rows: slice, sums: Sums) -> None:
+            for events, weights in self._parts(rows):
+                found = self._derivatives(params, polynomials, events, weights, rows, order)
+                sums.loglik += float(found.terms[0].sum())
+                if order > VALUE:
+                    accumulate(family, self.covariates, events, rows, found, sums)
+
+        return add_block
 
     def _derivatives(
         self,

@@ -112,7 +112,7 @@ class Marginal:
         """Estimate P(Y <= value) at each event by Kaplan-Meier, kept below one."""
         values, counts = self.events.values, self.events.counts
         if not self.is_censored:
-            below = np.cumsum(counts)
+            below = counts.cumsum()
             below /= below[-1] + 0.5
             return below
         at_risk = self.events.at_least(values) + 0.5

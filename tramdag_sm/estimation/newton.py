@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.estimation.curvature import Geometry, Step
+from tramdag_sm.estimation.curvature import Geometry, Step, largest
 from tramdag_sm.estimation.sums import Sums
 
 TOLERANCE = 1e-9
@@ -56,13 +56,13 @@ def maximize(
         if small and step.decrement < _UNSEEN * min(abs(current.loglik), 1e7):
             params = params + step.direction
             break
-        largest = np.abs(params[sums.n_outer :]).max()
-        if iterations >= maxiter or largest > _DIVERGED:
+        size = largest(params[sums.n_outer :])
+        if iterations >= maxiter or size > _DIVERGED:
             reason = "iteration limit" if iterations >= maxiter else "diverging parameters"
             return Optimum(params, sums, step, small, "decrement" if small else reason, iterations)
         settled, length = small, 1.0
         # Near the optimum the gain is below the rounding error of the sum.
-        noise = 1e-13 * (abs(current.loglik) + largest) + tol
+        noise = 1e-13 * (abs(current.loglik) + size) + tol
         while True:
             trial = params + length * step.direction
             trial_sums = evaluate(trial)

@@ -49,8 +49,8 @@ class Sums:
     @property
     def flat_corner(self) -> tuple[Array, int, int]:
         """The corner as kernels take it: flat, with its origin and stride."""
-        layout = (1, 2) if self.tridiagonal else (0, self.corner.shape[1])
-        return self.corner.reshape(-1), *layout
+        origin, stride = (1, 2) if self.tridiagonal else (0, self.corner.shape[1])
+        return self.corner.reshape(-1), origin, stride
 
     def information(self) -> Array:
         """Return minus the Hessian as a full matrix."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 from scipy import sparse
@@ -11,11 +12,12 @@ from tramdag_sm.estimation.baselines import Baseline
 from tramdag_sm.estimation.covariates import Covariates, Layout, take_columns
 from tramdag_sm.estimation.links import Link
 from tramdag_sm.kernels.links import FAR
-from tramdag_sm.kernels.pieces import combine, evaluate
+from tramdag_sm.kernels.pieces import combine, evaluate, split
 from tramdag_sm.kernels.sums import basis_values
 from tramdag_sm.kernels.vector import LANES
 
 OPEN_BELOW, OPEN_ABOVE = 0, 1  # constant pieces that stand for infinite ends
+_NO_ROWS = np.zeros(0, bool)
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Points:
 
     def take(self, rows: Array | slice) -> "Points":
         """Select rows."""
-        return Points(take_columns(self.piece, rows), self.t[rows])
+        return Points(take_columns(self.piece, rows), take_columns(self.t, rows))
 
     def evaluate(self, polynomials: Array, weights: Array | None, rows: slice) -> Array:
         """Return h at a block of rows, mixing curves by ``weights``."""
@@ -58,8 +60,8 @@ class Transformation:
         self.baselines, self.n_curves = baselines, n_curves
         curves = [baseline for baseline in baselines for _ in range(n_curves)]
         #: Where each curve's coefficients, and its pieces, start.
-        self.offsets = np.cumsum([0] + [curve.size for curve in curves])
-        self.lowest = np.cumsum([2] + [curve.first.size for curve in curves], dtype=np.int32)
+        self.offsets = np.array([0, *accumulate(curve.size for curve in curves)])
+        self.lowest = np.array([*accumulate((c.first.size for c in curves), initial=2)], np.int32)
         self.size, self.n_pieces = int(self.offsets[-1]), int(self.lowest[-1])
         self.n_inner = np.array([baseline.n_inner for baseline in baselines])
         n_terms = max(baseline.basis.shape[1] for baseline in baselines)
@@ -103,18 +105,11 @@ class Transformation:
 
         A position where two pieces meet goes to the right one, unless flagged ``left``.
         """
-        n_inner = self.n_inner[0 if covariates.stratum is None else covariates.stratum]
-        whole = np.floor(position)
-        if left is not None:
-            whole -= left & (whole == position)
-        np.fmin(np.fmax(whole, -1.0, out=whole), n_inner, out=whole)
-        piece = self.lower_tails(covariates) + (whole.astype(np.int32) + 1)
-        whole += 0.5
-        t = position - np.minimum(np.maximum(whole, 0.0, out=whole), n_inner, out=whole)
-        infinite = np.isinf(position)
-        if infinite.any():
-            piece = np.where(infinite, (position > 0).astype(np.int32), piece)
-            t = np.where(infinite, 0.0, t)
+        stratum, lowest = covariates.stratum, self.lower_tails(covariates)
+        n_inner = self.n_inner[:1] if stratum is None else self.n_inner[stratum]
+        piece, t = np.empty((len(lowest), position.size), np.int32), np.empty(position.size)
+        left = _NO_ROWS if left is None else left
+        split(np.array(position, float), left, n_inner, np.ascontiguousarray(lowest), piece, t)
         return Points(piece, t)
 
     def slopes(self, points: Points) -> Points:

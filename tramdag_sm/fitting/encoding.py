@@ -112,8 +112,8 @@ class Predictors:
         middle = middle * ((low > 0) | (high < 0))
         if self.offset is not None:  # an offset would not rescale with h
             middle[layout.n_dense_shift :] = 0.0
-        ordered -= ordered.mean(axis=1, keepdims=True)
-        deviation = np.sqrt(np.einsum("ij,ij->i", ordered, ordered) / pilot.n_rows)
+        ordered -= ordered.sum(axis=1, keepdims=True) / pilot.n_rows
+        deviation = np.sqrt(np.square(ordered, out=ordered).sum(axis=1) / pilot.n_rows)
         if (flat := low == high).any():
             for k, column in enumerate(self._dense_columns(self._values(table))):
                 if flat[k] and column.min() == column.max():
@@ -139,7 +139,7 @@ class Predictors:
                 np.multiply(centred, shrink[k], out=block[k])
             self._refuse_infinite(block)
 
-        list(thread_map(fill, row_blocks(table.n_rows)))
+        list(thread_map(fill, row_blocks(table.n_rows) if columns.size else []))
         levels = [
             np.where((dummy := block.dummy(values)) < 0, -1, dummy + places.start)
             for block, places in self.blocks

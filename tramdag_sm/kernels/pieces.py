@@ -38,6 +38,27 @@ def evaluate(polynomials: Array, piece: Array, t: Array, out: Array) -> None:
 
 
 @kernel
+def split(
+    position: Array, left: Array, n_inner: Array, lowest: Array, piece: Array, t: Array
+) -> None:
+    """Find each position's piece and ``t``, on curves that are given as in ``invert``.
+
+    ``n_inner`` and ``lowest`` may have one entry for all rows, and ``left`` may be empty.
+    Pieces 0 and 1 stand for the two infinite positions.
+    """
+    for i in range(t.size):
+        count, whole = n_inner[min(i, n_inner.size - 1)], np.floor(position[i])
+        if left.size:
+            whole -= left[i] & (whole == position[i])
+        whole = min(whole if whole > -1.0 else -1.0, count)
+        infinite = abs(position[i]) == np.inf
+        t[i] = 0.0 if infinite else position[i] - min(max(whole + 0.5, 0.0), count)
+        for slot in range(lowest.shape[0]):
+            inner = lowest[slot, min(i, lowest.shape[1] - 1)] + np.int64(whole) + 1
+            piece[slot, i] = np.int64(position[i] > 0) if infinite else inner
+
+
+@kernel
 def count_at_most(points: Array, values: Array, out: Array) -> None:
     """``searchsorted(points, values, "right")`` without unpredictable branches."""
     for i in range(values.size):

@@ -13,7 +13,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.kernels.jit import inlined, kernel
-from tramdag_sm.kernels.vector import LANES, add_to, load, multiply_add, store
+from tramdag_sm.kernels.vector import LANES, add_to, load, multiply_add, store, times
 
 OPEN_PIECES = 2  # the first pieces stand for infinite ends, and have no basis
 _CHUNK = 512  # rows whose covariates stay in the first-level cache
@@ -111,11 +111,6 @@ def _horner(basis: Array, table: int, degree: int, lanes: int, t: float) -> Any:
     return multiply_add(t, values, load(basis, table))
 
 
-@inlined
-def _times(factor: float, values: Any) -> Any:
-    return multiply_add(factor, values, (0.0, 0.0, 0.0, 0.0))
-
-
 @kernel
 def add_piece_sums(
     basis: Array,
@@ -141,7 +136,7 @@ def add_piece_sums(
                 own = a = _horner(basis, home * size + lane, degree, lanes, t[i])
                 if other != lane:
                     a = _horner(basis, home * size + other, degree, lanes, t[i])
-                score, by_a = _times(slope[i], own), _times(curve[i], own)
+                score, by_a = times(slope[i], own), times(curve[i], own)
                 b = by_b = own
                 if partner is not None:
                     mate, where = partner[0][i], partner[1][i]
@@ -150,7 +145,7 @@ def add_piece_sums(
                         b = _horner(basis, mate * size + other, degree, lanes, where)
                     score = multiply_add(partner[2][i], second, score)
                     by_a = multiply_add(partner[4][i], second, by_a)
-                    by_b = multiply_add(partner[3][i], second, _times(partner[4][i], own))
+                    by_b = multiply_add(partner[3][i], second, times(partner[4][i], own))
                     home = mate if home < OPEN_PIECES else home
                 at = home * height * lanes + lane
                 if other == 0:
@@ -190,7 +185,7 @@ def add_piece_products(
             for i in range(count):
                 row = np.uint64(low + i)
                 home = piece[row]
-                own = _times(weight[row], _horner(basis, home * size + lane, degree, lanes, t[row]))
+                own = times(weight[row], _horner(basis, home * size + lane, degree, lanes, t[row]))
                 if partner is not None:
                     mate = partner[0][row]
                     second = _horner(basis, mate * size + lane, degree, lanes, partner[1][row])

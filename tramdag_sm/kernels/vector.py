@@ -99,6 +99,12 @@ def multiply_add(context: Any, factor: Any, lanes: Any, addend: Any) -> Any:
 
 
 @inlined
+def times(factor: float, lanes: Any) -> Any:
+    """``factor * lanes``."""
+    return multiply_add(factor, lanes, (0.0, 0.0, 0.0, 0.0))
+
+
+@inlined
 def add_to(array: Array, at: int, factor: float, lanes: Any) -> None:
     """Add ``factor * lanes`` to four numbers, from a flat index on."""
     store(array, at, multiply_add(factor, lanes, load(array, at)))

@@ -1,4 +1,4 @@
-"""Rows that lie between two plain cutpoints, which need no basis.
+"""Sums for plain models: exact rows on cubic pieces, and levels between cutpoints.
 
 Level ``k`` lies between the cutpoints ``k - 1`` and ``k``. Arguments are as in ``kernels.sums``.
 """
@@ -7,7 +7,45 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.kernels.jit import kernel
-from tramdag_sm.kernels.vector import LANES, add_to
+from tramdag_sm.kernels.vector import LANES, add_to, load, multiply_add, store, times
+
+
+@kernel
+def exact_ends(polynomials: Array, piece: Array, t: Array, latent: Array, slope: Array) -> None:
+    """Add h to ``latent``, and write its ``slope``."""
+    for i in range(t.size):
+        c, x = load(polynomials, piece[i] * LANES), t[i]
+        high = c[2] + x * c[3]
+        middle = c[1] + x * high
+        latent[i] += c[0] + x * middle
+        slope[i] = middle + x * (high + x * c[3])
+
+
+@kernel
+def exact_sums(
+    basis: Array, piece: Array, t: Array, terms: Array, dense: Array, start: int, second: bool
+) -> Array:
+    """Return the sums by piece: the score and, if ``second``, the information."""
+    height = 1 + second * (LANES + dense.shape[0])
+    sums = np.zeros((basis.shape[0] // 2, height, LANES))  # slopes share their piece's sums
+    for i in range(t.size):
+        table, at, x = piece[i] * 4 * LANES, piece[i] * height * LANES, t[i]
+        cubic = load(basis, table + 3 * LANES)
+        high = multiply_add(x, cubic, load(basis, table + 2 * LANES))
+        middle = multiply_add(x, high, load(basis, table + LANES))
+        value = multiply_add(x, middle, load(basis, table))
+        slope = multiply_add(x, multiply_add(x, cubic, high), middle)
+        score = multiply_add(terms[1, i], value, times(terms[2, i], slope))
+        add_to(sums, at, 1.0, score)
+        if second:
+            by_value, by_slope = times(terms[3, i], value), times(terms[4, i], slope)
+            for k in range(LANES):
+                at += LANES
+                total = multiply_add(value[k], by_value, load(sums, at))
+                store(sums, at, multiply_add(slope[k], by_slope, total))
+            for j in range(dense.shape[0]):
+                add_to(sums, at + (1 + j) * LANES, dense[j, np.uint64(start + i)], by_value)
+    return sums
 
 
 @kernel

@@ -1,0 +1,72 @@
+"""Short cuts to a block's sums for the two commonest models.
+
+A plain model has dense shift terms alone, and no delayed entry. Its rows are all exact on cubic
+pieces, or all levels between cutpoints. Either takes about half the time of the general path.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.accumulation import add_covariates
+from tramdag_sm.estimation.covariates import Covariates
+from tramdag_sm.estimation.events import Events
+from tramdag_sm.estimation.sums import Sums
+from tramdag_sm.estimation.transformation import Family
+from tramdag_sm.kernels import plain as kernels
+from tramdag_sm.kernels.links import FAR
+from tramdag_sm.kernels.sums import fold_piece_sums
+
+#: Adds the log-likelihood of some rows, and the derivatives that the sums have room for.
+Adder = Callable[[slice, Sums], None]
+
+
+def plain_adder(
+    family: Family, covariates: Covariates, events: Events, weights: Array | None, params: Array
+) -> Adder | None:
+    """Return the short cut for rows without delayed entry, if there is one."""
+    layout, transformation, dense = family.layout, family.transformation, covariates.dense
+    if layout.n_scale or covariates.levels is not None or covariates.curves is not None:
+        return None
+    theta = params[layout.n_outer :]
+
+    def add_value(terms: Array, rows: slice, sums: Sums) -> None:
+        if weights is not None:
+            terms *= weights[rows]
+        sums.loglik += float(np.add.reduce(terms[0]))
+
+    def add_exact(rows: slice, sums: Sums) -> None:
+        end = events.upper.piece[0, rows], events.upper.t[rows]
+        latent = covariates.shift(layout, params, rows)
+        kernels.exact_ends(table, *end, latent, slope := np.empty(latent.size))
+        add_value(terms := family.link.row_terms(latent, slope, None), rows, sums)
+        if not sums.score.size:
+            return
+        second = sums.corner.size > 0
+        add_covariates(layout, covariates, rows, terms[1:2], terms[3 : 3 + second], sums)
+        by_piece = kernels.exact_sums(transformation.basis, *end, terms, dense, rows.start, second)
+        pieces = transformation.first, transformation.width, layout.columns
+        fold_piece_sums(by_piece, *pieces, sums.score, sums.border, *sums.flat_corner)
+
+    def add_levels(rows: slice, sums: Sums) -> None:
+        level, shift = levels[rows], covariates.shift(layout, params, rows)
+        upper, lower = np.empty(level.size), np.empty(level.size)
+        kernels.level_ends(table, level, shift, upper, lower)
+        add_value(terms := family.link.censored_terms(upper, lower), rows, sums)
+        if not sums.score.size:
+            return
+        slopes, curves = np.empty((1, level.size)), np.empty((min(sums.corner.size, 1), level.size))
+        kernels.add_cutpoint_score(level, terms, slopes[0], sums.score[layout.n_outer :])
+        if curves.size:
+            into = layout.columns, curves[0], sums.border, *sums.flat_corner
+            kernels.add_cutpoint_information(level, terms, dense, rows.start, *into)
+        add_covariates(layout, covariates, rows, slopes, curves, sums)
+
+    if events.level is not None:
+        levels, table = events.level, np.concatenate([[-FAR], theta, [FAR]])
+        return add_levels
+    if events.censored is None and transformation.basis.shape[1:] == (4, 4):
+        table = transformation.polynomials(theta)
+        return add_exact
+    return None
