@@ -52,9 +52,19 @@ def _factor(matrix: Array) -> tuple[Array, int]:
         return matrix, 1
 
 
+def _invert_triangle(upper: Array) -> Array:
+    """Invert an upper triangle by halves, since numpy has only the general inverse."""
+    if len(upper) < _UNTHREADED.stop:
+        return lapack.dtrtri(upper)[0]
+    k, inverse = len(upper) // 2, np.zeros(upper.shape)
+    inverse[:k, :k], inverse[k:, k:] = map(_invert_triangle, (upper[:k, :k], upper[k:, k:]))
+    inverse[:k, k:] = -inverse[:k, :k] @ upper[:k, k:] @ inverse[k:, k:]
+    return inverse
+
+
 def _from_factor(factor: Array) -> Array:
     """Return the inverse of the matrix whose upper Cholesky factor this is."""
-    root = lapack.dtrtri(factor)[0] if len(factor) < _UNTHREADED.stop else np.linalg.inv(factor)
+    root = _invert_triangle(factor)
     return np.einsum("ik,jk->ij", root, root) if len(root) in _UNTHREADED else root @ root.T
 
 

@@ -166,6 +166,8 @@ def learn_design(
     ``factors`` maps codes to the results of ``learn_factor``. With ``compact``, large
     factors are kept as codes.
     """
+    if not terms:
+        return Design([])
     numeric = {code for code, (factor, _) in factors.items() if factor.levels is None}
     # patsy's order: by numeric factors, those with none first, and then by degree.
     groups: dict[frozenset[str], list[Term]] = {frozenset(): [()]}
