@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from tramdag_sm import BoxCox, Colr, Coxph, Lehmann, Polr
+from tramdag_sm.estimation.covariance import Dependence, multiply_out
 from tramdag_sm.estimation.links import LINKS
 from tramdag_sm.kernels.links import FAR
 
@@ -69,10 +70,8 @@ def directional(function, params, direction, step=1e-5):
     return (values[0] - 8 * values[1] + 8 * values[2] - values[3]) / (12 * step)
 
 
-@pytest.mark.parametrize("terms", TERMS)
-@pytest.mark.parametrize("response", RESPONSES)
-@pytest.mark.parametrize("link", LAWS)
-def test_score_and_hessian(data, link, response, terms):
+def model_and_point(data, link, response, terms):
+    """A model with frequency weights, and internal parameters away from its optimum."""
     formula = TERMS[terms].format(RESPONSES[response])
     options = {"freq_weights": "w", "offset": "o" if terms == "all" else None}
     if response in ("ordinal", "many levels"):
@@ -81,9 +80,26 @@ def test_score_and_hessian(data, link, response, terms):
         order = 6 if response == "classical" else None
         ties = "exact" if response in ("exact", "right", "entry") else "auto"
         model = CONTINUOUS[link](formula, data, order=order, ties=ties, **options)
-    rng = np.random.default_rng(0)
     internal = model.problem.start()
-    internal[: model.df_model] = rng.normal(0, 0.2, model.df_model)
+    internal[: model.df_model] = np.random.default_rng(0).normal(0, 0.2, model.df_model)
+    return model, internal
+
+
+@pytest.mark.parametrize("terms", TERMS)
+@pytest.mark.parametrize("response", RESPONSES)
+def test_the_score_variance_is_the_rows_outer_products(data, response, terms):
+    model, internal = model_and_point(data, "logit", response, terms)
+    by_row = model.problem.likelihood.row_scores(internal).toarray()
+    found = multiply_out(model.problem.score_variance(internal, Dependence("HC0"), 0))
+    expected = by_row.T @ (by_row / data.w.to_numpy()[:, None])
+    assert_allclose(found, expected, rtol=1e-9, atol=1e-12 * expected.max())
+
+
+@pytest.mark.parametrize("terms", TERMS)
+@pytest.mark.parametrize("response", RESPONSES)
+@pytest.mark.parametrize("link", LAWS)
+def test_score_and_hessian(data, link, response, terms):
+    (model, internal), rng = model_and_point(data, link, response, terms), np.random.default_rng(1)
     params = model.structure.coordinates.to_public(internal)
     score, hessian, by_row = model.score(params), model.hessian(params), model.score_obs(params)
     assert_allclose(model.loglikeobs(params).sum(), model.loglike(params), rtol=1e-12)

@@ -30,6 +30,7 @@ MODELS = {
     "interval": Survreg("Interval(y, top) ~ x + g | z"),
     "mixed": Colr("zero ~ x + g"),
     "ordinal": Polr("k ~ x + g", freq_weights="w"),
+    "large factor": Polr("k ~ x + C(id % 20)"),
     "levels": Polr("y ~ x + g", link="probit"),
     "offset": Lm("y ~ x + g", offset="z"),
     "smooth": Colr("y ~ x + cs(z)"),

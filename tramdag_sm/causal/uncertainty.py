@@ -1,6 +1,7 @@
 """The covariance of an estimand: by the delta method, or by refitting the DAG."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -10,15 +11,23 @@ from tramdag_sm.causal.estimand import Estimand
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.population import Population
 from tramdag_sm.estimation.covariance import Dependence, multiply_out
+from tramdag_sm.estimation.sandwich import projected_scores
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.resampling import random_weights, replicate, reweighted_params
 
 
-def _scores(network: Network, fit: NodeFit) -> sparse.csr_array:
-    """A node's scores in all the network's rows, with its own small-sample factor."""
+def _scores(network: Network, fit: NodeFit, directions: Array | None = None) -> Any:
+    """A node's scores in all the network's rows, with its own small-sample factor.
+
+    They are sparse, or dense along the columns ``directions``.
+    """
     assert network.sample is not None and network.dependence is not None
     problem, n_rows = fit.require_rows("A robust variance"), network.sample.table.n_rows
-    scores, places = problem.likelihood.row_scores(fit.params), network.places(problem.sample)
+    places = network.places(problem.sample)
+    if directions is None:
+        scores = problem.likelihood.row_scores(fit.params)
+    else:
+        scores = projected_scores(problem.likelihood, fit.params, directions)
     if not isinstance(places, slice):
         spread = (np.ones(places.size), places, np.arange(places.size + 1))
         scores = sparse.csc_array(spread, (n_rows, places.size)).tocsr() @ scores
@@ -78,7 +87,7 @@ def covariance_of(
     for name, gradient in gradients.items():
         fit = network.nodes[name]
         directions = fit.inverse.dot(gradient.T)
-        terms = terms + _scores(network, fit) @ directions
+        terms = terms + _scores(network, fit, directions)
         bias += penalty_part(fit, directions)
     return _variance_of_sum(network, terms) + bias
 

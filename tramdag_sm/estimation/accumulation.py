@@ -26,6 +26,13 @@ class Derivatives(NamedTuple):
     with_upper: Array
     with_lower: Array
 
+    def squared(self) -> "Derivatives":
+        """Put the products of the first derivatives in place of the second derivatives."""
+        (value, by_a, by_b), slopes = self.terms[:3], self.slopes
+        terms = np.array([value, by_a, by_b, by_a * by_a, by_b * by_b, by_a * by_b])
+        curves = np.vstack([slopes[0] * slopes, slopes[1:] * slopes[1:]])
+        return Derivatives(terms, slopes, curves, slopes * by_a, slopes * by_b)
+
 
 class _End(NamedTuple):
     """One end of each row, on one of the curves that the row mixes, with its weights."""

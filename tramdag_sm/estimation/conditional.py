@@ -1,5 +1,6 @@
 """The outcome's distribution in each of some rows."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -146,7 +147,9 @@ class Conditional:
             position = self.transformation.baselines[stratum].axis.locate(at, strict)[0]
             h = self._h_grid(self._curve_points(stratum, position), rows)
             h = np.where(np.isinf(position), position, h)
-            u[rows] = (h + self.shift[rows, None]) * self.precision[rows, None]
+            u[rows] = h + self.shift[rows, None]
+        if self.family.layout.n_scale:
+            u *= self.precision[:, None]
         return u
 
     def slope_grid(self, at: Array) -> Array:
@@ -163,6 +166,32 @@ class Conditional:
         """Return P(Y = atom): rows by atoms."""
         return self.link.between(self.latent_grid(atoms, True), self.latent_grid(atoms))
 
+    def _grid_chain(self, at: Array, by_latent: Array, strict: bool) -> tuple[Array, Array | None]:
+        """Convert derivatives in ``latent_grid(at)`` to those in h and in the log scale."""
+        u = self.latent_grid(at, strict)
+        finite = np.isfinite(u)
+        by_h = np.where(finite, by_latent, 0.0)
+        if not self.family.layout.n_scale:
+            return by_h, None
+        return by_h * self.precision[:, None], -by_h * np.where(finite, u, 0.0)
+
+    def _grid_bases(
+        self, at: Array, by_h: Array, strict: bool
+    ) -> Iterator[tuple[Array | slice, Array, sparse.csr_array]]:
+        """Yield each curve's rows, its part of ``by_h``, and its basis: values by parameters."""
+        transformation, family = self.transformation, self.family
+        lanes = np.arange(transformation.width)
+        starts, shape = np.arange(at.size + 1) * lanes.size, (at.size, family.n_params)
+        for stratum, rows in self.strata():
+            position = transformation.baselines[stratum].axis.locate(at, strict)[0]
+            points, shares = self._curve_points(stratum, position), self._curve_shares(rows)
+            for curve, piece in enumerate(points.piece):
+                values, first = transformation.values(piece, points.t)
+                columns = np.minimum(family.layout.n_outer + first[:, None] + lanes, shape[1] - 1)
+                basis = sparse.csr_array((values[:, lanes].ravel(), columns.ravel(), starts), shape)
+                part = by_h[rows] if shares is None else by_h[rows] * shares[:, curve, None]
+                yield rows, part, basis
+
     def grid_jacobian(
         self, at: Array, by_latent: Array, weights: Array | None = None, strict: bool = False
     ) -> Array:
@@ -170,33 +199,25 @@ class Conditional:
 
         The result is rows by parameters, or ``weights`` (groups by rows) times that.
         """
-        transformation, n_outer = self.transformation, self.family.layout.n_outer
-        u = self.latent_grid(at, strict)
-        finite = np.isfinite(u)
-        by_h = np.where(finite, by_latent, 0.0) * self.precision[:, None]
-        by_scale = None
-        if self.family.layout.n_scale:
-            by_scale = -(by_latent * np.where(finite, u, 0.0)).sum(axis=1)
-        outer = self.family.row_jacobian(self.covariates, by_h.sum(axis=1), by_scale, [])
-        jacobian = outer.toarray() if weights is None else np.asarray(weights @ outer)
-        lanes = np.arange(transformation.width)
-        for stratum, rows in self.strata():
-            position = transformation.baselines[stratum].axis.locate(at, strict)[0]
-            points, shares = self._curve_points(stratum, position), self._curve_shares(rows)
-            for curve, piece in enumerate(points.piece):
-                values, first = transformation.values(piece, points.t)
-                columns = np.minimum(n_outer + first[:, None] + lanes, self.family.n_params - 1)
-                basis = sparse.csr_array(
-                    (
-                        values[:, lanes].ravel(),
-                        columns.ravel(),
-                        np.arange(at.size + 1) * lanes.size,
-                    ),
-                    (at.size, self.family.n_params),
-                )
-                part = by_h[rows] if shares is None else by_h[rows] * shares[:, curve, None]
-                if weights is None:
-                    jacobian[rows] += part @ basis
-                else:
-                    jacobian += (weights[:, rows] @ part) @ basis
+        by_h, by_scale = self._grid_chain(at, by_latent, strict)
+        by_shift, by_scale = by_h.sum(axis=1), None if by_scale is None else by_scale.sum(axis=1)
+        if weights is None:
+            jacobian = self.family.row_jacobian(self.covariates, by_shift, by_scale, []).toarray()
+        else:
+            by_scale = None if by_scale is None else weights * by_scale
+            jacobian = self.family.summed_jacobian(self.covariates, weights * by_shift, by_scale)
+        for rows, part, basis in self._grid_bases(at, by_h, strict):
+            if weights is None:
+                jacobian[rows] += part @ basis
+            else:
+                jacobian += (weights[:, rows] @ part) @ basis
+        return jacobian
+
+    def column_jacobian(self, at: Array, by_latent: Array, strict: bool = False) -> Array:
+        """As ``grid_jacobian``, but summing over the rows: values by parameters."""
+        by_h, by_scale = self._grid_chain(at, by_latent, strict)
+        by_scale = None if by_scale is None else by_scale.T
+        jacobian = self.family.summed_jacobian(self.covariates, by_h.T, by_scale)
+        for _, part, basis in self._grid_bases(at, by_h, strict):
+            jacobian += basis.toarray() * part.sum(axis=0)[:, None]
         return jacobian

@@ -1,7 +1,8 @@
 """Covariances of estimates: model-based, and sandwiches for dependent rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ COV_TYPES = ("nonrobust", "HC0", "HC1", "cluster", "HAC")
 
 #: A matrix as a sum of products ``left.T @ right``, which may be too large to form.
 Products = list[tuple[Any, Any]]
+
+
+def sum_rows(matrix: Any, codes: Array) -> Any:
+    """Add up the rows that share a code; codes count from zero."""
+    members = sparse.csc_array((np.ones(codes.size), codes, np.arange(codes.size + 1)))
+    return members.tocsr() @ matrix
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,21 @@ class Dependence:
             return n_rows / (n_rows - n_params)
         return n_clusters / (n_clusters - 1) * (n_rows - 1) / (n_rows - n_params)
 
+    def cluster_products(
+        self, totals_by: Callable[[Array], Any], n_rows: float, n_params: float
+    ) -> Products:
+        """As ``products``, from a function that sums the scores by codes counted from zero."""
+        assert self.groups is not None
+        ways = [(1.0, codes) for codes in self.groups]
+        if len(ways) == 2:
+            ways.append((-1.0, self.groups[0] * (self.groups[1].max() + 1) + self.groups[1]))
+        products = []
+        for sign, codes in ways:
+            totals = totals_by(np.unique(codes, return_inverse=True)[1])
+            factor = sign * self.correction(n_rows, n_params, totals.shape[0])
+            products.append((totals, factor * totals))
+        return products
+
     def products(self, scores: Any, counts: Array | None, n_params: float) -> Products:
         """Estimate the variance of the sum of weighted ``scores``, dense or sparse.
 
@@ -55,17 +77,7 @@ class Dependence:
         n = scores.shape[0]
         n_rows = n if counts is None else float(counts.sum())
         if self.groups is not None:
-            ways = [(1.0, codes) for codes in self.groups]
-            if len(ways) == 2:
-                ways.append((-1.0, self.groups[0] * (self.groups[1].max() + 1) + self.groups[1]))
-            products = []
-            for sign, codes in ways:
-                distinct, codes = np.unique(codes, return_inverse=True)
-                members = sparse.csc_array((np.ones(n), codes, np.arange(n + 1)))
-                totals = members.tocsr() @ scores
-                factor = sign * self.correction(n_rows, n_params, distinct.size)
-                products.append((totals, factor * totals))
-            return products
+            return self.cluster_products(partial(sum_rows, scores), n_rows, n_params)
         lags = np.arange(-self.maxlags, self.maxlags + 1)
         # Bartlett's weights; with no lags this is the plain heteroscedastic sandwich.
         bands = [np.full(n - abs(lag), 1 - abs(lag) / (self.maxlags + 1)) for lag in lags]

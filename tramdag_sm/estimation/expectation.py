@@ -18,6 +18,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 _BATCH_WIDTH = 64.0  # rows whose shifts are this close share a rule
 _SPACING = 0.04  # of the shifts from which many rows' means are interpolated
 _STENCIL = np.arange(-2, 4)
+_LAGRANGE = np.linalg.inv(np.vander(_STENCIL, increasing=True))  # powers by points of the stencil
 _CELLS = 1_000_000  # rows times nodes held at once
 
 
@@ -106,15 +107,14 @@ def _shift_grid(rows: Conditional) -> tuple[Conditional, sparse.csr_array] | Non
     count = int(place.max()) + _STENCIL[-1] + 1
     if rows.n_rows < 2 * count:
         return None
-    whole = place.astype(int)
-    part, weights = place - whole, np.ones((_STENCIL.size, rows.n_rows))
-    for weight, node in zip(weights, _STENCIL, strict=True):
-        for other in _STENCIL[node != _STENCIL]:
-            weight *= (part - other) / (node - other)
-    interpolation = sparse.csr_array(
-        (weights.T.ravel(), (whole[:, None] + _STENCIL).ravel(), np.arange(rows.n_rows + 1) * 6),
-        (rows.n_rows, count),
-    )
+    whole, powers = place.astype(int), np.ones((_STENCIL.size, rows.n_rows))
+    part = place - whole
+    for power in range(1, _STENCIL.size):
+        np.multiply(powers[power - 1], part, out=powers[power])
+    columns = (np.arange(count)[:, None] + _STENCIL).take(whole, axis=0).ravel()
+    starts = np.arange(rows.n_rows + 1) * _STENCIL.size
+    weights = (powers.T @ _LAGRANGE).ravel()
+    interpolation = sparse.csr_array((weights, columns, starts), (rows.n_rows, count))
     # The grid's shifts are offsets, on covariates that add nothing.
     covariates = rows.covariates.take(np.zeros(count, int))
     offset = rows.shift.min() + (np.arange(count) + _STENCIL[0]) * _SPACING
@@ -164,12 +164,13 @@ def _means(
             continue
         if grid is None:
             part = jacobian if weights is None else weights[:, members] @ jacobian
-        else:
+        elif weights is None:
             outer = rows.family.row_jacobian(batch.covariates, grid[1] @ by_shift, None, [])
-            if weights is None:
-                part = grid[1] @ jacobian + outer.toarray()
-            else:
-                part = (weights[:, members] @ grid[1]) @ jacobian + weights[:, members] @ outer
+            part = grid[1] @ jacobian + outer.toarray()
+        else:
+            own = weights[:, members]
+            part = rows.family.summed_jacobian(batch.covariates, own * (grid[1] @ by_shift))
+            part += (own @ grid[1]) @ jacobian
         total[members if weights is None else slice(None)] += part
     return means, total
 

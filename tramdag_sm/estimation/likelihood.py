@@ -192,6 +192,33 @@ class Likelihood:
 
         return reduce(add, thread_map(block, self._blocks))
 
+    @property
+    def has_score_products(self) -> bool:
+        """Whether each row's score has just two ends, and their products fit a dense matrix."""
+        return (
+            self.entries is None and self.covariates.curves is None and not self.family.tridiagonal
+        )
+
+    def score_products(self, params: Array, counts: Array | None) -> Array:
+        """Sum the outer products of the rows' scores; a row stands for ``counts`` rows.
+
+        A row's score combines the same few vectors as its information, so it takes one pass.
+        """
+        family, m = self.family, self.family.layout.n_outer
+        polynomials = family.transformation.polynomials(params[m:])
+
+        def block(rows: slice) -> Sums:
+            ((events, weights),) = self._parts(rows)
+            if counts is not None:
+                weights = weights / np.sqrt(counts[rows])
+            with np.errstate(all="ignore"):
+                found = self._derivatives(params, polynomials, events, weights, rows, SCORE)
+            sums = Sums.zeros(m, family.transformation.size, False, INFORMATION)
+            accumulate(family, self.covariates, events, rows, found.squared(), sums)
+            return sums
+
+        return reduce(add, thread_map(block, self._blocks)).information()
+
     def _by_row(self, params: Array, order: int) -> Iterator[tuple[Events, Derivatives]]:
         rows, family = slice(0, self.covariates.n_rows), self.family
         polynomials = family.transformation.polynomials(params[family.layout.n_outer :])

@@ -100,6 +100,10 @@ class Logistic(Link):
     def logsf(self, u: Array) -> Array:
         return special.log_expit(-u)
 
+    def pdf(self, u: Array) -> Array:
+        tail = np.exp(-np.abs(u))
+        return tail / np.square(1 + tail)
+
     def logpdf(self, u: Array) -> Array:
         return -np.abs(u) - 2 * np.log1p(np.exp(-np.abs(u)))
 

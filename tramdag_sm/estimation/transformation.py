@@ -167,6 +167,20 @@ class Family:
         """The length of the parameter vector."""
         return self.layout.n_outer + self.transformation.size
 
+    def summed_jacobian(
+        self, covariates: Covariates, by_shift: Array, by_scale: Array | None = None
+    ) -> Array:
+        """Chain sums' derivatives in each row's shift and log scale: sums by parameters."""
+        layout, split = self.layout, self.layout.n_dense_shift
+        jacobian = np.zeros((len(by_shift), self.n_params))
+        jacobian[:, layout.columns[:split]] = by_shift @ covariates.dense[:split].T
+        if by_scale is not None:
+            jacobian[:, layout.columns[split:]] = by_scale @ covariates.dense[split:].T
+        for level in () if covariates.levels is None else covariates.levels:
+            for total, own in zip(jacobian, by_shift, strict=True):
+                total += np.bincount(level + 1, own, self.n_params + 1)[1:]
+        return jacobian
+
     def row_jacobian(
         self,
         covariates: Covariates,

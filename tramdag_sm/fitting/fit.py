@@ -129,11 +129,6 @@ class NodeFit:
         """Return the covariance of functions with these internal ``gradients``, one per row."""
         return gradients @ self.covariance.dot(gradients.T)
 
-    def influence(self, gradients: Array) -> Array:
-        """Return each fitted row's weighted effect on such functions: rows by functions."""
-        scores = self.require_rows("A robust variance").likelihood.row_scores(self.params)
-        return scores @ self.inverse.dot(gradients.T)
-
     def with_dependence(self, dependence: Dependence) -> "NodeFit":
         """Return the same estimate with the covariance that ``dependence`` asks for."""
         covariance: Covariance = self.inverse

@@ -19,6 +19,7 @@ from tramdag_sm.estimation.links import LINKS
 from tramdag_sm.estimation.marginal import Marginal, Response
 from tramdag_sm.estimation.mixtures import MixtureGeometry
 from tramdag_sm.estimation.pilot import pilot_start
+from tramdag_sm.estimation.sandwich import score_variance
 from tramdag_sm.estimation.transformation import Family, Transformation
 from tramdag_sm.fitting.encoding import Predictors
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
@@ -85,8 +86,7 @@ class Problem:
 
     def score_variance(self, params: Array, dependence: Dependence, n_params: float) -> Products:
         """Estimate the variance of the score: the middle of a sandwich."""
-        scores = self.likelihood.row_scores(params)
-        return dependence.products(scores, self.sample.repeats, n_params)
+        return score_variance(self.likelihood, params, dependence, self.sample.repeats, n_params)
 
 
 def cold_start(family: Family, mean_offset: float) -> Array:

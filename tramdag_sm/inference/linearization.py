@@ -1,6 +1,8 @@
 """The derivatives of every kind of prediction in the parameters."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from scipy import sparse
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.estimation.expectation import means_with_jacobian
+from tramdag_sm.estimation.links import Link
 from tramdag_sm.estimation.threads import row_blocks
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.prediction import Request, own_outcomes
@@ -17,6 +20,8 @@ from tramdag_sm.formula.table import Table
 #: The kinds that are a monotone function of the latent value alone.
 OF_LATENT = ("cdf", "sf", "cumhazard", "trafo")
 MEANS = ("mean", "rmst")
+_CELLS = 65_536  # predictions differentiated at once
+_WIDEST_GRID = 256  # beyond it, derivatives by column are too large to hold densely
 
 
 def cells(
@@ -29,42 +34,74 @@ def cells(
         outcomes = own_outcomes(fit.structure, table)[:, None]
     else:
         outcomes = np.broadcast_to(request.at, values.shape)
-    for block in row_blocks(values.size, 65_536):
+    for block in row_blocks(values.size, _CELLS):
         row, column = np.divmod(np.arange(block.start, block.stop), values.shape[1])
         yield block, rows.take(row), outcomes[row, column]
 
 
+def _defined(factor: Array) -> Array:
+    """A factor is undefined only where the prediction is a constant."""
+    return np.where(np.isfinite(factor), factor, 0.0)
+
+
 def _times(factor: Array, jacobian: Any) -> sparse.csr_array:
-    """Scale the rows. A factor is undefined only where the prediction is a constant."""
-    return sparse.csr_array(jacobian.multiply(np.where(np.isfinite(factor), factor, 0.0)[:, None]))
+    """Scale the rows."""
+    return sparse.csr_array(sparse.diags(_defined(factor)) @ jacobian)
+
+
+def _hazard(link: Link, u: Array) -> Array:
+    return np.exp(link.logpdf(u) - link.logsf(u))
+
+
+def _latent_rates(
+    which: str, link: Link, values: Array, discrete: bool
+) -> dict[bool, Callable[[Array], Array]]:
+    """Give a prediction's derivatives in u(y), by ``strict``; none if it needs more than u."""
+    if which == "prob" or (which == "hazard" and discrete):
+        rate = link.pdf if which == "prob" else lambda u: (1 - values) * _hazard(link, u)
+        return {False: rate, True: lambda u: -rate(u)}
+    rates: dict[str, Callable[[Array], Array]] = {
+        "trafo": np.ones_like,
+        "cumhazard": partial(_hazard, link),
+        "cdf": link.pdf,
+        "sf": lambda u: -link.pdf(u),
+    }
+    return {False: rates[which]} if which in rates else {}
 
 
 def cell_jacobian(
     which: str, rows: Conditional, y: Array, values: Array, discrete: bool
 ) -> sparse.csr_array:
     """Differentiate the predictions ``values``, which were made at ``y``."""
-    link, u, by_u = rows.link, rows.latent(y), rows.latent_jacobian(y)
-
-    def hazard(latent: Array) -> Array:
-        return np.exp(link.logpdf(latent) - link.logsf(latent))
-
+    link = rows.link
     with np.errstate(all="ignore"):
-        if which == "trafo":
-            return by_u
-        if which == "cumhazard":
-            return _times(hazard(u), by_u)
-        if which in ("cdf", "sf"):
-            return _times(link.pdf(u) * (1.0 if which == "cdf" else -1.0), by_u)
+        if rates := _latent_rates(which, link, values, discrete):
+            parts = (
+                _times(rate(rows.latent(y, strict)), rows.latent_jacobian(y, strict))
+                for strict, rate in rates.items()
+            )
+            return reduce(add, parts)
+        u, by_u = rows.latent(y), rows.latent_jacobian(y)
         if which == "quantile":
             return _times(-1 / rows.latent_slope(y), by_u)
-        if which == "prob" or (which == "hazard" and discrete):
-            rate, share = (link.pdf, 1.0) if which == "prob" else (hazard, 1 - values)
-            before = _times(share * rate(rows.latent(y, True)), rows.latent_jacobian(y, True))
-            return _times(share * rate(u), by_u) - before
         slope = link.row_terms(np.where(np.isfinite(u), u, 0.0), np.ones(u.size), None)[1]
-        slope = slope + hazard(u) if which == "hazard" else slope
+        slope = slope + _hazard(link, u) if which == "hazard" else slope
         by_log = _times(slope, by_u) + rows.log_slope_jacobian(y)
         return by_log if which == "logpdf" else _times(values, by_log)
+
+
+def _column_jacobian(
+    which: str, rows: Conditional, at: Array, values: Array, weights: Array, discrete: bool
+) -> Array:
+    """As ``weighted_jacobian``, for a prediction that has latent rates."""
+    total = np.zeros((at.size, rows.family.n_params))
+    for block in row_blocks(rows.n_rows, _CELLS // at.size + 1):
+        part = rows.take(block)
+        for strict, rate in _latent_rates(which, rows.link, values[block], discrete).items():
+            with np.errstate(all="ignore"):
+                by_latent = _defined(rate(part.latent_grid(at, strict))) * weights[block]
+            total += part.column_jacobian(at, by_latent, strict)
+    return total
 
 
 def linear_jacobian(fit: NodeFit, table: Table) -> Array:
@@ -91,9 +128,16 @@ def weighted_jacobian(
     if request.which == "linear":
         leading = weights.T @ linear_jacobian(fit, table)
         return sparse.csr_array(np.pad(leading, ((0, 0), (0, fit.params.size - leading.size))))
+    which, at, discrete = request.which, request.at, fit.structure.is_discrete
+    if (
+        at is not None
+        and width <= _WIDEST_GRID
+        and _latent_rates(which, rows.link, values, discrete)
+    ):
+        return sparse.csr_array(_column_jacobian(which, rows, at, values, weights, discrete))
     total, flat = sparse.csr_array((width, fit.params.size)), (values.ravel(), weights.ravel())
     for block, part, y in cells(fit, rows, table, request, values):
-        jacobian = cell_jacobian(request.which, part, y, flat[0][block], fit.structure.is_discrete)
+        jacobian = cell_jacobian(which, part, y, flat[0][block], discrete)
         places = np.arange(block.start, block.stop) % width, np.arange(y.size)
         total = total + sparse.csr_array((flat[1][block], places), (width, y.size)) @ jacobian
     return total

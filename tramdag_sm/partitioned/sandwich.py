@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.estimation.covariance import Dependence, multiply_out
+from tramdag_sm.estimation.covariance import Dependence, multiply_out, sum_rows
 from tramdag_sm.estimation.threads import row_blocks
 from tramdag_sm.fitting.dependence import cluster_ways
 from tramdag_sm.partitioned.passes import Job, compute, is_partitioned, merge, task, total
@@ -57,8 +57,7 @@ def cluster_columns(data: Any, keywords: Mapping[str, Any]) -> tuple[Any, tuple[
 
 def _add_by_cluster(labels: pd.DataFrame, terms: Any) -> Totals:
     codes = labels.groupby(list(labels.columns), sort=False).ngroup().to_numpy()
-    members = sparse.csc_array((np.ones(codes.size), codes, np.arange(codes.size + 1)))
-    return labels.iloc[np.unique(codes, return_index=True)[1]], members.tocsr() @ terms
+    return labels.iloc[np.unique(codes, return_index=True)[1]], sum_rows(terms, codes)
 
 
 def _hashable(labels: pd.Series) -> pd.Series:
