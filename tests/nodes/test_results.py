@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodModelResults
 from statsmodels.iolib.summary2 import summary_col
 
-from tramdag_sm import Colr, ConvergenceWarning, Coxph, Polr, Survreg, datasets
+from tramdag_sm import Colr, ConvergenceWarning, Coxph, Lm, Polr, Survreg, datasets
 
 LOW = "low ~ C(race) + age + lwt + smoke"
 
@@ -163,3 +163,22 @@ def test_a_cutpoint_per_row_does_not_inflate_robust_errors():
     model = Polr("x3 ~ x1 + x2", data)
     ratio = model.fit(cov_type="HC1").bse / model.fit(cov_type="HC0").bse
     assert_allclose(ratio, np.sqrt(300 / 297))
+
+
+def test_a_correction_needs_more_rows_than_parameters():
+    data = datasets.vaca(9, rng=0)
+    with pytest.raises(ValueError, match="9 rows for 9 parameters"):
+        Colr("x3 ~ x1 + x2", data, order=6).fit(cov_type="HC1")
+
+
+@pytest.mark.parametrize(
+    ("size", "explained"), [(1e6, False), (1e9, False), (-1e12, False), (1e30, False), (1e6, True)]
+)
+def test_lm_matches_ols_beside_huge_values(size, explained):
+    rng = np.random.default_rng(0)
+    x, huge = rng.normal(size=400), np.r_[size, size / 2, size / 5, np.zeros(397)]
+    data = pd.DataFrame({"x": x + explained * huge, "y": x + huge + rng.normal(size=400)})
+    res, ols = (model("y ~ x", data).fit(cov_type="HC0") for model in (Lm, smf.ols))
+    assert res.converged
+    assert abs(res.outcome_params["x"] - ols.params["x"]) < 1e-6 * ols.bse["x"]
+    assert_allclose(res.outcome_bse["x"], ols.bse["x"], rtol=1e-4)

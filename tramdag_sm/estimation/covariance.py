@@ -50,6 +50,11 @@ class Dependence:
         """Return statsmodels' small-sample factor."""
         if not self.use_correction:
             return 1.0
+        if n_rows <= n_params:
+            raise ValueError(
+                f"cov_type={self.cov_type!r} needs more rows than parameters, and there are "
+                f"{n_rows:g} rows for {n_params:g} parameters. Use a smaller model."
+            )
         if n_clusters is None:
             return n_rows / (n_rows - n_params)
         return n_clusters / (n_clusters - 1) * (n_rows - 1) / (n_rows - n_params)

@@ -23,6 +23,7 @@ MAX_ORDER = 50  # beyond it, Bernstein polynomials lose digits in the power basi
 _FREE_CUTPOINTS = 30
 _MAX_ENDS = 200
 _VALUES_PER_PIECE = 3
+_LEAST_SUPPORT = 1e-4  # of the outcome's range, for a straight line
 _QUARTILES = np.array([0.25, 0.75])
 _UNIT = np.linspace(0.0, 1.0, 129)
 
@@ -222,6 +223,11 @@ def _bernstein(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) 
     if support[0] == support[1]:
         support = values[[0, -1]]  # one value holds all of the central mass
     warp = Warp("log") if choice.log_first else Warp()
+    if choice.order == 1 and choice.support is None:
+        # Any support gives the same line, but one that outliers dwarf loses its slope's digits.
+        (low, high), (least, greatest) = warp(support), warp(values[[0, -1]])
+        if (width := _LEAST_SUPPORT * (greatest - least)) > high - low:
+            support = warp.inverse(np.array([low, low + width]))
     # Start on the chord between the extremes, which keeps outliers' latent values small.
     cdf, ends = marginal.cdf()[[0, -1]], warp(values[[0, -1]])
     places = (np.linspace(warp(support[0]), warp(support[1]), choice.order + 1) - ends[0]) / (

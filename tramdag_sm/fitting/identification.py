@@ -97,9 +97,11 @@ def separated(optimum: Optimum, inverse: Inverse, own_squares: Array) -> Array:
     """Flag the coefficients that run to infinity.
 
     The likelihood has stopped rising, yet Newton's step still moves them, or the rows
-    hold next to no information on them.
+    hold next to no information on them. A huge coefficient has a huge variance too, but is
+    still many standard errors from zero.
     """
     m = own_squares.size
     moving = np.abs(optimum.step.direction[:m]) * np.sqrt(own_squares) > 1e-2
-    uncertainty = inverse.diagonal()[:m] * own_squares
-    return (moving & (uncertainty > 1e5)) | (uncertainty > 1e9)
+    variance = inverse.diagonal()[:m]
+    uncertainty, could_be_zero = variance * own_squares, variance > optimum.params[:m] ** 2
+    return (moving & (uncertainty > 1e5)) | (could_be_zero & (uncertainty > 1e9))
