@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import CubicSpline
 from scipy.special import expit
 from scipy.stats import norm
+from statsmodels.duration.hazard_regression import PHReg
 
 from tramdag_sm import Colr, Coxph
 from tramdag_sm.estimation.axis import Warp
@@ -83,3 +84,33 @@ def test_the_valley_between_two_modes_is_resolved():
     y = pd.DataFrame({"y": rng.normal(centres[mode], spreads[mode])})
     truth = np.log(norm.pdf(y[5000:], centres, spreads).mean(axis=1)).mean()
     assert Colr("y ~ 1", y[:5000]).fit().loglikeobs(y[5000:]).mean() > truth - 0.008
+
+
+def assert_matches_partial_likelihood(data, **options):
+    res = Coxph("Surv(time, seen) ~ x", data, **options).fit()
+    peer = PHReg(data.time.to_numpy(), data[["x"]].to_numpy(), data.seen.to_numpy()).fit()
+    assert res.converged and res.mle_retvals["iterations"] < 20
+    assert abs(res.params["x"] - peer.params[0]) < 0.6 * peer.bse[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"order": 6, "log_first": True}], ids=["spline", "order"])
+@given(seed=st.integers(0, 999), follow_up=st.sampled_from([1, 30, 3000]))
+def test_follow_up_long_after_the_last_event(options, seed, follow_up):
+    """Most rows are cured: the hazard ends at 0.5."""
+    rng = np.random.default_rng(seed)
+    x, end = rng.normal(size=300), rng.uniform(0, follow_up, 300)
+    time = rng.exponential(np.exp(-0.5 * x))
+    seen = time < np.minimum(end, 0.5)
+    data = pd.DataFrame({"x": x, "time": np.where(seen, time, end), "seen": seen})
+    assert_matches_partial_likelihood(data, **options)
+
+
+@given(st.integers(0, 999))
+def test_two_close_last_events_do_not_wall_off_the_survivors(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=300)
+    time = rng.exponential(np.exp(-0.5 * x))
+    last = np.argsort(time)[-12]
+    seen = time <= time[last]
+    time[np.argsort(time)[-13]] = time[last] * (1 - 1e-6)
+    assert_matches_partial_likelihood(pd.DataFrame({"x": x, "time": time, "seen": seen}))

@@ -1,7 +1,7 @@
 """Choosing a baseline for an outcome."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -64,11 +64,12 @@ def _spaced(indices: Array, n_values: int) -> Array:
     return np.array(kept, dtype=int)
 
 
-def _choose_warp(points: Array, probabilities: Array, values: Array) -> Warp:
+def _choose_warp(points: Array, probabilities: Array, values: Array, outlived: float) -> Warp:
     """Pick the scale on which the quantiles ``points`` are most evenly spread.
 
     Cubic pieces cannot follow a logarithm across orders of magnitude. Every candidate
-    moves with the data's units and origin, so neither changes the fit.
+    moves with the data's units and origin, so neither changes the fit. A bounded scale ends
+    past the last value ``outlived``: h is steep near its end, and nothing could survive there.
     """
     logits = logit(probabilities)
     steps = logits[1:] - logits[:-1]
@@ -84,8 +85,8 @@ def _choose_warp(points: Array, probabilities: Array, values: Array) -> Warp:
 
     if points.size < 5 or (plain := unevenness(Warp())) < 1.0:
         return Warp()
-    low, high = values[0], values[-1]
-    below, above = low - (values[1] - low), high + (high - values[-2])
+    low, high = values[0], max(values[-1], outlived)
+    below, above = low - (values[1] - low), high + (values[-1] - values[-2])
     quarter, middle, three_quarters = points[np.array([1, 2, 3]) * (points.size - 1) // 4]
     if 0 < low < 1e-9 * middle:
         below = 0.0
@@ -159,6 +160,18 @@ def _chasms(
     return chasms
 
 
+def _flattened(baseline: Baseline, outlived: float) -> Baseline:
+    """Start the upper tail flat enough that rows can survive to the last value ``outlived``.
+
+    Follow-up may go on long after the last event, as when some patients are cured.
+    """
+    axis, start = baseline.axis, baseline.start.copy()
+    if outlived > axis.values[-1]:
+        pieces_beyond = axis.upper.slope * (outlived - axis.values[-1])
+        start[-1] = start[-2] + (start[-1] - start[-2]) / max(pieces_beyond, 1.0)
+    return replace(baseline, start=start)
+
+
 def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> Baseline:
     every_value, cdf = marginal.events.values, marginal.cdf()
     values, counts = every_value, marginal.events.counts
@@ -176,7 +189,7 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> 
         placement *= 1 - 0.5 / max(counts.sum(), 1.0)
     levels = _knot_levels(counts.sum(), choice.most_pieces)
     cuts = _spaced(placement.searchsorted(levels * placement[-1] * (1 - 1e-9)), values.size)
-    warp = _choose_warp(values[cuts], placement[cuts], every_value)
+    warp = _choose_warp(values[cuts], placement[cuts], every_value, marginal.last_outlived)
     inner = warp.inverse((warp(values[cuts]) + warp(values[cuts + 1])) / 2)
     inner = np.minimum(np.maximum(inner, values[cuts]), values[cuts + 1])
     inner = _split_valleys(inner, warp, values)
@@ -195,7 +208,8 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> 
         start.append(cdf[at])
     # A point mass at either end needs no coefficient on its far side.
     start = start[edges[0] in heaps : len(start) - (edges[-1] in heaps)]
-    return spline_baseline(runs, warp, _floor(marginal, choice), np.concatenate(start))
+    baseline = spline_baseline(runs, warp, _floor(marginal, choice), np.concatenate(start))
+    return _flattened(baseline, marginal.last_outlived)
 
 
 def _quantiles(marginal: Marginal, probabilities: Array) -> Array:
@@ -229,7 +243,8 @@ def _bernstein(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) 
         if (width := _LEAST_SUPPORT * (greatest - least)) > high - low:
             support = warp.inverse(np.array([low, low + width]))
     # Start on the chord between the extremes, which keeps outliers' latent values small.
-    cdf, ends = marginal.cdf()[[0, -1]], warp(values[[0, -1]])
+    cdf = marginal.cdf()[[0, -1]]
+    ends = warp(np.array([values[0], max(values[-1], marginal.last_outlived)]))
     places = (np.linspace(warp(support[0]), warp(support[1]), choice.order + 1) - ends[0]) / (
         ends[1] - ends[0]
     )

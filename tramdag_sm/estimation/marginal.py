@@ -102,6 +102,13 @@ class Marginal:
         return float(self.follow_up if self.follow_up < np.inf else self.events.values[-1])
 
     @property
+    def last_outlived(self) -> float:
+        """The greatest lower end of a censored row's range, or minus infinity."""
+        if self.lower_ends is not None:
+            return float(self.lower_ends[1])
+        return -np.inf if self.survivors is None else float(self.survivors.values[-1])
+
+    @property
     def follow_up(self) -> float:
         """The last censoring time, if some row outlives every event; else infinity."""
         if self.survivors is None or self.survivors.values[-1] < self.events.values[-1]:
