@@ -28,7 +28,7 @@ class Warp:
     b: float = 0.0
 
     def __call__(self, y: Array) -> Array:
-        """Return the warped values; a logarithm is minus infinity below its origin."""
+        """Return the warped values; a logarithm is infinite beyond its origin."""
         if self.kind == "linear":
             return y
         if self.kind == "asinh":  # np.arcsinh would take a tenth of a large fit's time
@@ -36,7 +36,8 @@ class Warp:
             return np.copysign(np.log(size + _hypot_one(size)), z)
         with np.errstate(divide="ignore"):
             rising = 0.0 if self.kind == "reflected" else np.log(np.maximum(y - self.a, 0.0))
-            return np.asarray(rising if self.kind == "log" else rising - np.log(self.b - y))
+            falling = 0.0 if self.kind == "log" else np.log(np.maximum(self.b - y, 0.0))
+        return np.asarray(rising - falling)
 
     def inverse(self, w: Array) -> Array:
         """Return the values that warp to ``w``."""
@@ -57,7 +58,8 @@ class Warp:
             return 1 / (self.b * _hypot_one(np.abs(y - self.a) / self.b))
         with np.errstate(divide="ignore"):
             rising = 0.0 if self.kind == "reflected" else np.where(y > self.a, 1 / (y - self.a), 0)
-        return np.asarray(rising if self.kind == "log" else rising + 1 / (self.b - y))
+            falling = 0.0 if self.kind == "log" else np.where(y < self.b, 1 / (self.b - y), 0)
+        return np.asarray(rising + falling)
 
 
 @dataclass(frozen=True)

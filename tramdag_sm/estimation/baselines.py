@@ -133,6 +133,13 @@ def spline_baseline(runs: list[Array], warp: Warp, floor: float | None, start: A
     return Baseline("spline", axis, basis, first, start)
 
 
+def polyline_baseline(axis: Axis, start: Array) -> Baseline:
+    """Straight pieces between the whole positions of ``axis``."""
+    count = start.size - 1
+    basis, first = _with_tails(np.tile(_bernstein(1), (count, 1, 1)), np.arange(count))
+    return Baseline("spline", axis, basis, first, start)
+
+
 def bernstein_baseline(support: Array, warp: Warp, start: Array) -> Baseline:
     """One Bernstein polynomial of ``warp(y)`` on ``support``, linear outside it."""
     low, high = warp(support)

@@ -57,6 +57,8 @@ def _rule(rows: Conditional, stratum: int, limit: float) -> tuple[float, Array, 
         low = max(
             low, floor + 1e-17 * (min(high, axis.values[0]) - floor), np.nextafter(floor, 1e300)
         )
+    if axis.upper.warp.kind == "reflected":
+        high = min(high, np.nextafter(axis.upper.warp.b, -np.inf))
     centre = min(max(0.0, low), high)  # the nearest to zero, so that nothing cancels
     joins = np.concatenate([axis.values, axis.value_at(np.array([0.0, baseline.n_inner]))])
     breaks = np.unique(np.append(joins[(joins > low) & (joins < high)], [low, centre, high]))

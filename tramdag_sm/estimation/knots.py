@@ -16,6 +16,7 @@ from tramdag_sm.estimation.baselines import (
     spline_baseline,
     with_cells,
 )
+from tramdag_sm.estimation.brackets import bracket_baseline
 from tramdag_sm.estimation.marginal import Marginal
 from tramdag_sm.estimation.ties import find_atoms
 
@@ -295,6 +296,10 @@ def choose_baseline(marginal: Marginal, choice: BaselineChoice) -> Baseline:
         )
     if choice.kind == "cutpoints" or n_values == 1:
         return _discrete(marginal, None)
+    if choice.kind == "spline" and marginal.bracket_starts is not None:
+        most = min(_FREE_CUTPOINTS, choice.most_pieces)
+        if brackets := bracket_baseline(marginal, most, _floor(marginal, choice)):
+            return brackets
     atoms = None
     if choice.ties != "exact" and marginal.lower_ends is None:
         atoms = find_atoms(marginal.events, choice.ties == "interval", choice.kind == "spline")

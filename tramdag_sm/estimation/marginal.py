@@ -72,6 +72,8 @@ class Marginal:
     entries: Tally | None = None
     #: The least and greatest lower end, if some row has a censored, finite upper end.
     lower_ends: tuple[float, float] | None = None
+    #: The lower ends that go with ``events``, if no row is exact.
+    bracket_starts: Tally | None = None
 
     @classmethod
     def of(cls, response: Response, counts: Array | None) -> "Marginal":
@@ -85,11 +87,12 @@ class Marginal:
             return cls(Tally.of(response.upper, counts), None, entries)
         ended = response.upper < np.inf
         survivors = None if ended.all() else tally(response.lower, ~ended)
-        lower_ends = None
-        if (ended & (response.lower < response.upper)).any():
+        lower_ends, is_range = None, response.lower < response.upper
+        if (ended & is_range).any():
             finite = response.lower[response.lower > -np.inf]
             lower_ends = (finite.min(initial=np.inf), finite.max(initial=-np.inf))
-        return cls(tally(response.upper, ended), survivors, entries, lower_ends)
+        starts = tally(response.lower, ended) if is_range.all() else None
+        return cls(tally(response.upper, ended), survivors, entries, lower_ends, starts)
 
     @property
     def is_censored(self) -> bool:

@@ -29,22 +29,25 @@ _END_CELLS = 12  # outliers, floors and top codes are judged among so many value
 class MarginalSummary:
     """The parts of a `Marginal`, in a form that adds up."""
 
-    #: Histograms of "events", "survivors" and "entries", where there are any.
+    #: Histograms of the marginal's tallies that have rows, by their names.
     histograms: dict[str, Histogram]
     has_intervals: bool
     lower_ends: tuple[float, float]
+    has_exact: bool
 
     @classmethod
     def of(cls, response: Response, repeats: Array | None, limit: int) -> "MarginalSummary":
         """Summarise some rows."""
         marginal = Marginal.of(response, repeats)
-        tallies = {name: getattr(marginal, name) for name in ("events", "survivors", "entries")}
+        names = "events", "survivors", "entries", "bracket_starts"
+        tallies = {name: getattr(marginal, name) for name in names}
         finite = response.lower[:0] if response.is_exact else response.lower
         finite = finite[finite > -np.inf]
         return cls(
             {k: Histogram.of(t, limit) for k, t in tallies.items() if t and t.values.size},
             marginal.lower_ends is not None,
             (finite.min(initial=np.inf), finite.max(initial=-np.inf)),
+            marginal.bracket_starts is None,
         )
 
     def __add__(self, other: "MarginalSummary") -> "MarginalSummary":
@@ -53,6 +56,7 @@ class MarginalSummary:
             merge(self.histograms, other.histograms),
             self.has_intervals or other.has_intervals,
             (min(lows), max(highs)),
+            self.has_exact or other.has_exact,
         )
 
     def marginal(self) -> Marginal:
@@ -63,6 +67,7 @@ class MarginalSummary:
             tallies.get("survivors"),
             tallies.get("entries"),
             self.lower_ends if self.has_intervals else None,
+            None if self.has_exact else tallies.get("bracket_starts"),
         )
 
 

@@ -48,10 +48,11 @@ def baseline_note(structure: Structure) -> str:
             low, high = baseline.support
             form = f"Bernstein polynomial of order {baseline.size - 1} in {scale}"
             form += f" on [{low:.4g}, {high:.4g}]"
+    elif baseline.kind == "spline":
+        is_cubic = any(own.basis[:, 2:].any() for own in structure.baselines)
+        form = "piecewise cubic" if is_cubic else "piecewise linear"
     else:
-        form = {"spline": "piecewise cubic", "grouped": "smoothed cutpoints"}.get(
-            baseline.kind, "cutpoints"
-        )
+        form = "smoothed cutpoints" if baseline.kind == "grouped" else "cutpoints"
     strata = len(structure.baselines)
     text = f"Baseline: {form}, {size} coefficient{'s' * (size > 1)}"
     text += f" in {strata} strata" if strata > 1 else ""
