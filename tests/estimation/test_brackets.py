@@ -43,7 +43,7 @@ def test_the_fit_is_the_ordinal_one(scheme):
     assert "piecewise linear" in str(res.summary())
 
 
-@given(st.lists(st.floats(0.01, 1000), min_size=6, max_size=16), st.integers(0, 99))
+@given(st.lists(st.floats(0.01, 1000), min_size=4, max_size=16), st.integers(0, 99))
 def test_the_brackets_widths_and_gaps_do_not_matter(steps, seed):
     data = bracketed(np.cumsum(steps[: len(steps) // 2 * 2]).reshape(-1, 2), seed)
     assert_allclose(Colr(FORMULA, data).fit().llf, Polr("level ~ x", data).fit().llf, rtol=1e-9)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from tramdag_sm import Colr, Polr
+from tramdag_sm import BoxCox, Colr, Coxph, Polr
 from tramdag_sm.estimation.plain import plain_adder
 from tramdag_sm.estimation.sums import INFORMATION, SCORE, VALUE
 from tramdag_sm.kernels.sums import add_covariate_sums
@@ -17,6 +17,8 @@ from tramdag_sm.kernels.sums import add_covariate_sums
 MODELS = {
     "exact": (Colr, "y"),
     "exact in strata": (Colr, "y | g"),
+    "right-censored": (Coxph, "Surv(y, k > 0)"),
+    "floor and cap": (BoxCox, "np.clip(y, 0.4, 3)"),
     "binary": (Polr, "event"),
     "ordinal": (Polr, "k"),
     "a cutpoint per row": (Polr, "y"),

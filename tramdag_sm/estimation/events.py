@@ -9,7 +9,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariates import Covariates, take_columns
 from tramdag_sm.estimation.marginal import Response
 from tramdag_sm.estimation.threads import row_blocks, thread_map
-from tramdag_sm.estimation.transformation import Points, Transformation
+from tramdag_sm.estimation.transformation import OPEN_ABOVE, OPEN_BELOW, Points, Transformation
 from tramdag_sm.kernels.sums import OPEN_PIECES
 
 _NARROW = 1e-7  # in pieces: a narrower interval's probability is its density times its width
@@ -40,6 +40,19 @@ class Events:
         return not (
             self.censored & (upper != lower) & (np.minimum(upper, lower) >= OPEN_PIECES)
         ).any()
+
+    @cached_property
+    def finite_end(self) -> Points | None:
+        """The one point of h that each row involves; None if some row lies between two."""
+        upper, lower = self.upper, self.lower
+        if self.censored is None:
+            return upper
+        is_open = upper.piece[0] == OPEN_ABOVE
+        if (self.censored != (is_open | (lower.piece[0] == OPEN_BELOW))).any():
+            return None
+        return Points(
+            np.where(is_open, lower.piece, upper.piece), np.where(is_open, lower.t, upper.t)
+        )
 
     def take(self, rows: Array | slice) -> "Events":
         """Select rows."""
@@ -94,7 +107,7 @@ def _locate_block(
             return Events(top, transformation.slopes(top), None, np.log(slope))
         censored = upper - lower > _NARROW
         slope = np.where(response.lower == response.upper, slope, upper - lower)
-        log_jacobian = np.log(np.where(censored, 1.0, np.nan_to_num(slope)))
+        log_jacobian = np.log(np.where(censored, 1.0, np.fmax(slope, 0.0)))
     top = transformation.points(upper, covariates, left=censored)  # a level stays in one piece
     bottom = transformation.points(np.where(censored, lower, upper), covariates)
     piece = np.where(censored, bottom.piece, transformation.slopes(bottom).piece)

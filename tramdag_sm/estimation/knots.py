@@ -294,11 +294,14 @@ def choose_baseline(marginal: Marginal, choice: BaselineChoice) -> Baseline:
             f"has {n_values} distinct upper ends, and cutpoints allow {_MAX_ENDS} with interval "
             "censoring. Use a smooth baseline, such as Colr's"
         )
-    if choice.kind == "cutpoints" or n_values == 1:
+    # Two brackets tell h at one point only.
+    is_binary = n_values == 2 and marginal.last_outlived < marginal.events.values[1]
+    is_binary &= choice.kind == "spline" and marginal.bracket_starts is not None
+    if choice.kind == "cutpoints" or n_values == 1 or is_binary:
         return _discrete(marginal, None)
     if choice.kind == "spline" and marginal.bracket_starts is not None:
-        most = min(_FREE_CUTPOINTS, choice.most_pieces)
-        if brackets := bracket_baseline(marginal, most, _floor(marginal, choice)):
+        brackets = bracket_baseline(marginal, choice.most_pieces, _floor(marginal, choice))
+        if brackets is not None:
             return brackets
     atoms = None
     if choice.ties != "exact" and marginal.lower_ends is None:

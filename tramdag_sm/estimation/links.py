@@ -80,12 +80,12 @@ class Link(ABC):
 
     def row_terms(self, a: Array, b: Array, censored: Array | None) -> Array:
         """Return each row's log-likelihood and derivatives, as in ``kernels.links``."""
-        if censored is None:
-            self._exact(a, b, out := np.empty((6, a.size)))
-            return out
-        out = self.censored_terms(a, b)
-        if not censored.all():
-            kernels.copy_exact(censored, self.row_terms(a, b, None), out)
+        if censored is not None and censored.all():
+            return self.censored_terms(a, b)
+        self._exact(a, b, out := np.empty((6, a.size)))
+        if censored is not None:
+            rows = censored.nonzero()[0]
+            kernels.scatter_terms(self.censored_terms(a.take(rows), b.take(rows)), rows, out)
         return out
 
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 
+MOST_BRACKETS = 31
+
 
 @dataclass(frozen=True)
 class Response:
@@ -72,7 +74,7 @@ class Marginal:
     entries: Tally | None = None
     #: The least and greatest lower end, if some row has a censored, finite upper end.
     lower_ends: tuple[float, float] | None = None
-    #: The lower ends that go with ``events``, if no row is exact.
+    #: The lower ends that go with ``events``, if those are few and no row is exact.
     bracket_starts: Tally | None = None
 
     @classmethod
@@ -91,8 +93,10 @@ class Marginal:
         if (ended & is_range).any():
             finite = response.lower[response.lower > -np.inf]
             lower_ends = (finite.min(initial=np.inf), finite.max(initial=-np.inf))
-        starts = tally(response.lower, ended) if is_range.all() else None
-        return cls(tally(response.upper, ended), survivors, entries, lower_ends, starts)
+        events = tally(response.upper, ended)
+        is_bracketed = events.values.size <= MOST_BRACKETS and is_range.all()
+        starts = tally(response.lower, ended) if is_bracketed else None
+        return cls(events, survivors, entries, lower_ends, starts)
 
     @property
     def is_censored(self) -> bool:
@@ -125,9 +129,9 @@ class Marginal:
             below = counts.cumsum()
             below /= below[-1] + 0.5
             return below
-        at_risk = self.events.at_least(values) + 0.5
+        at_risk = counts[::-1].cumsum()[::-1] + 0.5
         if self.survivors is not None:
             at_risk += self.survivors.at_least(values)
         if self.entries is not None:
             at_risk = np.maximum(at_risk - self.entries.at_least(values), counts + 0.5)
-        return np.minimum(-np.expm1(np.cumsum(np.log1p(-counts / at_risk))), 1 - 1e-12)
+        return np.minimum(1 - np.cumprod(1 - counts / at_risk), 1 - 1e-12)

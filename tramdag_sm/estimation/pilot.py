@@ -55,12 +55,12 @@ def pilot_start(likelihood: Likelihood, geometry: Geometry, start: Array) -> Arr
         return start
     # The outermost pieces hold a few rows each, and all of those are needed.
     ends = [likelihood.events.upper.piece[0]]
-    if not likelihood.events.in_one_piece:
+    if likelihood.events.censored is not None:
         ends.append(likelihood.events.lower.piece[0])
     rare = np.zeros(n_rows, bool)
     for piece in ends:
         sampled = np.bincount(piece[::_STRIDE], minlength=family.transformation.first.size)
-        sparse = sampled * _STRIDE < _SPARSE_PIECE
+        sparse = sampled * _STRIDE < max(_SPARSE_PIECE, n_rows // 1000)
         rare |= sparse.take(piece)
     kept = rare.copy()
     kept[::_STRIDE] = True

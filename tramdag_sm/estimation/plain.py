@@ -1,7 +1,8 @@
 """Short cuts to a block's sums for the two commonest models.
 
-A plain model has dense shift terms alone, and no delayed entry. Its rows are all exact on cubic
-pieces, or all levels between cutpoints. Either takes about half the time of the general path.
+A plain model has dense shift terms alone, and no delayed entry. Its rows are all levels between
+cutpoints, or all at single points of cubic pieces: exact, or censored to one side. Either takes
+about half the time of the general path.
 """
 
 from collections.abc import Callable
@@ -36,16 +37,22 @@ def plain_adder(
             terms *= weights[rows]
         sums.loglik += float(np.add.reduce(terms[0]))
 
-    def add_exact(rows: slice, sums: Sums) -> None:
-        end = events.upper.piece[0, rows], events.upper.t[rows]
+    def add_points(rows: slice, sums: Sums) -> None:
+        end = points.piece[0, rows], points.t[rows]
         latent = covariates.shift(layout, params, rows)
-        kernels.exact_ends(table, *end, latent, slope := np.empty(latent.size))
-        add_value(terms := family.link.row_terms(latent, slope, None), rows, sums)
+        kernels.point_values(table, *end, latent, slope := np.empty(latent.size))
+        terms = family.link.row_terms(latent, slope, None)
+        if events.censored is not None:
+            places = events.censored[rows].nonzero()[0]
+            upper, lower = np.empty(places.size), np.empty(places.size)
+            kernels.open_ends(latent, events.upper.piece[0, rows], places, upper, lower)
+            kernels.scatter_open_terms(family.link.censored_terms(upper, lower), places, terms)
+        add_value(terms, rows, sums)
         if not sums.score.size:
             return
         second = sums.corner.size > 0
         add_covariates(layout, covariates, rows, terms[1:2], terms[3 : 3 + second], sums)
-        by_piece = kernels.exact_sums(transformation.basis, *end, terms, dense, rows.start, second)
+        by_piece = kernels.point_sums(transformation.basis, *end, terms, dense, rows.start, second)
         pieces = transformation.first, transformation.width, layout.columns
         fold_piece_sums(by_piece, *pieces, sums.score, sums.border, *sums.flat_corner)
 
@@ -66,7 +73,7 @@ def plain_adder(
     if events.level is not None:
         levels, table = events.level, np.concatenate([[-FAR], theta, [FAR]])
         return add_levels
-    if events.censored is None and transformation.basis.shape[1:] == (4, 4):
-        table = transformation.polynomials(theta)
-        return add_exact
+    if transformation.basis.shape[1:] == (4, 4) and events.finite_end is not None:
+        points, table = events.finite_end, transformation.polynomials(theta)
+        return add_points
     return None

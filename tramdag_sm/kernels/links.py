@@ -175,9 +175,8 @@ def extreme_censored(a: Array, b: Array, side: float, out: Array) -> None:
 
 
 @kernel
-def copy_exact(censored: Array, exact: Array, out: Array) -> None:
-    """Overwrite the terms of the rows that are not ``censored``."""
+def scatter_terms(terms: Array, rows: Array, out: Array) -> None:
+    """``out[:, rows] = terms``."""
     for term in range(6):
-        for i in range(censored.size):
-            kept, new = out[term, i], exact[term, i]
-            out[term, i] = kept if censored[i] else new
+        for i in range(rows.size):
+            out[term, np.uint64(rows[i])] = terms[term, i]

@@ -1,4 +1,4 @@
-"""Sums for plain models: exact rows on cubic pieces, and levels between cutpoints.
+"""Sums for plain models: single points of cubic pieces, and levels between cutpoints.
 
 Level ``k`` lies between the cutpoints ``k - 1`` and ``k``. Arguments are as in ``kernels.sums``.
 """
@@ -7,11 +7,13 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.kernels.jit import kernel
+from tramdag_sm.kernels.links import FAR
+from tramdag_sm.kernels.sums import OPEN_PIECES
 from tramdag_sm.kernels.vector import LANES, add_to, load, multiply_add, store, times
 
 
 @kernel
-def exact_ends(polynomials: Array, piece: Array, t: Array, latent: Array, slope: Array) -> None:
+def point_values(polynomials: Array, piece: Array, t: Array, latent: Array, slope: Array) -> None:
     """Add h to ``latent``, and write its ``slope``."""
     for i in range(t.size):
         c, x = load(polynomials, piece[i] * LANES), t[i]
@@ -22,7 +24,26 @@ def exact_ends(polynomials: Array, piece: Array, t: Array, latent: Array, slope:
 
 
 @kernel
-def exact_sums(
+def open_ends(latent: Array, piece: Array, rows: Array, upper: Array, lower: Array) -> None:
+    """Find both ends of the one-sided ``rows``, whose upper ends lie in ``piece``."""
+    for i in range(rows.size):
+        row = np.uint64(rows[i])
+        is_open = piece[row] == OPEN_PIECES - 1
+        upper[i], lower[i] = (FAR, latent[row]) if is_open else (latent[row], -FAR)
+
+
+@kernel
+def scatter_open_terms(terms: Array, rows: Array, out: Array) -> None:
+    """Write one-sided rows' ``terms`` as if they were exact, with nothing due to the slope."""
+    for i in range(rows.size):
+        row = np.uint64(rows[i])
+        out[0, row] = terms[0, i]
+        out[1, row], out[2, row] = terms[1, i] + terms[2, i], 0.0
+        out[3, row], out[4, row] = terms[3, i] + terms[4, i], 0.0
+
+
+@kernel
+def point_sums(
     basis: Array, piece: Array, t: Array, terms: Array, dense: Array, start: int, second: bool
 ) -> Array:
     """Return the sums by piece: the score and, if ``second``, the information."""

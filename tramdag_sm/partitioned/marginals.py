@@ -8,7 +8,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.baselines import Baseline
-from tramdag_sm.estimation.marginal import Marginal, Response, Tally
+from tramdag_sm.estimation.marginal import MOST_BRACKETS, Marginal, Response, Tally
 from tramdag_sm.estimation.transformation import Family
 from tramdag_sm.fitting.problem import learn_family
 from tramdag_sm.fitting.specification import Specification
@@ -33,7 +33,7 @@ class MarginalSummary:
     histograms: dict[str, Histogram]
     has_intervals: bool
     lower_ends: tuple[float, float]
-    has_exact: bool
+    is_bracketed: bool
 
     @classmethod
     def of(cls, response: Response, repeats: Array | None, limit: int) -> "MarginalSummary":
@@ -47,7 +47,7 @@ class MarginalSummary:
             {k: Histogram.of(t, limit) for k, t in tallies.items() if t and t.values.size},
             marginal.lower_ends is not None,
             (finite.min(initial=np.inf), finite.max(initial=-np.inf)),
-            marginal.bracket_starts is None,
+            marginal.bracket_starts is not None,
         )
 
     def __add__(self, other: "MarginalSummary") -> "MarginalSummary":
@@ -56,18 +56,20 @@ class MarginalSummary:
             merge(self.histograms, other.histograms),
             self.has_intervals or other.has_intervals,
             (min(lows), max(highs)),
-            self.has_exact or other.has_exact,
+            self.is_bracketed and other.is_bracketed,
         )
 
     def marginal(self) -> Marginal:
         """Return what chooses the baseline."""
         tallies = {name: histogram.tally() for name, histogram in self.histograms.items()}
+        events = tallies.get("events", Tally(np.empty(0), np.empty(0)))
+        is_bracketed = self.is_bracketed and events.values.size <= MOST_BRACKETS
         return Marginal(
-            tallies.get("events", Tally(np.empty(0), np.empty(0))),
+            events,
             tallies.get("survivors"),
             tallies.get("entries"),
             self.lower_ends if self.has_intervals else None,
-            None if self.has_exact else tallies.get("bracket_starts"),
+            tallies.get("bracket_starts") if is_bracketed else None,
         )
 
 
