@@ -86,6 +86,17 @@ def test_the_valley_between_two_modes_is_resolved():
     assert Colr("y ~ 1", y[:5000]).fit().loglikeobs(y[5000:]).mean() > truth - 0.008
 
 
+@given(st.integers(0, 999), st.floats(1, 1e4), st.floats(-2, 2))
+def test_two_separate_groups_of_values_keep_their_shapes(seed, gap, where):
+    rng, latent = np.random.default_rng(seed), np.linspace(-4, 4, 200)
+    x = rng.normal(size=3000)
+    z = rng.logistic(size=3000) - x
+    data = pd.DataFrame({"x": x, "z": z, "y": np.exp(z / 3) + gap * (z > where)})
+    at, row = np.exp(latent / 3) + gap * (latent > where), pd.DataFrame({"x": [0.0]})
+    found = Colr("y ~ x", data).fit().predict(row, "cdf", at)
+    assert_allclose(found, Colr("z ~ x", data).fit().predict(row, "cdf", latent), atol=0.02)
+
+
 def assert_matches_partial_likelihood(data, **options):
     res = Coxph("Surv(time, seen) ~ x", data, **options).fit()
     peer = PHReg(data.time.to_numpy(), data[["x"]].to_numpy(), data.seen.to_numpy()).fit()

@@ -17,6 +17,7 @@ from tramdag_sm.estimation.baselines import (
     with_cells,
 )
 from tramdag_sm.estimation.brackets import bracket_baseline
+from tramdag_sm.estimation.gaps import inner_gaps, outer_gaps
 from tramdag_sm.estimation.marginal import Marginal
 from tramdag_sm.estimation.ties import find_atoms
 
@@ -134,33 +135,6 @@ def _split_valleys(knots: Array, warp: Warp, values: Array) -> Array:
     return knots
 
 
-def _chasms(
-    values: Array, warp: Warp, least: float, heaps: list[float]
-) -> list[tuple[float, float]]:
-    """Find the empty stretches longer than ``least`` that cut off a few extreme values.
-
-    A smooth h would have to flatten before such a stretch, distorting the values near it.
-    """
-    count = min(10, values.size // 2)
-    places = np.array([*range(count), *range(max(values.size - 1 - count, count), values.size - 1)])
-    found = places[warp(values[places + 1]) - warp(values[places]) > least].tolist()
-
-    def just_past(k: int) -> float:
-        if k == values.size - 1 or values[k] in heaps:
-            return values[k]
-        return values[k] + min(values[k] - values[k - 1], values[k + 1] - values[k]) / 2
-
-    # A value at a knot belongs to the piece on its right. Each stretch must own the value at
-    # its outer end, or its density would be estimated as zero.
-    chasms, reached = [], -np.inf
-    for k in found:
-        owns_left = k < count and values[k] not in heaps
-        low, high = values[k : k + 2] if owns_left else (just_past(k), just_past(k + 1))
-        chasms.append((max(low, reached), high))
-        reached = high
-    return chasms
-
-
 def _flattened(baseline: Baseline, outlived: float) -> Baseline:
     """Start the upper tail flat enough that rows can survive to the last value ``outlived``.
 
@@ -198,7 +172,11 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> 
     joints = [(heap, heap) for heap in heaps]
     if marginal.lower_ends is None and values.size >= 20:
         quartiles = warp(values[placement.searchsorted(placement[-1] * _QUARTILES)])
-        joints += _chasms(every_value, warp, 3 * (quartiles[1] - quartiles[0]), heaps)
+        joints += outer_gaps(every_value, warp, 3 * (quartiles[1] - quartiles[0]), heaps)
+        for k, gap in inner_gaps(values, cuts, warp, heaps).items():
+            joints.append(gap)
+            before, after = values[k + 1 - _VALUES_PER_PIECE], values[k + 1 + _VALUES_PER_PIECE]
+            inner = inner[(inner < before) | (inner > after)]
     edges = [every_value[0], *(edge for joint in sorted(joints) for edge in joint), every_value[-1]]
     runs, start = [], []
     for k, (low, high) in enumerate(zip(edges[::2], edges[1::2], strict=True)):
