@@ -28,12 +28,12 @@ from tramdag_sm import Colr, Coxph, Polr, TramDAG, datasets
 WIDE = f"y ~ {workloads.terms()}"
 
 
-def node_timer(model, formula, df):
+def node_timer(model, formula, df, **options):
     """Time a fit, after checking that it is one worth timing."""
-    fit = model(formula, df).fit()
+    fit = model(formula, df).fit(**options)
     if model is not smf.ols and not fit.mle_retvals["converged"]:
         raise RuntimeError(f"{formula} did not converge")
-    return timer(lambda: model(formula, df).fit().bse, warm_up=False)
+    return timer(lambda: model(formula, df).fit(**options).bse, warm_up=False)
 
 
 def fit_dag(make_dag, df):
@@ -54,6 +54,16 @@ def ols():
     ]:
         ours, theirs = medians(node_timer(Colr, formula, df), node_timer(smf.ols, formula, df))
         rows.append(share_row(f"`Colr`, {work}", ours, "`smf.ols`", theirs, target))
+    print_table(rows)
+
+
+def robust():
+    """Robust errors against those of least squares."""
+    df, rows = workloads.wide(1_000_000), []
+    clusters = {"cov_type": "cluster", "cov_kwds": {"groups": df.index.to_numpy() // 20}}
+    for label, options in [("HC1", {"cov_type": "HC1"}), ("clusters of 20", clusters)]:
+        ours, theirs = medians(*(node_timer(m, WIDE, df, **options) for m in (Colr, smf.ols)))
+        rows.append(share_row(f"`Colr`, 1e6 rows, {label}", ours, "`smf.ols`", theirs))
     print_table(rows)
 
 
@@ -237,5 +247,5 @@ def carefl():
 
 
 if __name__ == "__main__":
-    sections = [ols, ordinal, levels, censored, kernel, dags, sample, effect, triangle, carefl]
-    run_sections(__doc__, sections)
+    fits = [ols, robust, ordinal, levels, censored, kernel, dags]
+    run_sections(__doc__, [*fits, sample, effect, triangle, carefl])

@@ -42,11 +42,11 @@ def medians(*timers, repeats=201, budget=15.0):
     return [median(seconds) for seconds in samples]
 
 
-def share_row(work, ours, peer, theirs, at_most):
+def share_row(work, ours, peer, theirs, at_most=None):
     """A row under ``HEADER``, for a target of at most so many times the other's time."""
     ratio = ours / theirs
-    verdict = [f"{ratio:.2f} of its time", f"at most {at_most}", yes_no(ratio <= at_most)]
-    return [work, duration(ours), peer, duration(theirs), *verdict]
+    verdict = [f"at most {at_most}", yes_no(ratio <= at_most)] if at_most else ["", ""]
+    return [work, duration(ours), peer, duration(theirs), f"{ratio:.2f} of its time", *verdict]
 
 
 def speedup_row(work, ours, peer, theirs, at_least=None):
