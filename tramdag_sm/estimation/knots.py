@@ -272,12 +272,11 @@ def choose_baseline(marginal: Marginal, choice: BaselineChoice) -> Baseline:
             f"has {n_values} distinct upper ends, and cutpoints allow {_MAX_ENDS} with interval "
             "censoring. Use a smooth baseline, such as Colr's"
         )
-    # Two brackets tell h at one point only.
-    is_binary = n_values == 2 and marginal.last_outlived < marginal.events.values[1]
-    is_binary &= choice.kind == "spline" and marginal.bracket_starts is not None
-    if choice.kind == "cutpoints" or n_values == 1 or is_binary:
+    if choice.kind == "cutpoints" or n_values == 1:
         return _discrete(marginal, None)
     if choice.kind == "spline" and marginal.bracket_starts is not None:
+        if n_values == 2 and marginal.last_outlived < marginal.events.values[1]:
+            return _discrete(marginal, None)  # two brackets tell h at one point only
         brackets = bracket_baseline(marginal, choice.most_pieces, _floor(marginal, choice))
         if brackets is not None:
             return brackets

@@ -1,11 +1,12 @@
 """Short cuts to a block's sums for the two commonest models.
 
 A plain model has dense shift terms alone, and no delayed entry. Its rows are all levels between
-cutpoints, or all at single points of cubic pieces: exact, or censored to one side. Either takes
-about half the time of the general path.
+cutpoints, or all at single points of cubic pieces: exact, or censored to one side.
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from tramdag_sm.estimation.accumulation import add_covariates
 from tramdag_sm.estimation.covariates import Covariates
 from tramdag_sm.estimation.events import Events
 from tramdag_sm.estimation.sums import Sums
-from tramdag_sm.estimation.transformation import Family
+from tramdag_sm.estimation.transformation import Family, Points
 from tramdag_sm.kernels import plain as kernels
 from tramdag_sm.kernels.links import FAR
 from tramdag_sm.kernels.sums import fold_piece_sums
@@ -23,57 +24,64 @@ from tramdag_sm.kernels.sums import fold_piece_sums
 Adder = Callable[[slice, Sums], None]
 
 
-def plain_adder(
-    family: Family, covariates: Covariates, events: Events, weights: Array | None, params: Array
-) -> Adder | None:
-    """Return the short cut for rows without delayed entry, if there is one."""
-    layout, transformation, dense = family.layout, family.transformation, covariates.dense
-    if layout.n_scale or covariates.levels is not None or covariates.curves is not None:
-        return None
-    theta = params[layout.n_outer :]
+class _PlainRows(NamedTuple):
+    family: Family
+    covariates: Covariates
+    events: Events
+    weights: Array | None
+    params: Array
 
-    def add_value(terms: Array, rows: slice, sums: Sums) -> None:
-        if weights is not None:
-            terms *= weights[rows]
+    def _add_value(self, terms: Array, rows: slice, sums: Sums) -> None:
+        if self.weights is not None:
+            terms *= self.weights[rows]
         sums.loglik += float(np.add.reduce(terms[0]))
 
-    def add_points(rows: slice, sums: Sums) -> None:
+    def add_points(self, polynomials: Array, points: Points, rows: slice, sums: Sums) -> None:
+        family, covariates, events, _, params = self
+        layout, transformation = family.layout, family.transformation
         end = points.piece[0, rows], points.t[rows]
         latent = covariates.shift(layout, params, rows)
-        kernels.point_values(table, *end, latent, slope := np.empty(latent.size))
+        kernels.point_values(polynomials, *end, latent, slope := np.empty(latent.size))
         terms = family.link.row_terms(latent, slope, None)
         if events.censored is not None:
             places = events.censored[rows].nonzero()[0]
             upper, lower = np.empty(places.size), np.empty(places.size)
             kernels.open_ends(latent, events.upper.piece[0, rows], places, upper, lower)
             kernels.scatter_open_terms(family.link.censored_terms(upper, lower), places, terms)
-        add_value(terms, rows, sums)
+        self._add_value(terms, rows, sums)
         if not sums.score.size:
             return
-        second = sums.corner.size > 0
+        second, dense = sums.corner.size > 0, covariates.dense
         add_covariates(layout, covariates, rows, terms[1:2], terms[3 : 3 + second], sums)
         by_piece = kernels.point_sums(transformation.basis, *end, terms, dense, rows.start, second)
         pieces = transformation.first, transformation.width, layout.columns
         fold_piece_sums(by_piece, *pieces, sums.score, sums.border, *sums.flat_corner)
 
-    def add_levels(rows: slice, sums: Sums) -> None:
-        level, shift = levels[rows], covariates.shift(layout, params, rows)
+    def add_levels(self, bounds: Array, levels: Array, rows: slice, sums: Sums) -> None:
+        layout, covariates, level = self.family.layout, self.covariates, levels[rows]
         upper, lower = np.empty(level.size), np.empty(level.size)
-        kernels.level_ends(table, level, shift, upper, lower)
-        add_value(terms := family.link.censored_terms(upper, lower), rows, sums)
+        kernels.level_ends(bounds, level, covariates.shift(layout, self.params, rows), upper, lower)
+        self._add_value(terms := self.family.link.censored_terms(upper, lower), rows, sums)
         if not sums.score.size:
             return
         slopes, curves = np.empty((1, level.size)), np.empty((min(sums.corner.size, 1), level.size))
         kernels.add_cutpoint_score(level, terms, slopes[0], sums.score[layout.n_outer :])
         if curves.size:
             into = layout.columns, curves[0], sums.border, *sums.flat_corner
-            kernels.add_cutpoint_information(level, terms, dense, rows.start, *into)
+            kernels.add_cutpoint_information(level, terms, covariates.dense, rows.start, *into)
         add_covariates(layout, covariates, rows, slopes, curves, sums)
 
+
+def plain_adder(
+    family: Family, covariates: Covariates, events: Events, weights: Array | None, params: Array
+) -> Adder | None:
+    """Return the short cut for rows without delayed entry, if there is one."""
+    layout, transformation = family.layout, family.transformation
+    if layout.n_scale or covariates.levels is not None or covariates.curves is not None:
+        return None
+    plain, theta = _PlainRows(family, covariates, events, weights, params), params[layout.n_outer :]
     if events.level is not None:
-        levels, table = events.level, np.concatenate([[-FAR], theta, [FAR]])
-        return add_levels
+        return partial(plain.add_levels, np.concatenate([[-FAR], theta, [FAR]]), events.level)
     if transformation.basis.shape[1:] == (4, 4) and events.finite_end is not None:
-        points, table = events.finite_end, transformation.polynomials(theta)
-        return add_points
+        return partial(plain.add_points, transformation.polynomials(theta), events.finite_end)
     return None

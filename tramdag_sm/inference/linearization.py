@@ -129,11 +129,8 @@ def weighted_jacobian(
         leading = weights.T @ linear_jacobian(fit, table)
         return sparse.csr_array(np.pad(leading, ((0, 0), (0, fit.params.size - leading.size))))
     which, at, discrete = request.which, request.at, fit.structure.is_discrete
-    if (
-        at is not None
-        and width <= _WIDEST_GRID
-        and _latent_rates(which, rows.link, values, discrete)
-    ):
+    has_rates = bool(_latent_rates(which, rows.link, values, discrete))
+    if has_rates and at is not None and width <= _WIDEST_GRID:
         return sparse.csr_array(_column_jacobian(which, rows, at, values, weights, discrete))
     total, flat = sparse.csr_array((width, fit.params.size)), (values.ravel(), weights.ravel())
     for block, part, y in cells(fit, rows, table, request, values):
