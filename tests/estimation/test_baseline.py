@@ -125,3 +125,13 @@ def test_two_close_last_events_do_not_wall_off_the_survivors(seed):
     seen = time <= time[last]
     time[np.argsort(time)[-13]] = time[last] * (1 - 1e-6)
     assert_matches_partial_likelihood(pd.DataFrame({"x": x, "time": time, "seen": seen}))
+
+
+def test_a_plateau_matches_kaplan_meier_and_has_a_posterior():
+    rng = np.random.default_rng(0)
+    time = rng.exponential(size=600)
+    data = pd.DataFrame({"time": np.where(time < 0.5, time, 300.0), "seen": time < 0.5})
+    model, at = Coxph("Surv(time, seen) ~ 1", data), [0.25, 0.5, 10, 290]
+    expected = [(data.time > value).mean() for value in at]
+    assert_allclose(model.fit().predict(data[:1], "sf", at).iloc[0], expected, atol=0.01)
+    assert np.isfinite(model.fit_bayes(rng=0, progress=False).draws).all(axis=None)

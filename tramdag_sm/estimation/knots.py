@@ -1,7 +1,7 @@
 """Choosing a baseline for an outcome."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -24,7 +24,7 @@ from tramdag_sm.estimation.ties import find_atoms
 MAX_ORDER = 50  # beyond it, Bernstein polynomials lose digits in the power basis
 _FREE_CUTPOINTS = 30
 _MAX_ENDS = 200
-_VALUES_PER_PIECE = 3
+_VALUES_PER_PIECE = _MOST_PIECES_OUTLIVED = 3
 _LEAST_SUPPORT = 1e-4  # of the outcome's range, for a straight line
 _QUARTILES = np.array([0.25, 0.75])
 _UNIT = np.linspace(0.0, 1.0, 129)
@@ -135,16 +135,13 @@ def _split_valleys(knots: Array, warp: Warp, values: Array) -> Array:
     return knots
 
 
-def _flattened(baseline: Baseline, outlived: float) -> Baseline:
-    """Start the upper tail flat enough that rows can survive to the last value ``outlived``.
-
-    Follow-up may go on long after the last event, as when some patients are cured.
-    """
-    axis, start = baseline.axis, baseline.start.copy()
-    if outlived > axis.values[-1]:
-        pieces_beyond = axis.upper.slope * (outlived - axis.values[-1])
-        start[-1] = start[-2] + (start[-1] - start[-2]) / max(pieces_beyond, 1.0)
-    return replace(baseline, start=start)
+def _outlasts(outlived: float, runs: list[Array], warp: Warp) -> bool:
+    """Whether rows outlive the last knot by many pieces, as when some patients are cured."""
+    if outlived <= runs[-1][-1]:
+        return False
+    knots = np.concatenate(runs)[-2:]
+    width = np.diff(warp(knots))[0]
+    return bool((outlived - knots[1]) * warp.slope(knots[1]) > _MOST_PIECES_OUTLIVED * width)
 
 
 def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> Baseline:
@@ -187,8 +184,13 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> 
         start.append(cdf[at])
     # A point mass at either end needs no coefficient on its far side.
     start = start[edges[0] in heaps : len(start) - (edges[-1] in heaps)]
-    baseline = spline_baseline(runs, warp, _floor(marginal, choice), np.concatenate(start))
-    return _flattened(baseline, marginal.last_outlived)
+    if _outlasts(marginal.last_outlived, runs, warp):
+        # A straight piece takes the last event to the end of follow-up, so that the spline
+        # need not flatten for the survivors' sake. An outlier's piece is just made longer.
+        if runs[-1].size == 1:
+            runs, start = runs[:-1], start[:-1]
+        runs, start = [*runs, np.array([marginal.last_outlived])], [*start, cdf[-1:]]
+    return spline_baseline(runs, warp, _floor(marginal, choice), np.concatenate(start))
 
 
 def _quantiles(marginal: Marginal, probabilities: Array) -> Array:
