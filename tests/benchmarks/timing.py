@@ -29,13 +29,14 @@ def timer(work, warm_up=True):
 def medians(*timers, repeats=201, budget=15.0):
     """Run the timers in turn, so that drift in the machine's speed reaches them alike.
 
-    Each drops out once it has used ``budget`` seconds, so the slowest run only once.
+    Each stops once it has used ``budget`` seconds, so the slowest run only once. The budget is
+    released in step with the repeats, which spreads a fast timer's between a slow one's.
     """
     samples = [[] for _ in timers]
     spent = [0.0] * len(timers)
-    for _ in range(repeats):
+    for repeat in range(1, repeats + 1):
         for i, run in enumerate(timers):
-            if spent[i] < budget:
+            if spent[i] < budget * repeat / repeats:
                 start = perf_counter()
                 samples[i].append(run())
                 spent[i] += perf_counter() - start
