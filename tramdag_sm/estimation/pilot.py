@@ -58,9 +58,10 @@ def pilot_start(likelihood: Likelihood, geometry: Geometry, start: Array) -> Arr
     if likelihood.events.censored is not None:
         ends.append(likelihood.events.lower.piece[0])
     rare = np.zeros(n_rows, bool)
+    least = max(_SPARSE_PIECE, n_rows / family.transformation.n_pieces / 10)
     for piece in ends:
         sampled = np.bincount(piece[::_STRIDE], minlength=family.transformation.first.size)
-        sparse = sampled * _STRIDE < max(_SPARSE_PIECE, n_rows // 1000)
+        sparse = sampled * _STRIDE < least
         rare |= sparse.take(piece)
     kept = rare.copy()
     kept[::_STRIDE] = True
