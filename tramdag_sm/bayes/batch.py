@@ -16,9 +16,10 @@ from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.links import Link, Logistic
 from tramdag_sm.estimation.sums import VALUE
 from tramdag_sm.estimation.threads import row_blocks, thread_map
-from tramdag_sm.estimation.transformation import OPEN_ABOVE, OPEN_BELOW, Points
+from tramdag_sm.estimation.transformation import Points
 from tramdag_sm.kernels.batches import logistic_tail_sums
 from tramdag_sm.kernels.links import FAR
+from tramdag_sm.kernels.pieces import OPEN_ABOVE, OPEN_BELOW
 
 _MAX_CELLS = 8_000_000  # rows times parameters; with more, vectors are taken one at a time
 _GROUP_ROWS = 1024

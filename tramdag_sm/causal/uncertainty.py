@@ -10,7 +10,7 @@ from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.causal.estimand import Estimand
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.population import Population
-from tramdag_sm.estimation.covariance import Dependence, multiply_out
+from tramdag_sm.estimation.covariance import Dependence, multiply_out, sum_rows
 from tramdag_sm.estimation.sandwich import projected_scores
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.resampling import random_weights, replicate, reweighted_params
@@ -29,8 +29,7 @@ def _scores(network: Network, fit: NodeFit, directions: Array | None = None) -> 
     else:
         scores = projected_scores(problem.likelihood, fit.params, directions)
     if not isinstance(places, slice):
-        spread = (np.ones(places.size), places, np.arange(places.size + 1))
-        scores = sparse.csc_array(spread, (n_rows, places.size)).tocsr() @ scores
+        scores = sum_rows(scores, places, n_rows)
     return scores * np.sqrt(network.dependence.correction(fit.counts.nobs, fit.df_spent))
 
 

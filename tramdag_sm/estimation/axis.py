@@ -69,6 +69,11 @@ class Tail:
     slope: float = np.inf
     warp: Warp = Warp()
 
+    @classmethod
+    def below(cls, edge: float, slope: float, floor: float | None) -> "Tail":
+        """Leave ``edge`` at ``slope``, in the log of the distance to ``floor`` if there is one."""
+        return cls(slope) if floor is None else cls(slope * (edge - floor), Warp("log", floor))
+
 
 @dataclass(frozen=True)
 class Axis:

@@ -123,9 +123,7 @@ def spline_baseline(runs: list[Array], warp: Warp, floor: float | None, start: A
         return float(warp.slope(edge) / width) if width > 0 else np.nan
 
     if open_below:
-        lower = Tail(slope(knots[0], warped[1] - warped[0]))
-        if floor is not None:
-            lower = Tail(lower.slope * (knots[0] - floor), Warp("log", floor))
+        lower = Tail.below(knots[0], slope(knots[0], warped[1] - warped[0]), floor)
     if open_above:
         upper = Tail(slope(knots[-1], warped[-1] - warped[-2]))
     axis = Axis(knots, np.arange(float(size)), warp, lower, upper)

@@ -35,9 +35,7 @@ def bracket_baseline(marginal: Marginal, most: int, floor: float | None) -> Base
     # The likelihood is greatest with no mass beyond the outermost brackets.
     floor = float(lowers.values[0]) if lowers.values[0] > -np.inf else floor
     slopes = 1 / (ends[1:] - resumes[:-1])
-    lower, upper = Tail(slopes[0]), Tail(slopes[-1])
-    if floor is not None:
-        lower = Tail(slopes[0] * (values[0] - floor), Warp("log", floor))
+    lower, upper = Tail.below(values[0], slopes[0], floor), Tail(slopes[-1])
     if count < uppers.values.size:
         ceiling = float(uppers.values[count])
         upper = Tail(slopes[-1] * (ceiling - values[-1]), Warp("reflected", 0.0, ceiling))

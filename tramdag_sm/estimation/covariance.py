@@ -18,10 +18,16 @@ COV_TYPES = ("nonrobust", "HC0", "HC1", "cluster", "HAC")
 Products = list[tuple[Any, Any]]
 
 
-def sum_rows(matrix: Any, codes: Array) -> Any:
-    """Add up the rows that share a code; codes count from zero."""
-    members = sparse.csc_array((np.ones(codes.size), codes, np.arange(codes.size + 1)))
+def sum_rows(matrix: Any, codes: Array, n_codes: int | None = None) -> Any:
+    """Add up the rows that share a code. Codes count from zero, by default to the greatest."""
+    shape = None if n_codes is None else (n_codes, codes.size)
+    members = sparse.csc_array((np.ones(codes.size), codes, np.arange(codes.size + 1)), shape)
     return members.tocsr() @ matrix
+
+
+def scale_rows(factor: Array, matrix: Any) -> sparse.csr_array:
+    """Multiply each row of a sparse matrix by its factor."""
+    return sparse.csr_array(sparse.diags(factor) @ matrix)
 
 
 @dataclass(frozen=True)

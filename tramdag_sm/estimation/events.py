@@ -9,8 +9,8 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariates import Covariates, take_columns
 from tramdag_sm.estimation.marginal import Response
 from tramdag_sm.estimation.threads import row_blocks, thread_map
-from tramdag_sm.estimation.transformation import OPEN_ABOVE, OPEN_BELOW, Points, Transformation
-from tramdag_sm.kernels.sums import OPEN_PIECES
+from tramdag_sm.estimation.transformation import Points, Transformation
+from tramdag_sm.kernels.pieces import OPEN_ABOVE, OPEN_BELOW, OPEN_PIECES
 
 _NARROW = 1e-7  # in pieces: a narrower interval's probability is its density times its width
 

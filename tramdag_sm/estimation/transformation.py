@@ -12,11 +12,10 @@ from tramdag_sm.estimation.baselines import Baseline
 from tramdag_sm.estimation.covariates import Covariates, Layout, take_columns
 from tramdag_sm.estimation.links import Link
 from tramdag_sm.kernels.links import FAR
-from tramdag_sm.kernels.pieces import combine, evaluate, split
+from tramdag_sm.kernels.pieces import OPEN_ABOVE, OPEN_BELOW, combine, evaluate, split
 from tramdag_sm.kernels.sums import basis_values
 from tramdag_sm.kernels.vector import LANES
 
-OPEN_BELOW, OPEN_ABOVE = 0, 1  # constant pieces that stand for infinite ends
 _NO_ROWS = np.zeros(0, bool)
 
 

@@ -11,7 +11,6 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.sums import VALUE
-from tramdag_sm.estimation.transformation import OPEN_ABOVE
 from tramdag_sm.fitting.fit import ChiSquare, NodeFit
 from tramdag_sm.fitting.sample import Sample
 from tramdag_sm.formula.design import learn_design
@@ -22,6 +21,7 @@ from tramdag_sm.formula.syntax import parse_formula
 from tramdag_sm.formula.table import Table, is_number, missing_rows, to_column
 from tramdag_sm.inference.extensions import latent_design, without_covariates
 from tramdag_sm.inference.hypothesis import require_optimum
+from tramdag_sm.kernels.pieces import OPEN_ABOVE
 
 
 class ChiSquareResult(NamedTuple):

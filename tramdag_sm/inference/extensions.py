@@ -11,6 +11,7 @@ from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.baselines import discrete_baseline
+from tramdag_sm.estimation.covariance import scale_rows
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.estimation.threads import row_blocks, thread_map
@@ -140,10 +141,6 @@ class _End(NamedTuple):
     by_baseline: Any
 
 
-def _scaled(factor: Array, matrix: Any) -> Any:
-    return sparse.csr_array(matrix.multiply(factor[:, None]))
-
-
 @dataclass(frozen=True, eq=False)
 class VaryingShift:
     """A likelihood in which some columns' shifts vary with the outcome.
@@ -200,7 +197,9 @@ class VaryingShift:
                 value += shift * shifted + outer[:, m:] @ params[added]
                 outer[:, layout.n_shift : m] = -value[:, None] * scale.T
                 ends.append(
-                    _End(value * precision, outer * precision[:, None], _scaled(precision, basis))
+                    _End(
+                        value * precision, outer * precision[:, None], scale_rows(precision, basis)
+                    )
                 )
             terms = part.family.link.row_terms(ends[0].value, ends[1].value, events.censored)
             yield terms * (sign * weights), ends, scale
@@ -215,7 +214,9 @@ class VaryingShift:
                 ends, terms[1:3], (terms[[3, 5]], terms[[5, 4]]), strict=True
             ):
                 outer = to_a[:, None] * ends[0].by_outer + to_b[:, None] * ends[1].by_outer
-                inner = _scaled(to_a, ends[0].by_baseline) + _scaled(to_b, ends[1].by_baseline)
+                inner = scale_rows(to_a, ends[0].by_baseline) + scale_rows(
+                    to_b, ends[1].by_baseline
+                )
                 for total, right in (
                     (score, slope),
                     (border, outer),
@@ -257,7 +258,9 @@ class VaryingShift:
         def block(rows: slice) -> Any:
             with np.errstate(all="ignore"):
                 return sum(
-                    _scaled(slope, sparse.hstack([sparse.csr_array(end.by_outer), end.by_baseline]))
+                    scale_rows(
+                        slope, sparse.hstack([sparse.csr_array(end.by_outer), end.by_baseline])
+                    )
                     for terms, ends, _ in self._ends(params, rows)
                     for end, slope in zip(ends, terms[1:3], strict=True)
                 )

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.conditional import Conditional
+from tramdag_sm.estimation.covariance import scale_rows
 from tramdag_sm.estimation.expectation import means_with_jacobian
 from tramdag_sm.estimation.links import Link
 from tramdag_sm.estimation.threads import row_blocks
@@ -45,8 +46,7 @@ def _defined(factor: Array) -> Array:
 
 
 def _times(factor: Array, jacobian: Any) -> sparse.csr_array:
-    """Scale the rows."""
-    return sparse.csr_array(sparse.diags(_defined(factor)) @ jacobian)
+    return scale_rows(_defined(factor), jacobian)
 
 
 def _hazard(link: Link, u: Array) -> Array:

@@ -45,6 +45,16 @@ def _mills(x: float) -> float:
     return series / (1.0 + x)
 
 
+@inlined
+def _unmirrored(
+    mirrored: bool, at_up: float, at_low: float, curve_up: float, curve_low: float
+) -> tuple[float, float, float, float, float]:
+    """A censored row's derivatives, from each end's density over the mass and its curvature."""
+    if mirrored:
+        return at_low, -at_up, curve_low, curve_up, -at_up * at_low
+    return at_up, -at_low, curve_up, curve_low, -at_up * at_low
+
+
 @kernel
 def logistic_exact(a: Array, b: Array, out: Array) -> None:
     """Exact rows under the logistic distribution."""
@@ -123,11 +133,8 @@ def normal_censored(a: Array, b: Array, out: Array) -> None:
         at_far = at_near * ratio
         curve_near, curve_far = at_near * (at_near + near), at_far * (at_far - far)
         out[0, i] = log(mass) + (0.0 if straddles else -0.5 * near * near - _LOG_ROOT_2PI)
-        out[1, i] = at_far if mirrored else at_near
-        out[2, i] = -at_near if mirrored else -at_far
-        out[3, i] = curve_far if mirrored else curve_near
-        out[4, i] = curve_near if mirrored else curve_far
-        out[5, i] = -at_near * at_far
+        found = _unmirrored(mirrored, at_near, at_far, curve_near, curve_far)
+        out[1, i], out[2, i], out[3, i], out[4, i], out[5, i] = found
 
 
 @kernel
@@ -167,11 +174,8 @@ def extreme_censored(a: Array, b: Array, side: float, out: Array) -> None:
         at_low = hazard_low + excess
         curve_up, curve_low = at_up * (at_up + hazard_up - 1.0), at_low * (1.0 + excess)
         out[0, i] = log(-minus_gap if tiny else -minus_dies) + (upper if tiny else 0.0) - hazard_low
-        out[1, i] = at_low if mirrored else at_up
-        out[2, i] = -at_up if mirrored else -at_low
-        out[3, i] = curve_low if mirrored else curve_up
-        out[4, i] = curve_up if mirrored else curve_low
-        out[5, i] = -at_up * at_low
+        found = _unmirrored(mirrored, at_up, at_low, curve_up, curve_low)
+        out[1, i], out[2, i], out[3, i], out[4, i], out[5, i] = found
 
 
 @kernel

@@ -9,6 +9,9 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.kernels.jit import kernel
 
+# The first pieces are constants that stand for infinite ends, and have no basis.
+OPEN_BELOW, OPEN_ABOVE, OPEN_PIECES = 0, 1, 2
+
 
 @kernel
 def combine(basis: Array, first: Array, theta: Array, polynomials: Array) -> None:
@@ -44,7 +47,6 @@ def split(
     """Find each position's piece and ``t``, on curves that are given as in ``invert``.
 
     ``n_inner`` and ``lowest`` may have one entry for all rows, and ``left`` may be empty.
-    Pieces 0 and 1 stand for the two infinite positions.
     """
     for i in range(t.size):
         count, whole = n_inner[min(i, n_inner.size - 1)], np.floor(position[i])
@@ -52,10 +54,11 @@ def split(
             whole -= left[i] & (whole == position[i])
         whole = min(whole if whole > -1.0 else -1.0, count)
         infinite = abs(position[i]) == np.inf
+        open_piece = OPEN_ABOVE if position[i] > 0 else OPEN_BELOW
         t[i] = 0.0 if infinite else position[i] - min(max(whole + 0.5, 0.0), count)
         for slot in range(lowest.shape[0]):
             inner = lowest[slot, min(i, lowest.shape[1] - 1)] + np.int64(whole) + 1
-            piece[slot, i] = np.int64(position[i] > 0) if infinite else inner
+            piece[slot, i] = open_piece if infinite else inner
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.kernels.jit import kernel
 from tramdag_sm.kernels.links import FAR
-from tramdag_sm.kernels.sums import OPEN_PIECES
+from tramdag_sm.kernels.pieces import OPEN_ABOVE
 from tramdag_sm.kernels.vector import LANES, add_to, load, multiply_add, store, times
 
 
@@ -28,7 +28,7 @@ def open_ends(latent: Array, piece: Array, rows: Array, upper: Array, lower: Arr
     """Find both ends of the one-sided ``rows``, whose upper ends lie in ``piece``."""
     for i in range(rows.size):
         row = np.uint64(rows[i])
-        is_open = piece[row] == OPEN_PIECES - 1
+        is_open = piece[row] == OPEN_ABOVE
         upper[i], lower[i] = (FAR, latent[row]) if is_open else (latent[row], -FAR)
 
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.kernels.jit import inlined, kernel
+from tramdag_sm.kernels.pieces import OPEN_PIECES
 from tramdag_sm.kernels.vector import LANES, add_to, load, multiply_add, store, times
 
-OPEN_PIECES = 2  # the first pieces stand for infinite ends, and have no basis
 _CHUNK = 512  # rows whose covariates stay in the first-level cache
 
 

@@ -9,6 +9,7 @@ from scipy import linalg, sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.uncertainty import penalty_part
+from tramdag_sm.estimation.covariance import sum_rows
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.sample import Sample
 from tramdag_sm.fitting.structure import Structure
@@ -47,12 +48,11 @@ class Scorer:
     def scores(self, sample: Sample) -> sparse.csr_array:
         """Return the rows of ``sample`` by the parameters."""
         own = sample if self.recipe is None else self.recipe.select(sample.frame)
-        if not (count := own.table.n_rows):
+        if not own.table.n_rows:
             return sparse.csr_array((sample.table.n_rows, self.params.size))
         scores = encode(self.structure, self.weight_mean, own).row_scores(self.params)
         if own is not sample:
-            spread = np.ones(count), places(sample, own), np.arange(count + 1)
-            scores = sparse.csc_array(spread, (sample.table.n_rows, count)).tocsr() @ scores
+            scores = sum_rows(scores, places(sample, own), sample.table.n_rows)
         return scores * self.factor
 
 
