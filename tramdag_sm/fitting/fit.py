@@ -139,8 +139,7 @@ class NodeFit:
                 select = np.eye(self.penalty.shape[0], self.params.size)
                 products.append((select, self.penalty @ select))
             if isinstance(self.inverse, DenseInverse):
-                bread = self.inverse.matrix
-                covariance = DenseInverse(_definite(bread @ multiply_out(products) @ bread))
+                covariance = DenseInverse(_sandwich(self.inverse.matrix, multiply_out(products)))
             else:
                 covariance = Sandwich(self.inverse, products)
         return replace(
@@ -248,10 +247,13 @@ class NodeFit:
         return self.wald(self.params[:n_outer], self.variance_of(np.eye(n_outer, self.params.size)))
 
 
-def _definite(matrix: Array) -> Array:
-    """Symmetrise; and drop negative eigenvalues if two-way clustering left a negative variance."""
-    matrix = (matrix + matrix.T) / 2
-    if matrix.diagonal().min() >= 0:
-        return matrix
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, 0.0)) @ vectors.T
+def _sandwich(bread: Array, middle: Array) -> Array:
+    """Return ``bread @ middle @ bread``, as a sum of squares so that little cancels."""
+    scales = np.sqrt(np.abs(middle.diagonal())) + 1e-150
+    values, vectors = np.linalg.eigh(middle / scales / scales[:, None])
+    root = (vectors.T * scales) @ bread
+    matrix = (root.T * values) @ root
+    if matrix.diagonal().min() < 0:  # two-way clustering can leave a negative variance
+        values, vectors = np.linalg.eigh(matrix)
+        matrix = (vectors * np.maximum(values, 0.0)) @ vectors.T
+    return (matrix + matrix.T) / 2
