@@ -10,9 +10,12 @@ import numba
 # Full fastmath assumes finite values, and censoring bounds are infinite.
 _FASTMATH = {"contract", "reassoc", "arcp", "nsz"}
 
-# numba's cache misses changes to a callee in another file. Shared callees live in
-# vector.py, so its checksum goes into every cache file's name.
-_CALLEES = zlib.crc32(Path(__file__).with_name("vector.py").read_bytes())
+#: Whether NUMBA_BOUNDSCHECK asks for every index to be checked.
+CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
+
+# numba's cache notices neither that setting nor changes to a callee in another file. Shared
+# callees live in vector.py, so the setting and its checksum go into every cache file's name.
+_VARIANT = zlib.crc32(Path(__file__).with_name("vector.py").read_bytes(), CHECKS_BOUNDS)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -27,7 +30,7 @@ def kernel(function: Callable[..., Any]) -> Any:
         "error_model": "numpy",
         "no_cfunc_wrapper": True,
     }
-    function.__qualname__ += f"_{_CALLEES:x}"
+    function.__qualname__ += f"_{_VARIANT:x}"
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # neither the install nor the home folder is writable

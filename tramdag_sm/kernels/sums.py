@@ -273,8 +273,8 @@ def add_pair_sums(
             continue
         for a in range(width):
             value = values_a[i, np.uint64(a)]
-            if value != 0.0:  # zeros may lie outside the layout
-                at = origin + (first_a[i] + a) * stride + first_b[i]
+            at = origin + (first_a[i] + a) * stride + first_b[i]
+            if value != 0.0 and at + lanes <= pairs.size:  # padding may lie outside the layout
                 for lane in range(0, lanes, LANES):
                     add_to(pairs, at + lane, weight[i] * value, load(values_b, i * lanes + lane))
 
@@ -304,15 +304,18 @@ def add_factor_sums(
     score: Array,
     border: Array,
 ) -> None:
-    """Add the factors' score, and their information with all covariates."""
+    """Add the factors' score and, unless ``curves`` is empty, their information."""
+    for factor in range(levels.shape[0]):
+        for i in range(slopes.shape[1]):
+            if levels[factor, start + i] >= 0:
+                score[levels[factor, start + i]] += slopes[0, i]
+    if curves.shape[0] == 0:  # then ``border`` has no rows
+        return
     with_dense = np.zeros((border.shape[1], dense.shape[0]))
     for factor in range(levels.shape[0]):
         for i in range(slopes.shape[1]):
             level = levels[factor, start + i]
             if level < 0:
-                continue
-            score[level] += slopes[0, i]
-            if curves.shape[0] == 0:
                 continue
             for other in range(levels.shape[0]):
                 if levels[other, start + i] >= 0:

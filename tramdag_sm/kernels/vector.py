@@ -13,7 +13,7 @@ from numba import extending, types
 from numba.core import cgutils
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.kernels.jit import inlined
+from tramdag_sm.kernels.jit import CHECKS_BOUNDS, inlined
 
 LANES = 4
 _VECTOR, _TUPLE = ir.VectorType(ir.DoubleType(), LANES), types.UniTuple(types.float64, LANES)
@@ -47,6 +47,9 @@ def _from_bits(context: Any, bits: Any) -> Any:
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """Point at four lanes of the array ``args[0]``, from the flat index ``args[1]``."""
     array = context.make_array(signature.args[0])(context, builder, args[0])
+    if CHECKS_BOUNDS:  # numba checks only its own indexing
+        for index in (args[1], builder.add(args[1], args[1].type(LANES - 1))):
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
     return builder.bitcast(builder.gep(array.data, [args[1]]), _VECTOR.as_pointer())
 
 
