@@ -44,7 +44,8 @@ def test_errors_are_derivatives_and_intervals_hold_the_estimate(res, frame, whic
     slope = (up.predict(rows, which, at) - down.predict(rows, which, at)) / 2e-6
     assert_allclose(directed.get_prediction(rows, which, at).se, abs(slope), 1e-3, 1e-4)
     average = directed.get_prediction(rows, which, at, average=True)
-    assert_allclose(np.ravel(average.se), abs(slope.mean()), 1e-3, 1e-4)
+    weights = rows.w if res.node.counts.weighting else None
+    assert_allclose(np.ravel(average.se), abs(np.average(slope, 0, weights)), 1e-3, 1e-4)
 
 
 def test_marginal_effects_have_the_derivatives_of_their_estimates(res):

@@ -272,7 +272,7 @@ def test_every_way_to_construct(base):
         Colr(formula=FORMULA, data=subset).fit(),
         Colr.from_formula(FORMULA, base, subset=base.b == 1).fit(),
         Colr.from_formula(FORMULA, base, subset=subset.index).fit(),
-        Colr(shuffled.y, subset[SLOPES]).fit(),
+        Colr(shuffled.y, shuffled[SLOPES]).fit(),
         Colr(subset.y.to_numpy(), subset[SLOPES].to_numpy()).fit(),
         Colr(FORMULA, subset.to_dict("list")).fit(),
     ):
@@ -358,7 +358,7 @@ def test_bad_options(base):
         (lambda: res.predict(base, "quantile", at=50), "probabilities"),
         (lambda: res.predict(base.assign(g="new")), "'g' has the value 'new'"),
         (lambda: res.predict(base.drop(columns="x1")), "Unknown column 'x1'"),
-        (lambda: Colr("y ~ I(x1 - x1.mean())", base).fit().predict(base), "other rows"),
+        (lambda: Colr("y ~ x1.rank()", base).fit().predict(base), "other rows"),
     ]
     for call, message in cases:
         with pytest.raises((ValueError, TypeError), match=message):

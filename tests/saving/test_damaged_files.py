@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tramdag_sm import Colr, Coxph, Lm, Polr, TramDAG, load
-from tramdag_sm.saving.archive import FileFormatError, NamespaceError, pack, seal, unpack
+from tramdag_sm.saving.archive import VERSION, FileFormatError, NamespaceError, pack, seal, unpack
 
 ODD = [
     None,
@@ -118,8 +118,8 @@ def test_an_edited_file_is_refused_or_safe_to_use(seed, files, rows):
 
 def test_foreign_and_newer_files(files):
     path, contents = files
-    path.write_bytes(pack(*unpack(contents[0], ""), version=2))
-    with pytest.raises(FileFormatError, match=r"format 2.*Upgrade"):
+    path.write_bytes(pack(*unpack(contents[0], ""), version=VERSION + 1))
+    with pytest.raises(FileFormatError, match=rf"format {VERSION + 1}.*Upgrade"):
         load(path)
     path.write_bytes(pickle.dumps([1]))
     with pytest.raises(FileFormatError, match="pickle"):

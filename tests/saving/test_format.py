@@ -23,10 +23,10 @@ from tramdag_sm.saving.schema import SCHEMA
 FIXTURES = Path(__file__).with_name("format_1")
 #: The classes that other records flatten, and the attributes that are built or stored otherwise.
 FLATTENED = {
-    NodeFit: ("node", "report problem"),
-    Network: ("dag", "graph sample"),
-    NodePosterior: ("posterior", "problem"),
-    NetworkPosterior: ("dag_posterior", "graph sample"),
+    NodeFit: ("node", "report problem known_cohort"),
+    Network: ("dag", "graph sample known_cohort"),
+    NodePosterior: ("posterior", "problem known_cohort"),
+    NetworkPosterior: ("dag_posterior", "graph sample known_cohort"),
     Family: ("structure", "link transformation layout"),
     Transformation: ("structure", "n_curves"),
     Coordinates: ("structure", "n_shift sign"),
@@ -36,7 +36,7 @@ REBUILT = {
     "structure": "family coordinates",
     "expression": "columns scope",
     "margin": "coefficients",
-    "smooth_block": "factors contrasts reference",
+    "smooth_block": "factors contrasts reference omitted omitted_places",
     "specification": "namespace",
     **dict.fromkeys(["node", "dag", "posterior", "dag_posterior"], "state"),
 }

@@ -8,8 +8,8 @@ import pandas as pd
 from tramdag_sm.arrays import Seed
 from tramdag_sm.bayes.network import NetworkPosterior
 from tramdag_sm.bayes.posterior import interval_levels, quantiles
-from tramdag_sm.causal.interventions import check_targets, propagate, read_do
-from tramdag_sm.causal.simulation import Counterfactual, check_count, exogenous_rows, row_aligner
+from tramdag_sm.causal.population import Request
+from tramdag_sm.causal.simulation import Counterfactual, check_count, from_population
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.formula.table import Table
 from tramdag_sm.progress import progress_bar
@@ -19,13 +19,12 @@ _MAX_CELLS = 200_000_000  # rows times draws times variables
 
 
 def sample(
-    posterior: NetworkPosterior, n: Any, do: Any, population: Any, weights: Any, rng: Seed
+    posterior: NetworkPosterior, n: Any, do: Any, request: Request, rng: Seed
 ) -> pd.DataFrame:
     """Draw rows from the posterior predictive distribution under ``do``."""
     network, random = posterior.network, np.random.default_rng(rng)
-    graph, do = network.graph, check_targets(network.graph, do)
-    rows = exogenous_rows(network, n, do, population, weights, random)
-    size = rows.table.n_rows
+    simulation = from_population(network, n, do, request, random)
+    size = simulation.table.n_rows
     draws = posterior.thinned(min(max(size, 1), _SAMPLE_DRAWS))
     # Every node draws, set or not, so that one seed pairs the rows of two interventions.
     noise = {k: s.family.link.draw(random, size) for k, s in network.structures.items()}
@@ -39,9 +38,7 @@ def sample(
             numbers[own] = conditional.from_latent(noise[name][own])
         return known.assign({name: structure.to_column(numbers)})
 
-    settings, table = read_do(network, do, rows.table, row_aligner(rows))
-    table = propagate(graph, graph.variables, settings, table, draw)
-    return rows.frame({name: table[name] for name in graph.variables})
+    return simulation.rows.frame(simulation.run(simulation.table, draw))
 
 
 def _counterfactuals(
@@ -49,7 +46,7 @@ def _counterfactuals(
 ) -> tuple[Counterfactual, int, dict[str, pd.Series]]:
     """Return the query, the number of draws, and each variable by row and then by draw."""
     query, count = Counterfactual.read(posterior.network, data, do), check_count("draws", draws)
-    names, size = posterior.graph.variables, query.table.n_rows
+    names, size = posterior.graph.variables, query.simulation.table.n_rows
     if size * count * len(names) > _MAX_CELLS:
         raise ValueError(
             f"{size:,} rows of {len(names)} variables under {count:,} draws are past the limit of "
@@ -85,10 +82,11 @@ def counterfactual_intervals(
     """Return each row's median and credible interval, for the nodes that ``do`` affects."""
     levels, graph = [0.5, *interval_levels(alpha)], posterior.graph
     query, count, columns = _counterfactuals(posterior, data, do, draws, rng, progress)
-    affected, found = graph.descendants(list(query.do)) - set(query.do), {}
+    targets = query.simulation.do
+    affected, found = graph.descendants(targets) - set(targets), {}
     for name in (name for name in graph.order if name in affected):
         structure = posterior.nodes[name].structure
         ends = quantiles(structure.to_numbers(columns[name]).reshape(-1, count).T, levels)
         for label, numbers in zip(("median", "lower", "upper"), ends, strict=True):
             found[name, label] = structure.to_column(numbers)
-    return query.rows.frame(found)  # type: ignore[arg-type]
+    return query.simulation.rows.frame(found)  # type: ignore[arg-type]

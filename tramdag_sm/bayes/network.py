@@ -12,6 +12,7 @@ from tramdag_sm.bayes.sampler import SamplerOptions, check_problem, sample_node
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.estimation.covariance import Dependence
+from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import RowCounts, Sample
 
@@ -25,6 +26,7 @@ class NetworkPosterior:
     counts: RowCounts
     #: As in `Network`. None once the data are removed.
     sample: Sample | None = None
+    known_cohort: Cohort | None = None
 
     @classmethod
     def of_node(cls, posterior: NodePosterior) -> "NetworkPosterior":
@@ -37,13 +39,15 @@ class NetworkPosterior:
     def without_rows(self) -> "NetworkPosterior":
         """Return the posterior with nothing that describes single rows."""
         nodes = {name: posterior.without_rows() for name, posterior in self.nodes.items()}
-        return replace(self, nodes=nodes, sample=None)
+        return replace(self, nodes=nodes, sample=None, known_cohort=self.network.cohort)
 
     @cached_property
     def network(self) -> Network:
         """The DAG at the posterior means, against which queries are read."""
         fits = {name: posterior.mean_fit for name, posterior in self.nodes.items()}
-        return Network(self.graph, fits, self.counts, self.sample, Dependence())
+        return Network(
+            self.graph, fits, self.counts, self.sample, Dependence(), None, self.known_cohort
+        )
 
     def thinned(
         self, count: int | None, names: list[str] | None = None, least: int = 1

@@ -12,6 +12,7 @@ from tramdag_sm.bayes.priors import reporting_change
 from tramdag_sm.causal.simulation import check_count
 from tramdag_sm.estimation.covariance import Dependence
 from tramdag_sm.estimation.curvature import DenseInverse
+from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import RowCounts
@@ -47,10 +48,17 @@ class NodePosterior:
     failure: str | None = None
     #: The rows. None once the data are removed.
     problem: Problem | None = None
+    #: Set where the rows cannot give it: they were removed or saved.
+    known_cohort: Cohort | None = None
+
+    @property
+    def cohort(self) -> Cohort:
+        """How the fitted rows were chosen, and their digest."""
+        return self.mean_fit.cohort
 
     def without_rows(self) -> "NodePosterior":
         """Return the posterior with nothing that describes single rows."""
-        return replace(self, problem=None)
+        return replace(self, problem=None, known_cohort=self.cohort)
 
     def require_reliable(self) -> None:
         """Raise unless the draws can be summarised."""
@@ -80,7 +88,7 @@ class NodePosterior:
         return NodeFit(
             self.structure, draws.mean(axis=0), np.nan, spread, spread, self.counts,
             {"converged": True}, draws.shape[1], layout.n_outer, problem=self.problem,
-            dependence=Dependence(),
+            dependence=Dependence(), known_cohort=self.known_cohort,
         )  # fmt: skip
 
     def thinned(self, count: int | None, least: int = 1) -> Array:

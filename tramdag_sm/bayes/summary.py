@@ -95,7 +95,7 @@ def _model_notes(posterior: NodePosterior) -> list[str]:
         wording.baseline_note(structure),
         _prior_note(posterior),
         *[smoothness] * bool(smooths),
-        *wording.empty_level_notes(structure),
+        *wording.data_notes(structure),
     ]
 
 

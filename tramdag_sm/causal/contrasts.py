@@ -46,7 +46,16 @@ class EffectQuery:
     scenario_labels: Level
     group_labels: pd.Index | None
     title: str
-    notes: Sequence[str]
+    #: The estimand in words, but for its population; and what else a reader must know.
+    statement: str
+    remarks: Sequence[str]
+
+    @property
+    def notes(self) -> list[str]:
+        """The sentences below the summary's tables."""
+        rows = f", in {self.population.describe()}" if self.estimand.table.columns else ""
+        estimand = f"{self.statement}{rows}. It is causal if the graph omits no common cause."
+        return [estimand, *self.population.dropped(self.network.counts), *self.remarks]
 
     def _index(self, last: Level) -> pd.Index:
         names: list[Any] = []

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.causal.effects import trace
+from tramdag_sm.causal.effects import read_rows
 from tramdag_sm.causal.estimand import Estimand, Quantile, default_points
 from tramdag_sm.causal.estimates import Estimates
-from tramdag_sm.causal.integration import Plan, Scenario
-from tramdag_sm.causal.interventions import check_targets, is_constant, read_do
+from tramdag_sm.causal.interventions import Interventions, check_targets
 from tramdag_sm.causal.mixture import Mixture
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.population import Population, read_population
+from tramdag_sm.causal.plan import Plan
+from tramdag_sm.causal.population import Population, Request
 from tramdag_sm.causal.questions import about_node
 from tramdag_sm.causal.targets import Cumulative, Mean, Target
 from tramdag_sm.causal.uncertainty import delta_method
@@ -155,9 +155,7 @@ class Distribution:
         return f"<Distribution of {self.name}{f' under do({targets})' if targets else ''}>"
 
 
-def distribution(
-    network: Network, name: str, do: Any = None, data: Any = None, weights: Any = None
-) -> Distribution:
+def distribution(network: Network, name: str, do: Any, request: Request) -> Distribution:
     """Plan the distribution of ``name``, with only the exogenous variables taken from rows."""
     graph = network.graph
     do = check_targets(graph, do)
@@ -166,24 +164,15 @@ def distribution(
         raise ValueError(f"{name!r} is {cause}, so no model gives its distribution.")
     if name not in graph.order:
         raise ValueError(unknown("node", name, graph.order))
-    upstream = graph.ancestors([name])
-    policies = [k for k, value in do.items() if callable(value) and k in upstream]
-    fixed = [k for k in do if k not in policies]
-    # A policy may read any non-descendant, so all of those are needed.
-    later = graph.descendants([*policies, name]) | {name}
-    wanted = [name, *(k for k in graph.variables if policies and k not in later)]
-    modelled, supplied = trace(network, wanted, fixed, graph.order)
-    modelled.remove(name)
-    by_row = not all(callable(value) or is_constant(value) for value in do.values())
-    population = read_population(network, supplied, data, weights, by_row)
-    for node in (*modelled, name) if data is not None else ():
-        network.structures[node].warn_outside(population.table)
+    interventions = Interventions(network, [do], request.frame(network))
+    plan = Plan(
+        interventions.graph, network.structures, [name], frozenset(graph.order),
+        network.incomplete, interventions.is_random,
+    )  # fmt: skip
+    population, scenarios, table = read_rows(network, plan, interventions, request)
     sample, nobs = population.sample, network.counts.nobs
-    settings, table = read_do(network, do, population.table, sample.values)
-    settings = {k: own for k, own in settings.items() if k in upstream or not callable(do[k])}
-    plan = Plan(graph, network.structures, name, {*settings, *modelled}, modelled)
     estimand = Estimand(
-        plan, [Scenario(settings)], [Mean()], table, sample.weights, sample.repeats,
+        plan, scenarios, [Mean()], table, sample.weights, sample.repeats,
         [np.arange(table.n_rows)], nobs, default_points(nobs),
     )  # fmt: skip
     return Distribution(network, population, estimand)

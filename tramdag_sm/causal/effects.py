@@ -1,53 +1,38 @@
 """Reading an effect or a mediation query."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tramdag_sm.causal.contrasts import CONTRASTS, EffectQuery, Level
 from tramdag_sm.causal.estimand import Estimand, default_points
-from tramdag_sm.causal.integration import Plan, Scenario
-from tramdag_sm.causal.interventions import (
-    Policy,
-    Setting,
-    check_targets,
-    is_constant,
-    read_do,
-    store,
-)
+from tramdag_sm.causal.integration import Scenario
+from tramdag_sm.causal.interventions import Interventions, check_targets, is_constant
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.population import Population, read_groups, read_population
+from tramdag_sm.causal.plan import Plan
+from tramdag_sm.causal.population import Population, Request, read_groups, read_population
 from tramdag_sm.causal.questions import about_events, about_node, read_outcome
+from tramdag_sm.causal.values import conformed
 from tramdag_sm.errors import SeparationWarning, check_choice, listing, unknown, warn
-from tramdag_sm.formula.table import Table, as_frame, fetch, seen_levels, to_column
+from tramdag_sm.formula.table import Table, fetch, seen_levels, to_column
 
 _MAX_ANSWERS = 4000  # subgroups times targets times values
 
 
-def trace(
-    network: Network, wanted: Sequence[str], fixed: Collection[str], modelled: Collection[str]
-) -> tuple[list[str], list[str]]:
-    """Find what ``wanted`` depends on: the ``modelled`` nodes, and what rows must supply."""
-    graph, needed = network.graph, set(wanted)
-    for name in reversed(graph.order):
-        if name in needed and name in modelled and name not in fixed:
-            needed.update(graph.parents[name])
-    free = [name for name in graph.variables if name in needed and name not in fixed]
-    return [k for k in free if k in modelled], [k for k in free if k not in modelled]
-
-
-def _two_levels(network: Network, treatment: str, data: Any) -> list[Any]:
+def _two_levels(network: Network, treatment: str, source: pd.DataFrame) -> list[Any]:
     """The levels of a two-level treatment, from the model or else from the rows."""
     levels: list[Any] = []
     if (structure := network.structures.get(treatment)) is not None:
         levels = structure.levels if structure.is_discrete else []
     elif network.sample is not None:
-        levels = seen_levels(read_population(network, [treatment]).table[treatment])[0]
-    elif data is not None and treatment in as_frame(data):
-        levels = seen_levels(to_column(fetch(as_frame(data), treatment).dropna()))[0]
-        ranges = [s.ranges[treatment] for s in network.structures.values() if treatment in s.ranges]
-        levels = levels if not ranges or tuple(levels) == ranges[0] else []
+        levels = seen_levels(network.sample.column(treatment))[0]
+    elif treatment in source.columns:
+        column = conformed(network, treatment, to_column(fetch(source, treatment).dropna()))
+        levels = seen_levels(column)[0]
+        levels = levels if tuple(levels) == network.ranges.get(treatment, tuple(levels)) else []
     if len(levels) != 2:
         raise ValueError(
             f"{treatment!r} is not known to have two levels, so give the values to compare, as "
@@ -70,22 +55,19 @@ def _read_values(values: Any) -> tuple[list[Any], list[Any]]:
     return labels, values
 
 
-def _settings(
-    network: Network, rows: Population, table: Table, do: Mapping[str, Any], hidden: Collection[str]
-) -> tuple[dict[str, Setting], Table]:
-    """Read ``do``. The rows supply all that a policy may read, so it is applied here, once."""
-    settings, table = read_do(network, do, table, rows.sample.values)
-    for name, setting in settings.items():
-        if isinstance(setting, Policy):
-            visible = rows.frame.drop(columns=list(hidden), errors="ignore")
-            settings[name], table = store(table, setting.apply(visible, table))
-    return settings, table
+def _mediators(plan: Plan, treatment: str) -> list[str]:
+    """The variables on the paths from the treatment to the outcome, rules' targets included."""
+    graph = plan.intervened.rewired
+    between = graph.descendants([treatment]) & graph.ancestors([plan.outcome])
+    return [name for name in plan.intervened.order if name in between]
 
 
 def _can_modify(plan: Plan, treatment: str, by: Collection[str]) -> bool:
     """Whether some term lets the treatment act differently by ``by`` on a latent scale."""
-    carriers = {treatment, *plan.integrated}
-    for name in plan.nodes:
+    carriers = {treatment, *_mediators(plan, treatment)}
+    if any(plan.intervened.reads.values()):  # a rule may do so
+        return True
+    for name in plan.needs.drawn:
         predictors = plan.structures[name].predictors
         shaping = [*predictors.scale.factors, *predictors.strata.factors]
         shaping += [factor for shape in predictors.shapes for factor in shape.factors]
@@ -101,19 +83,22 @@ def _can_modify(plan: Plan, treatment: str, by: Collection[str]) -> bool:
 def _caveats(network: Network, plan: Plan, treatment: str, by: Sequence[str]) -> list[str]:
     notes = []
     # Labels that are no variable, such as age bands, may stand for any of them.
-    others = [k for k in plan.graph.variables if k != treatment and k not in plan.nodes]
+    others = [k for k in network.graph.variables if k != treatment and k not in plan.needs.drawn]
+    path = {*plan.needs.assigned, *plan.steps}
     if by and not _can_modify(plan, treatment, by if set(by) <= set(others) else others):
         notes.append(
             f"The model has no term that lets the effect of {treatment} vary with "
             f"{' and '.join(by)} on the latent scale. The subgroups differ only because their "
             "other covariates and baseline outcomes do; add an interaction to test for more."
         )
+    if filled := [name for name in plan.nodes if name in plan.incomplete - plan.modelled]:
+        notes.append(f"Where a row lacks {' or '.join(filled)}, that node's model stands in.")
     for name in plan.nodes:
         fit = network.nodes[name]
         if not fit.report["converged"]:
             notes.append(f"The fit of {name} did not converge.")
         for block, places in fit.structure.predictors.blocks if fit.separated else ():
-            if set(places) & set(fit.separated) and set(block.variables) & set(plan.path):
+            if set(places) & set(fit.separated) and set(block.variables) & path:
                 notes.append(
                     f"The effect passes through an infinite coefficient of {block.term} in {name}, "
                     "so its interval is unreliable. `fit_bayes` gives a valid one."
@@ -123,10 +108,10 @@ def _caveats(network: Network, plan: Plan, treatment: str, by: Sequence[str]) ->
 
 
 def _mediation_note(plan: Plan, treatment: str, reference: Any) -> str:
-    outcome, mediators = plan.outcome, ", ".join(plan.integrated)
+    outcome, mediators = plan.outcome, ", ".join(_mediators(plan, treatment))
     if not mediators:
         return f"No node lies between {treatment} and {outcome}, so there is no indirect effect."
-    if treatment not in plan.graph.parents[outcome]:
+    if treatment not in plan.intervened.graph.parents[outcome]:
         return f"The graph has no edge {treatment} -> {outcome}, so there is no direct effect."
     return (
         f"The natural direct effect leaves {mediators} as under {treatment} = {reference}. The "
@@ -134,14 +119,59 @@ def _mediation_note(plan: Plan, treatment: str, reference: Any) -> str:
     )
 
 
-def _refuse_affected_groups(by: Any, affected: Collection[str]) -> None:
-    for way in by if isinstance(by, list | tuple) else [by]:
-        name = way if isinstance(way, str) else getattr(way, "name", None)
+def _names_in(by: Any) -> list[Any]:
+    ways = by if isinstance(by, list | tuple) else [by]
+    return [way if isinstance(way, str) else getattr(way, "name", None) for way in ways]
+
+
+def _refuse_affected_groups(by: Any, plan: Plan, affected: Collection[str]) -> None:
+    graph = plan.intervened.graph
+    filled = plan.incomplete.intersection(plan.variables) if plan.fills else frozenset()
+    for name in _names_in(by):
         if name in affected:
             raise ValueError(
                 f"`by` cannot use {name!r}, which the intervention changes: its observed value "
                 "selects on the outcome's causes. Use a variable from before the treatment."
             )
+        if causes := sorted(filled & graph.ancestors([name])):
+            raise ValueError(
+                f"`by` cannot use {name!r}: some rows lack its cause {causes[0]!r}, whose model "
+                "says nothing of such subgroups. Fit with missing='drop'."
+            )
+
+
+def _plan(network: Network, wanted: list[str], treatment: str, do: Interventions) -> Plan:
+    """Plan to model what the interventions may change, and to take the rest from the rows."""
+    intervened = do.graph
+    censored = (k for k, own in network.structures.items() if own.outcome.kind != "plain")
+    modelled = frozenset([*network.graph.descendants(intervened.reads), *censored])
+    plan = Plan(intervened, network.structures, wanted, modelled, network.incomplete, do.is_random)
+    reached = intervened.rewired.descendants([treatment])
+    is_set = len(wanted) == 1 and wanted[0] in intervened.reads
+    if is_set or not reached.intersection(plan.needs.drawn):
+        past = " past `do`" if len(intervened.reads) > 1 else ""
+        raise ValueError(
+            f"No directed path leads from {treatment!r} to {listing(wanted)}{past}, so the graph "
+            "rules out any effect."
+        )
+    return plan
+
+
+def read_rows(
+    network: Network, plan: Plan, do: Interventions, request: Request, needs_rows: bool = False
+) -> tuple[Population, list[Scenario], Table]:
+    """Read the population that ``plan`` needs. Returns it, the scenarios, and their table."""
+    source = request.frame(network)
+    # A column that would only help to fill in another may be absent.
+    names = [k for k in plan.variables if k in plan.needs.supplied or k in source.columns]
+    plan = replace(plan, absent=frozenset(plan.variables).difference(names))
+    rows = read_population(network, names, request, plan.blanks, needs_rows or do.needs_rows)
+    for node in plan.needs.drawn if request.data is not None else ():
+        network.structures[node].warn_outside(rows.table)
+    compared = {k: conformed(network, k, rows.table[k]) for k in names if k in plan.wanted}
+    table = do.located(rows.table.assign(compared), rows.sample.positions)
+    settings, table = do.settings(table, rows.sample.values, plan.needs.drawn)
+    return rows, [Scenario(own) for own in settings], table
 
 
 def read_effect(
@@ -157,6 +187,7 @@ def read_effect(
     do: Any = None,
     population: Any = None,
     population_weights: Any = None,
+    population_groups: Any = None,
     mediation: bool = False,
 ) -> EffectQuery:
     """Check the arguments of ``effect`` or ``mediation``, and plan the computation."""
@@ -168,26 +199,21 @@ def read_effect(
     if treatment in held:
         raise ValueError(f"{treatment!r} is the treatment, so `values` sets it, not `do`.")
     wanted, events = read_outcome(network, outcome)
-    fixed = [treatment, *held]
-    affected = graph.descendants(fixed)
-    modelled, supplied = trace(network, wanted, fixed, affected)
-    if not any(treatment in graph.parents[name] for name in modelled):
-        raise ValueError(
-            f"No directed path leads from {treatment!r} to {listing(wanted)}"
-            f"{' past `do`' if held else ''}, so the graph rules out any effect."
-        )
+    request = Request(population, population_weights, population_groups)
+    source = request.frame(network)
+    if not any(map(callable, held.values())):  # say so before asking for `values`
+        _plan(network, wanted, treatment, Interventions(network, [{**held, treatment: 0}], source))
     labels, values = _read_values(
-        _two_levels(network, treatment, population) if values is None else values
+        _two_levels(network, treatment, source) if values is None else values
     )
     if mediation and len(values) != 2:
         raise ValueError("A mediation compares exactly two `values`.")
-    _refuse_affected_groups(by, affected)
+    interventions = Interventions(network, [{**held, treatment: v} for v in values], source)
+    plan = _plan(network, wanted, treatment, interventions)
+    _refuse_affected_groups(by, plan, graph.descendants([treatment, *held]))
 
-    by_row = by is not None or not all(map(is_constant, [*values, *held.values()]))
-    rows = read_population(network, supplied, population, population_weights, by_row)
-    name, table = modelled[-1], rows.table
-    for node in modelled if population is not None else ():
-        network.structures[node].warn_outside(table)
+    rows, scenarios, table = read_rows(network, plan, interventions, request, by is not None)
+    name = plan.outcome
     if not events:
         question = about_node(name, network.structures[name], quantile, rmst)
     elif quantile is not None or rmst is not None:
@@ -197,15 +223,7 @@ def read_effect(
     if contrast == "odds_ratio" and not question.is_risk:
         raise ValueError(f"An odds ratio needs an event, such as '{name} > 0', or a 0/1 node.")
 
-    others, table = _settings(network, rows, table, held, affected)
-    scenarios = []
-    for value in values:
-        own, table = _settings(network, rows, table, {treatment: value}, affected)
-        scenarios.append(Scenario(others | own))
-    plan = Plan(
-        graph, network.structures, name, {*fixed, *modelled[:-1]}, modelled[:-1],
-        question.draws_outcome,
-    )  # fmt: skip
+    plan = replace(plan, needs_value=question.needs_value)
     group_labels, groups = (
         (None, [np.arange(table.n_rows)]) if by is None else read_groups(rows, by)
     )
@@ -213,13 +231,12 @@ def read_effect(
         raise ValueError(f"The limit is {_MAX_ANSWERS:,} subgroups times outcomes times values.")
 
     kind, rest = contrast.replace("_", " "), " or ".join(map(str, labels[1:]))
-    notes = [
+    statement = (
         f"Estimand: the {kind} {'in' if contrast == 'difference' else 'of'} the {question.words} "
         f"if {treatment} were set to {rest if len(labels) <= 4 else 'each value'} rather than "
         f"{labels[0]}{''.join(f', with {k} held' for k in held)}"
-        f"{f', in {rows.describe()}' if table.columns else ''}. It is causal if the graph omits "
-        "no common cause."
-    ]
+    )
+    notes = []
     if quantile is not None and network.structures[name].is_discrete:
         notes.append(f"Quantiles spread each value of {name} to the midpoints with its neighbours.")
     pairs = [(k, 0) for k in range(1, len(values))]
@@ -228,9 +245,8 @@ def read_effect(
     if mediation:
         scenarios.append(Scenario(scenarios[0].do, {treatment: scenarios[1].do[treatment]}))
         # A path that the graph lacks contributes exactly nothing.
-        mixed = (
-            2 if plan.integrated and treatment in graph.parents[name] else int(not modelled[:-1])
-        )
+        has_mediators = bool(_mediators(plan, treatment))
+        mixed = 2 if has_mediators and treatment in graph.parents[name] else int(not has_mediators)
         pairs = [(1, 0), (mixed, 0), (1, mixed)]
         pair_labels = (None, ["total", "direct", "indirect"])
         scenario_labels = (treatment, [*labels, f"{labels[1]}, mediators as under {labels[0]}"])
@@ -246,5 +262,5 @@ def read_effect(
     title = f"Effect of {treatment} on the {question.words} ({kind})".replace("the P(", "P(")
     return EffectQuery(
         network, rows, estimand, question, contrast, pairs, pair_labels, scenario_labels,
-        group_labels, title, [note.replace("the P(", "P(") for note in notes],
+        group_labels, title, statement.replace("the P(", "P("), notes,
     )  # fmt: skip

@@ -13,12 +13,13 @@ from typing import TypeVar
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.causal.integration import Block, Plan, Scenario
+from tramdag_sm.causal.integration import Block, Scenario
 from tramdag_sm.causal.mixture import Mixture
 from tramdag_sm.causal.network import Params
+from tramdag_sm.causal.plan import Plan
 from tramdag_sm.causal.targets import Target
 from tramdag_sm.estimation.conditional import Conditional
-from tramdag_sm.estimation.threads import row_blocks, thread_map
+from tramdag_sm.estimation.threads import thread_map
 from tramdag_sm.formula.table import Table
 
 Result = TypeVar("Result")
@@ -71,11 +72,11 @@ def row_values(
 ) -> tuple[Array, dict[str, Array]]:
     """Return averages by rows; and, with ``weights``, the gradients of their weighted sums.
 
-    ``targets`` has a list for each scenario.
+    ``targets`` has a list for each scenario, and ``params`` holds the nodes to differentiate in.
     """
     plan, shape = block.plan, (len(targets[0]), len(scenarios))
     values = np.empty((*shape, block.n_distinct))
-    nodes = [] if weights is None else plan.nodes
+    nodes = [] if weights is None else list(params)
     gradients = {name: np.zeros((*shape, params[name].size)) for name in nodes}
     for s, scenario in enumerate(scenarios):
         cloud, contributions = block.cloud(scenario, params), []
@@ -158,15 +159,14 @@ class Estimand:
 
     @property
     def _is_small(self) -> bool:
-        points = max(self.table.n_rows, self.points * bool(self.plan.drawn))
+        points = max(self.table.n_rows, self.points * bool(self.plan.drawn or self.plan.fills))
         return points * math.prod(self.plan.summed.values()) <= _MAX_KEPT_POINTS
 
-    def _pieces(self, group: int) -> list[tuple[int, Array]]:
-        rows = self.groups[group]
-        size = self.plan.block_rows if self.table.columns else rows.size
-        return list(enumerate(rows[piece] for piece in row_blocks(rows.size, size)))
+    def _pieces(self, group: int) -> list[tuple[int, Plan, Array]]:
+        blocks = self.plan.blocks(self.table, self.groups[group])
+        return [(number, *block) for number, block in enumerate(blocks)]
 
-    def _block(self, group: int, number: int, rows: Array) -> Block:
+    def _block(self, group: int, number: int, plan: Plan, rows: Array) -> Block:
         if (group, number) in self._kept:
             return self._kept[group, number]
         weights, total = self._weights(rows), self._totals[group]
@@ -175,14 +175,14 @@ class Estimand:
         )
         points *= weights.sum() / total
         keep = self.table.n_rows * len(self.scenarios) <= _MAX_KEPT_POINTS // 8
-        block = Block(self.plan, self.table.take(rows), weights, points, (self.seed, number), keep)
+        block = Block(plan, self.table.take(rows), weights, points, (self.seed, number), keep)
         if self._is_small:
             self._kept[group, number] = block
         return block
 
     def _map(self, group: int, function: Callable[[Block, Array], Result]) -> Iterator[Result]:
-        def work(piece: tuple[int, Array]) -> Result:
-            return function(self._block(group, *piece), piece[1])
+        def work(piece: tuple[int, Plan, Array]) -> Result:
+            return function(self._block(group, *piece), piece[2])
 
         return thread_map(work, self._pieces(group))
 
@@ -193,8 +193,8 @@ class Estimand:
         total = self._weights(self.groups[group], multipliers).sum()
 
         def parts() -> Iterator[tuple[Conditional, Array]]:
-            for number, rows in self._pieces(group):
-                block = self._block(group, number, rows)
+            for number, plan, rows in self._pieces(group):
+                block = self._block(group, number, plan, rows)
                 cloud, pooled = block.cloud(scenario, params), block.pool
                 weights = pooled(self._weights(rows, multipliers))[cloud.owner] * cloud.share
                 yield cloud.outcome, weights / total
@@ -228,7 +228,7 @@ class Estimand:
     def linearise(self, group: int, params: Params, by_row: bool) -> Linearisation:
         """Return one group's answers, by target and then scenario, with their derivatives."""
         targets: list[list[Target]] = []
-        quantiles = []
+        quantiles, params = [], {name: params[name] for name in self.plan.nodes}
         for scenario in self.scenarios:
             targets.append([target for target in self.targets if not isinstance(target, Quantile)])
             if self._levels:
@@ -237,18 +237,19 @@ class Estimand:
                 quantiles.append([value for value, _ in found])
                 targets[-1] = [target for _, target in found]
 
-        def work(block: Block, rows: Array) -> tuple[BlockSums, Array | None]:
+        def work(block: Block, rows: Array) -> tuple[BlockSums, tuple[Array, Array] | None]:
             weights, repeats = self._weights(rows), self.repeats
             values, gradients = row_values(block, self.scenarios, targets, params, weights)
             sums = block_sums(
                 values, gradients, weights, None if repeats is None else repeats[rows]
             )
-            return sums, values if by_row else None
+            return sums, (rows, values) if by_row else None
 
         parts = list(self._map(group, work))
         sums, influence = reduce(add, (own for own, _ in parts)), None
         if by_row:
-            deviations = np.hstack([own for _, own in parts if own is not None]).T - sums.mean
+            rows, values = map(np.hstack, zip(*(own for _, own in parts if own), strict=True))
+            deviations = values.T[rows.argsort()] - sums.mean
             influence = deviations * self._weights(self.groups[group])[:, None] / sums.weight
         return Linearisation(
             np.array(quantiles).T.ravel() if quantiles else sums.mean,

@@ -76,17 +76,23 @@ def _joined(function: Callable[..., Any], terms: list[Term]) -> Term:
     return reduce(lambda left, right: Term(function, (left, right)), terms)
 
 
+def _to_single(term: Term) -> Term:
+    """Round a constant to single precision."""
+    with np.errstate(over="ignore"):
+        return term if term.variables else Term(float(np.float32(term.evaluate({}))))
+
+
 def _name(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) else quoted_name(node)
 
 
 class Event:
-    """The syntax of an event in the variables ``known``."""
+    """The syntax of an event in the variables ``known``, of which ``singles`` are float32."""
 
-    def __init__(self, text: str, known: Collection[str]) -> None:
+    def __init__(self, text: str, known: Collection[str], singles: Collection[str] = ()) -> None:
         if not isinstance(text, str):
             raise TypeError(f"An outcome is a node's name or an event, not {text!r}.")
-        self.text = text
+        self.text, self._singles = text, singles
         code = _SYMBOL.sub(lambda match: _WORDS.get(match[0], match[0]), text).strip()
         if len(code) > _MAX_LENGTH:
             raise self._error(f"it is longer than {_MAX_LENGTH} characters")
@@ -151,6 +157,8 @@ class Event:
         name = next((k for k in map(_name, (left, right)) if k is not None and k in scales), None)
         if name is None:
             sides = (self._number(left, scales), self._number(right, scales))
+            if any(side.head in self._singles for side in sides):  # as pandas compares them
+                sides = (_to_single(sides[0]), _to_single(sides[1]))
         else:
             if not scales[name][1] and not isinstance(op, ast.Eq | ast.NotEq):
                 raise self._error(f"the levels of {name!r} have no order")

@@ -5,26 +5,21 @@ others take scrambled Sobol points, the same in every scenario. The outcome itse
 drawn: each point carries its whole conditional distribution.
 """
 
-import math
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 from scipy.stats import qmc
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.causal.graph import Graph
-from tramdag_sm.causal.interventions import Do, propagate
+from tramdag_sm.causal.interventions import Do
 from tramdag_sm.causal.network import Params
+from tramdag_sm.causal.plan import Plan
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.estimation.covariates import Covariates
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.marginal import Response
-from tramdag_sm.fitting.structure import Structure
 from tramdag_sm.formula.table import Table, factorize
 
-_MAX_SUMMED, _MAX_SUMMED_BESIDE_DRAWN = 512, 8  # combinations of levels
 _MIN_POINTS_PER_ROW, _MAX_POINTS_PER_BLOCK = 4, 2**18
 _POINT, _MASS = "\0point", "\0mass"
 
@@ -35,49 +30,6 @@ class Scenario:
 
     do: Do
     direct: Do = field(default_factory=dict)
-
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """What to compute on the way to one node. It holds no rows."""
-
-    graph: Graph
-    structures: Mapping[str, Structure]
-    outcome: str
-    #: The variables that are set or integrated over, and those of them that are integrated.
-    path: Collection[str]
-    integrated: list[str]
-    #: Whether the outcome is integrated over too, for a target that needs its value.
-    draws_outcome: bool = False
-
-    @property
-    def nodes(self) -> list[str]:
-        """The nodes on whose parameters the answer depends."""
-        return [*self.integrated, self.outcome]
-
-    @cached_property
-    def summed(self) -> dict[str, int]:
-        """The nodes that are summed over, with their numbers of levels."""
-        steps = self.nodes if self.draws_outcome else self.integrated
-        sizes = {k: self.structures[k].atoms.size for k in steps if self.structures[k].is_discrete}
-        if len(sizes) == len(steps) and math.prod(sizes.values()) <= _MAX_SUMMED:
-            return sizes
-        chosen: dict[str, int] = {}
-        for name, size in sizes.items():
-            if size * math.prod(chosen.values()) <= _MAX_SUMMED_BESIDE_DRAWN:
-                chosen[name] = size
-        return chosen
-
-    @cached_property
-    def drawn(self) -> list[str]:
-        """The nodes that take Sobol points."""
-        steps = self.nodes if self.draws_outcome else self.integrated
-        return [name for name in steps if name not in self.summed]
-
-    @property
-    def block_rows(self) -> int:
-        """The most rows that one block should hold."""
-        return min(2**14 if self.drawn else 2**16, 2**19 // math.prod(self.summed.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +70,7 @@ def _distinct(table: Table) -> tuple[Array, Array]:
     rank = np.zeros(table.n_rows, np.int64)
     for column in table.columns.values():
         codes, levels = factorize(column)
-        rank = np.unique(rank * len(levels) + codes, return_inverse=True)[1]
+        rank = np.unique(rank * (len(levels) + 1) + codes, return_inverse=True)[1]
     return np.unique(rank, return_index=True)[1], rank
 
 
@@ -183,6 +135,10 @@ class Block:
         plan, taken = self.plan, {}
 
         def draw(name: str, table: Table) -> Table:
+            for target, setting in scenario.direct.items() if name == plan.outcome else ():
+                table = plan.intervened.assign(target, setting, table)
+            if name not in plan.steps:
+                return table
             structure = plan.structures[name]
             rows = structure.conditional(table, params[name])
             if name in plan.summed:
@@ -200,9 +156,7 @@ class Block:
         if scenario in self._kept:
             table, covariates = self._kept[scenario]
         else:
-            table = propagate(plan.graph, plan.path, scenario.do, self._table, draw)
-            table = table.assign({name: value(table) for name, value in scenario.direct.items()})
-            table = draw(plan.outcome, table) if plan.draws_outcome else table
+            table = plan.intervened.propagate(plan.needs, scenario.do, self._table, draw)
             covariates = structure.encode(table)
             if self._keep:
                 self._kept[scenario] = table, covariates

@@ -1,21 +1,20 @@
-"""Reading ``do``, and passing an intervention down the graph."""
+"""Reading ``do``, and passing an intervention down the graph. Every query goes through here."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from itertools import groupby
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tramdag_sm.arrays import Array
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.network import Network
-from tramdag_sm.errors import listing, unknown
-from tramdag_sm.fitting.sample import per_row
-from tramdag_sm.fitting.structure import Structure
-from tramdag_sm.formula.table import Column, Table, is_number, level_codes, missing_rows, to_column
-
-_FEW_LEVELS = 30  # an ordinal node with more is a measurement, which may be set to any number
+from tramdag_sm.causal.rules import POSITION, Rule, read_rule
+from tramdag_sm.causal.values import checked_column
+from tramdag_sm.errors import unknown
+from tramdag_sm.formula.table import Column, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,68 +37,8 @@ class Stored:
         return table[self.key]
 
 
-@dataclass(frozen=True, eq=False)
-class Policy:
-    """A function of what is known of a row, its own natural value included."""
-
-    network: Network
-    name: str
-    function: Callable[[pd.DataFrame], Any]
-
-    def __call__(self, table: Table) -> Column:
-        known = {k: table[k] for k in self.network.graph.variables if k in table.columns}
-        return self.apply(pd.DataFrame(known, pd.RangeIndex(table.n_rows), copy=True), table)
-
-    def apply(self, frame: pd.DataFrame, table: Table) -> Column:
-        """Return the checked values for the rows of ``frame``."""
-        try:
-            values = self.function(frame)
-        except (KeyError, AttributeError) as error:
-            raise ValueError(
-                f"The function that sets {self.name!r} failed on {error}. It can read no "
-                f"descendant of an intervention, only {listing(frame.columns)}."
-            ) from error
-        if np.ndim(values) == 0:
-            values = [values] * len(frame)
-        return checked_column(self.network, self.name, per_row(frame, values, self.name), table)
-
-
-Setting = Constant | Stored | Policy
+Setting = Constant | Stored | Rule
 Do = Mapping[str, Setting]
-
-
-def has_levels(structure: Structure) -> bool:
-    """Whether a node takes only a few named or numbered values."""
-    if structure.outcome.labels is not None:
-        return True
-    most = _FEW_LEVELS if structure.kind.name == "Polr" else 2
-    return structure.is_discrete and structure.atoms.size <= most
-
-
-def checked_column(network: Network, name: str, values: pd.Series, table: Table) -> Column:
-    """Convert the values that ``name`` is set to, in the form in which ``table`` holds it."""
-    if missing_rows(values) is not None:
-        raise ValueError(f"A value that {name!r} is set to is missing (NaN).")
-    column, structure = to_column(values.rename(name)), network.structures.get(name)
-    if is_number(column) and not np.isfinite(column).all():
-        raise ValueError(f"A value that {name!r} is set to is infinite.")
-    like = table.columns.get(name)
-    if structure is not None and has_levels(structure):
-        column = structure.to_column(structure.atoms[level_codes(column, structure.levels, name)])
-    elif structure is not None:
-        column = structure.outcome.numbers(column)
-    elif isinstance(like, pd.Categorical):
-        codes = level_codes(column, like.categories.tolist(), name)
-        column = pd.Categorical.from_codes(codes, dtype=like.dtype)
-    elif like is not None and like.dtype == bool:
-        column = level_codes(column, [False, True], name).astype(bool)
-    alone = Table({name: column}, len(column))
-    for child in network.structures.values():
-        child.warn_outside(alone)
-        for factor in child.predictors.factors:  # a child knows the levels of an exogenous parent
-            if factor.expression.is_column and factor.expression.variables == [name]:
-                factor.values(alone)
-    return column
 
 
 def check_targets(graph: Graph, do: Any) -> dict[str, Any]:
@@ -117,44 +56,160 @@ def is_constant(value: Any) -> bool:
     return not callable(value) and np.ndim(value) == 0
 
 
-def store(table: Table, column: Column) -> tuple[Stored, Table]:
-    """Add per-row values to ``table`` under a name that no variable has."""
-    setting = Stored(f"\0set {len(table.columns)}")
-    return setting, table.assign({setting.key: column})
+class Needs(NamedTuple):
+    """Where the values that a query needs come from, each in the order of its making."""
+
+    drawn: list[str]
+    supplied: list[str]
+    assigned: list[str]
 
 
-def read_do(
-    network: Network, do: Mapping[str, Any], table: Table, align: Callable[[Any, str], pd.Series]
-) -> tuple[dict[str, Setting], Table]:
-    """Check the values of ``do``. Per-row ones are aligned to ``table``, and added to it."""
-    settings: dict[str, Setting] = {}
-    for name, value in do.items():
-        if callable(value):
-            settings[name] = Policy(network, name, value)
-        elif is_constant(value):
-            settings[name] = Constant(checked_column(network, name, pd.Series([value]), table))
-        else:
-            column = checked_column(network, name, align(value, f"do[{name!r}]"), table)
-            settings[name], table = store(table, column)
-    return settings, table
+@dataclass(frozen=True, eq=False)
+class IntervenedGraph:
+    """A graph in which each target hears only from what its rule reads.
 
-
-def propagate(
-    graph: Graph, names: Collection[str], do: Do, table: Table, draw: Callable[[str, Table], Table]
-) -> Table:
-    """Add the variables ``names`` to ``table``, each as ``do`` sets it or as ``draw`` makes it.
-
-    A policy acts once everything that does not descend from a policy is known.
+    A rule that reads its own target gets the natural value: the one just before it acts.
     """
-    policies = [name for name, setting in do.items() if isinstance(setting, Policy)]
-    reached = [graph.descendants([name]) for name in policies]
-    depth = {name: sum(name in own for own in reached) for name in graph.variables if name in names}
-    for _, members in groupby(sorted(depth, key=depth.__getitem__), depth.__getitem__):
-        tier = list(members)
-        for name in tier:
-            if name in do and name not in policies:
-                table = table.assign({name: do[name](table)})
-            elif name in graph.parents:
-                table = draw(name, table)
-        table = table.assign({name: do[name](table) for name in tier if name in policies})
-    return table
+
+    graph: Graph
+    #: What sets each target; nothing for a value that is given.
+    reads: Mapping[str, Sequence[str]]
+    #: The fitted range of each numeric parent.
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    def _is_natural(self, name: str) -> bool:
+        return name not in self.reads or name in self.reads[name]
+
+    @cached_property
+    def rewired(self) -> Graph:
+        """Every variable with what it hears from."""
+        parents = {
+            name: [own for own in self.reads.get(name, ()) if own != name]
+            + self.graph.parents.get(name, []) * self._is_natural(name)
+            for name in self.graph.variables
+        }
+        try:
+            return Graph(parents)
+        except ValueError as error:
+            raise ValueError(f"The rules read each other's results. {error}") from None
+
+    @cached_property
+    def order(self) -> list[str]:
+        """The variables, each after all that it hears from."""
+        return self.rewired.order if any(self.reads.values()) else self.graph.variables
+
+    def trace(self, wanted: Iterable[str], modelled: Collection[str]) -> Needs:
+        """Find what ``wanted`` depends on, if the nodes ``modelled`` do not come from rows."""
+        needed, found = set(wanted), Needs([], [], [])
+        for name in filter(needed.__contains__, reversed(self.order)):
+            if name in self.reads:
+                found.assigned.insert(0, name)
+                needed.update(self.reads[name])
+            if self._is_natural(name):
+                (found.drawn if name in modelled else found.supplied).insert(0, name)
+                needed.update(self.graph.parents[name] if name in modelled else ())
+        return found
+
+    def assign(self, name: str, setting: Setting, table: Table) -> Table:
+        """Set one variable. It can be set again, from the same natural value."""
+        natural = f"\0natural {name}"
+        if name in self.reads[name]:
+            table = table.assign(
+                dict.fromkeys((name, natural), table.columns.get(natural, table[name]))
+            )
+        follows_draws = isinstance(setting, Rule) and any(k in table.drawn for k in setting.reads)
+        return self._marked(table.assign({name: setting(table)}), name, follows_draws)
+
+    def _marked(self, table: Table, name: str, is_drawn: bool) -> Table:
+        drawn = {other: ends for other, ends in table.drawn.items() if other != name}
+        ends = self.ranges.get(name, (-np.inf, np.inf))
+        return replace(table, drawn=drawn | {name: ends} if is_drawn else drawn)
+
+    def propagate(
+        self, needs: Needs, do: Do, table: Table, draw: Callable[[str, Table], Table]
+    ) -> Table:
+        """Add the variables to ``table``, each as ``draw`` makes it and then as ``do`` sets it."""
+        for name in self.order:
+            if name in needs.drawn:
+                table = self._marked(draw(name, table), name, True)
+            if name in needs.assigned:
+                table = self.assign(name, do[name], table)
+        return table
+
+
+class Interventions:
+    """Some interventions on the same variables, checked against a network.
+
+    Parameters
+    ----------
+    network : Network
+    given : sequence of dict
+        From `check_targets`.
+    source : DataFrame
+        The rows that they will be applied to.
+    """
+
+    def __init__(
+        self, network: Network, given: Sequence[Mapping[str, Any]], source: pd.DataFrame
+    ) -> None:
+        self._network, self._given, self._source = network, given, source
+        functions = {(k, id(v)): v for do in given for k, v in do.items() if callable(v)}
+        self._rules = {key: read_rule(network, key[0], f, source) for key, f in functions.items()}
+        reads: dict[str, list[str]] = {name: [] for do in given for name in do}
+        for rule in self._rules.values():
+            reads[rule.name] += [name for name in rule.reads if name not in reads[rule.name]]
+        self.graph = IntervenedGraph(network.graph, reads, network.ranges)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether some rule can treat equal rows differently."""
+        return any(rule.is_random for rule in self._rules.values())
+
+    @property
+    def reads_source(self) -> bool:
+        """Whether some rule reads more of the rows than the graph's variables."""
+        return any(rule.others is not None for rule in self._rules.values())
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether the settings differ by row, whatever the graph's variables are."""
+        values = (value for do in self._given for value in do.values())
+        return self.reads_source or not all(callable(v) or is_constant(v) for v in values)
+
+    def located(self, table: Table, positions: Array | slice | None) -> Table:
+        """Note where the rows of ``table`` are in the source, if some rule needs to know."""
+        if not self.reads_source:
+            return table
+        every = np.arange(len(self._source))
+        return table.assign({POSITION: every if positions is None else every[positions]})
+
+    def _try_terms(self, rule: Rule, nodes: Iterable[str]) -> None:
+        """A draw is forgiven for leaving a term's domain, but a rule on observed rows is not."""
+        table = Table({rule.name: rule.trial}, len(rule.trial))
+        for node in nodes:
+            for factor in self._network.structures[node].predictors.factors:
+                if factor.expression.variables == [rule.name]:
+                    factor.values(table)
+
+    def settings(
+        self, table: Table, align: Callable[[Any, str], pd.Series], nodes: Sequence[str]
+    ) -> tuple[list[Do], Table]:
+        """Check the values for ``nodes``. Per-row ones are aligned to ``table``, and join it."""
+        network, source = self._network, self._source
+        made: dict[tuple[str, int], Setting] = dict(self._rules)
+        for rule in self._rules.values():
+            self._try_terms(rule, nodes)
+        for name, value in (item for do in self._given for item in do.items()):
+            if (name, id(value)) in made:
+                continue
+            like = table.columns.get(name)
+            if name not in network.types and name in source.columns:  # a file of format 1
+                like = source[name].array
+            if is_constant(value):
+                column = checked_column(network, name, pd.Series([value]), like)
+                made[name, id(value)] = Constant(column)
+            else:
+                column = checked_column(network, name, align(value, f"do[{name!r}]"), like)
+                stored = made[name, id(value)] = Stored(f"\0set {len(made)}")
+                table = table.assign({stored.key: column})
+        return [{k: made[k, id(v)] for k, v in do.items()} for do in self._given], table

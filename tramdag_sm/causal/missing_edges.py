@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.multitest import multipletests
 
-from tramdag_sm.causal.interventions import has_levels
 from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.values import has_levels
 from tramdag_sm.fitting.estimate import estimate
 from tramdag_sm.fitting.fit import ChiSquare
 from tramdag_sm.fitting.problem import rebind
@@ -49,8 +49,8 @@ def _test(network: Network, parent: str, child: str) -> ChiSquare:
         return ChiSquare(max(2 * (fit.loglik - without), 0.0), places.size, "LR")
     if set(places) & set(fit.separated):
         raise ValueError("The edge's coefficient is infinite.")
-    if network.dependence is not None:
-        fit = fit.with_dependence(network.dependence.take(network.places(sample)))
+    if network.dependence is not None and network.sample is not None:
+        fit = fit.with_dependence(network.dependence.take(network.sample.places(sample)))
     selected = np.equal.outer(places, np.arange(fit.params.size)).astype(float)
     return fit.wald(fit.params[places], fit.variance_of(selected))
 

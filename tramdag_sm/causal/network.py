@@ -4,14 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.estimation.covariance import Dependence
+from tramdag_sm.fitting.cohort import Cohort
+from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.node_rows import shared_episodes
 from tramdag_sm.fitting.sample import RowCounts, Sample
 from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.blanks import Reader
+from tramdag_sm.formula.column_types import ColumnType
 
 #: Internal parameters by node.
 Params = Mapping[str, Array]
@@ -32,6 +35,8 @@ class Network:
     #: The robust covariance of all nodes' internal parameters, in order. It stands in for
     #: the rows' scores once the data are removed.
     joint_covariance: Array | None = None
+    #: Set where the rows cannot give it: they were removed, saved or are not in memory.
+    known_cohort: Cohort | None = None
 
     @classmethod
     def of_node(cls, fit: NodeFit) -> "Network":
@@ -64,10 +69,56 @@ class Network:
         where = "were removed from this result" if removed else "are in a Dask DataFrame"
         return f"The fitted rows {where}"
 
-    def places(self, part: Sample) -> Array | slice:
-        """Return where the rows of ``part`` are among the network's."""
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance, which the nodes share."""
+        return next(iter(self.nodes.values())).cov_type
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The data's columns that the fit read."""
+        return list(dict.fromkeys(k for own in self.structures.values() for k in own.variables))
+
+    @property
+    def readers(self) -> list[Reader]:
+        """What decides whether a row is complete."""
+        return [reader for own in self.structures.values() for reader in own.readers()]
+
+    @cached_property
+    def types(self) -> dict[str, ColumnType]:
+        """The type that each variable had in the fitted rows."""
+        types: dict[str, ColumnType] = {}
+        for name, own in (item for s in self.structures.values() for item in s.types.items()):
+            types[name] = types[name] if name in types and own.levels is None else own
+        return types
+
+    @cached_property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """The range of each numeric parent that all its children have seen."""
+        ranges: dict[str, tuple[float, float]] = {}
+        for name, ends in (item for s in self.structures.values() for item in s.ranges.items()):
+            low, high = ranges.get(name, ends)
+            ranges[name] = max(low, ends[0]), min(high, ends[1])
+        return ranges
+
+    @cached_property
+    def episodes(self) -> Episodes:
+        """How the rows belong to people."""
+        return shared_episodes(own.episodes for own in self.structures.values())
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        """How the fitted rows were chosen, and their digest."""
+        if self.known_cohort is not None:
+            return self.known_cohort
+        fit = next(iter(self.nodes.values()))
+        if len(self.nodes) == 1 and self.counts == fit.counts:
+            return fit.cohort
         assert self.sample is not None
-        if part.table.n_rows == self.sample.table.n_rows:
-            return slice(None)
-        every = np.arange(len(part.frame))
-        return np.searchsorted(every[self.sample.positions], every[part.positions])
+        return Cohort.of(self.sample, self.variables, self.dependence)
+
+    @cached_property
+    def incomplete(self) -> frozenset[str]:
+        """The nodes that lacked some rows, under ``missing="nodewise"``."""
+        fewer = [name for name, fit in self.nodes.items() if fit.counts.used < self.counts.used]
+        return frozenset(fewer if fewer and self.cohort.nodewise else ())

@@ -1,6 +1,6 @@
 """The rows over which a query averages."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +9,43 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.recognition import Recognised, recognise, weighted
 from tramdag_sm.errors import listing
-from tramdag_sm.fitting.sample import Sample, Selection, select_rows
+from tramdag_sm.fitting.cohort import weighing
+from tramdag_sm.fitting.sample import RowCounts, Sample, Selection, select_rows
 from tramdag_sm.fitting.structure import OFFSET
-from tramdag_sm.formula.table import Table, as_frame, is_number
+from tramdag_sm.formula.blanks import NO_BLANKS, Blanks
+from tramdag_sm.formula.table import Table, as_frame
 
 MAX_GROUPS = 200
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments ``population``, ``population_weights`` and ``population_groups``."""
+
+    data: Any = None
+    weights: Any = None
+    groups: Any = None
+
+    def __post_init__(self) -> None:
+        for name in ("weights", "groups"):
+            if self.data is None and getattr(self, name) is not None:
+                raise ValueError(f"`population_{name}` needs `population`.")
+
+    def frame(self, network: Network) -> pd.DataFrame:
+        """Return the frame that holds the rows; an empty one if there is none."""
+        if isinstance(self.data, Sample):
+            return self.data.frame
+        if self.data is not None:
+            return as_frame(self.data)
+        return pd.DataFrame() if network.sample is None else network.sample.frame
+
+    def weighing(self, network: Network, columns: Collection[str]) -> dict[str, Any]:
+        """Return the weights by their kind: those given, or the fit's among ``columns``."""
+        if self.weights is None:
+            return weighing(network.cohort.weights, columns) if network.counts.weighting else {}
+        return {"frequency" if network.counts.weighting == "frequency" else "sample": self.weights}
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +53,12 @@ class Population:
     """Weighted rows, with the columns that a query reads."""
 
     sample: Sample
-    #: Where the rows are among the network's, if they were taken from there.
+    #: Where the rows are among the fitted ones. None for other rows, which are a fixed target.
     places: Array | slice | None = None
-    #: Whether they are the random sample that was fitted, rather than a fixed target.
-    is_random: bool = False
+    #: The fitted rows, if the user passed them to a fit that has none.
+    returned: Recognised | None = None
+    #: Whether each row stands for a person who may have had several.
+    counts_people: bool = False
 
     @property
     def table(self) -> Table:
@@ -33,71 +66,94 @@ class Population:
         return self.sample.table
 
     @property
-    def frame(self) -> pd.DataFrame:
-        """The rows as the user holds them."""
-        return self.sample.frame.iloc[self.sample.positions]
+    def is_random(self) -> bool:
+        """Whether they are the random sample that was fitted."""
+        return self.places is not None
+
+    def with_scores(self, network: Network) -> Network:
+        """Return ``network`` with the rows that its scores need, if the user has passed them."""
+        return network if self.returned is None else self.returned.join(network)
 
     def describe(self) -> str:
         """Name the rows, for a summary."""
-        counts = self.sample.counts
-        words = f"the {counts.used:,} {'fitted' if self.is_random else 'given'} rows"
-        if counts.weighting:
-            words += ", weighted"
-        if counts.missing and self.places is None:
-            words += f" ({counts.missing:,} incomplete rows were left out)"
-        return words
+        counts, origin = self.sample.counts, "fitted" if self.is_random else "given"
+        units = "people, each at their first row" if self.counts_people else "rows"
+        return f"the {counts.used:,} {origin} {units}{', weighted' * bool(counts.weighting)}"
+
+    def dropped(self, fitted: RowCounts) -> list[str]:
+        """Say how many rows the fit, and the average, dropped."""
+        causes = [f"{fitted.missing:,} for missing values"] * bool(fitted.missing)
+        causes += [f"{fitted.zero_weight:,} for a weight of zero"] * bool(fitted.zero_weight)
+        notes = [f"Rows dropped from the fit: {' and '.join(causes)}."] if causes else []
+        if count := self.sample.counts.missing:
+            notes.append(f"Rows dropped from the average: {count:,} for missing values.")
+        return notes
 
 
-def resembles_fitted(network: Network, sample: Sample) -> bool:
-    """Recognise the fitted rows by their number and ranges, which outlive the data."""
-    fits = network.nodes.values()
-    if sample.counts.used not in (network.counts.used, *(fit.counts.used for fit in fits)):
-        return False
-    ranges = {name: ends for fit in fits for name, ends in fit.structure.ranges.items()}
-    return all(
-        np.allclose((column.min(), column.max()), ranges[name], rtol=1e-9, atol=0)
-        for name, column in sample.table.columns.items()
-        if name in ranges and is_number(column)
-    )
-
-
-def _given(network: Network, variables: Sequence[str], data: Any, weights: Any) -> Population:
-    frame = as_frame(data)
-    if OFFSET in variables:
+def _select(frame: pd.DataFrame, variables: Sequence[str], selection: Selection) -> Sample:
+    if OFFSET in variables and OFFSET not in selection.extra:
         raise ValueError("With `population=`, the model's offset must be a column's name.")
-    if not len(frame):
-        raise ValueError("`population` has no rows.")
-    counted = network.counts.weighting == "frequency"
-    selection = Selection(freq_weights=weights) if counted else Selection(sample_weights=weights)
     try:
-        sample = select_rows(frame, variables, selection)
+        return select_rows(frame, [name for name in variables if name != OFFSET], selection)
     except ValueError as error:
         raise ValueError(f"`population` must supply {listing(variables)}. {error}") from None
-    return Population(sample, None, resembles_fitted(network, sample))
+
+
+def _fitted(whole: Sample, variables: Sequence[str], blanks: Blanks) -> Population:
+    sample = whole
+    complete = whole.table.columns.keys() - (whole.selection.blanks.allowed - blanks.allowed)
+    if not complete.issuperset(variables):
+        sample = select_rows(whole.frame, variables, replace(whole.selection, blanks=blanks))
+    counts = replace(sample.counts, missing=whole.counts.used - sample.counts.used)
+    return Population(replace(sample, counts=counts), whole.places(sample))
+
+
+def _given(
+    network: Network, variables: Sequence[str], blanks: Blanks, request: Request
+) -> Population:
+    frame = request.frame(network)
+    if isinstance(request.data, Sample):  # made-up rows, on which a query is only planned
+        return Population(_select(frame, variables, Selection()))
+    if not len(frame):
+        raise ValueError("`population` has no rows.")
+    own = weighted(request.weighing(network, frame.columns), blanks=blanks)
+    if (found := recognise(network, frame, request.weights, request.groups)) is None:
+        return Population(_select(frame, variables, own))
+    selection = replace(found.selection, blanks=blanks)
+    if request.weights is not None:
+        selection = replace(own, subset=selection.subset, extra=selection.extra)
+    sample = _select(frame, variables, selection)
+    return Population(sample, found.places[sample.positions], None if network.sample else found)
 
 
 def read_population(
     network: Network,
     variables: Sequence[str],
-    data: Any = None,
-    weights: Any = None,
+    request: Request,
+    blanks: Blanks = NO_BLANKS,
     needs_rows: bool = False,
 ) -> Population:
-    """Take ``variables`` from ``data``, or from the fitted rows if it is None."""
-    if data is not None:
-        return _given(network, variables, data, weights)
-    if weights is not None:
-        raise ValueError("`population_weights` needs `population`.")
-    sample = network.sample
-    if sample is None:
-        if variables or needs_rows:
-            wanted = f" with {listing(variables)}" if variables else ""
-            raise ValueError(f"{network.why_no_rows}. Pass `population=`, rows{wanted}.")
+    """Take ``variables`` from the rows of ``request``, by default the fitted ones.
+
+    With no variables the answer is the same in every row, unless the query ``needs_rows``.
+    """
+    if not variables and not needs_rows:
+        if request.data is not None and not len(request.frame(network)):
+            raise ValueError("`population` has no rows.")
         return Population(select_rows(pd.DataFrame(index=[0]), [], Selection()))
-    if not all(name in sample.table.columns for name in variables):
-        sample = select_rows(sample.frame, variables, sample.selection)
-    table = Table({name: sample.table[name] for name in variables}, sample.table.n_rows)
-    return Population(replace(sample, table=table), network.places(sample), True)
+    if request.data is not None:
+        rows = _given(network, variables, blanks, request)
+    elif network.sample is not None:
+        rows = _fitted(network.sample, variables, blanks)
+    else:
+        wanted = f" with {listing(variables)}" if variables else ""
+        raise ValueError(f"{network.why_no_rows}. Pass `population=`, rows{wanted}.")
+    sample, places = replace(rows.sample, table=rows.table.select(variables)), rows.places
+    first = network.episodes.first_rows(sample.frame, sample.positions)
+    if isinstance(first, slice):
+        return replace(rows, sample=sample)
+    places = first if isinstance(places, slice) else None if places is None else places[first]
+    return Population(sample.take(first), places, rows.returned, counts_people=True)
 
 
 def read_groups(population: Population, by: Any) -> tuple[pd.Index, list[Array]]:

@@ -23,7 +23,8 @@ class Question:
     #: The name and labels of the index level that tells several targets apart.
     labels: tuple[str, list[Any]] | None = None
     is_risk: bool = False
-    draws_outcome: bool = False
+    #: Whether a target needs the node's value, and not just its distribution.
+    needs_value: bool = False
 
 
 def read_outcome(network: Network, outcome: Any) -> tuple[list[str], list[Event]]:
@@ -32,7 +33,8 @@ def read_outcome(network: Network, outcome: Any) -> tuple[list[str], list[Event]
     if isinstance(outcome, str) and outcome in known:
         return [outcome], []
     several = np.iterable(outcome) and not isinstance(outcome, str)
-    events = [Event(text, known) for text in (outcome if several else [outcome])]
+    singles = [name for name, own in network.types.items() if own.kind == "float32"]
+    events = [Event(text, known, singles) for text in (outcome if several else [outcome])]
     if not events:
         raise ValueError("The list of events is empty.")
     for event in events:
@@ -103,5 +105,5 @@ def about_events(
         "probability of each event" if several else f"P({events[0].text})",
         ("event", [event.text for event in events]) if several else None,
         is_risk=True,
-        draws_outcome=None in thresholds,
+        needs_value=None in thresholds,
     )

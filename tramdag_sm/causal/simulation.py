@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array, Seed
-from tramdag_sm.causal.interventions import Do, check_targets, propagate, read_do
+from tramdag_sm.causal.interventions import Do, IntervenedGraph, Interventions, check_targets
 from tramdag_sm.causal.network import Network, Params
-from tramdag_sm.causal.population import read_population
+from tramdag_sm.causal.population import Request, read_population
 from tramdag_sm.errors import warn
-from tramdag_sm.estimation.links import Link
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.fitting.sample import per_row
 from tramdag_sm.fitting.structure import Structure
-from tramdag_sm.formula.table import Column, Table, as_frame, is_number
+from tramdag_sm.formula.blanks import Blanks, Reader
+from tramdag_sm.formula.table import Column, Table, as_frame, is_number, is_single
 
 
 class CounterfactualWarning(UserWarning):
@@ -40,22 +40,7 @@ def _from_latent(structure: Structure, params: Array, table: Table, latent: Arra
     return np.concatenate(list(thread_map(block, row_blocks(table.n_rows))))
 
 
-def simulate(
-    network: Network, params: Params, table: Table, do: Do, latent: Mapping[str, Array]
-) -> dict[str, Column]:
-    """Return every variable, given the exogenous ones in ``table`` and the ``latent`` values."""
-
-    def draw(name: str, known: Table) -> Table:
-        structure = network.structures[name]
-        numbers = _from_latent(structure, params[name], known, latent[name])
-        return known.assign({name: structure.to_column(numbers)})
-
-    names = network.graph.variables
-    table = propagate(network.graph, names, do, table, draw)
-    return {name: table[name] for name in names}
-
-
-def row_aligner(rows: NewRows) -> Callable[[Any, str], pd.Series]:
+def _aligner(rows: NewRows) -> Callable[[Any, str], pd.Series]:
     def align(values: Any, name: str) -> pd.Series:
         series = per_row(pd.DataFrame(index=rows.index), values, name)
         return series if rows.complete is None else series.iloc[rows.complete]
@@ -63,76 +48,94 @@ def row_aligner(rows: NewRows) -> Callable[[Any, str], pd.Series]:
     return align
 
 
-def exogenous_rows(
-    network: Network, n: Any, do: Mapping[str, Any], data: Any, weights: Any, rng: Any
-) -> NewRows:
-    """Draw ``n`` rows of the exogenous variables, or take each row of ``data`` once."""
-    wanted = [k for k in network.graph.exogenous if k not in do or callable(do[k])]
-    if n is None and (data is None or weights is not None):
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """Rows and an intervention, from which every variable is to be made."""
+
+    rows: NewRows
+    intervened: IntervenedGraph
+    do: Do
+    #: What the rows supply, and any per-row values of ``do``.
+    table: Table
+
+    @classmethod
+    def of(cls, rows: NewRows, interventions: Interventions, table: Table) -> "Simulation":
+        """Check the values of the one intervention."""
+        intervened = interventions.graph
+        (do,), table = interventions.settings(table, _aligner(rows), intervened.graph.order)
+        return cls(rows, intervened, do, table)
+
+    def run(self, table: Table, draw: Callable[[str, Table], Table]) -> dict[str, Column]:
+        """Return every variable, with the nodes as ``draw`` makes them."""
+        graph = self.intervened.graph
+        needs = self.intervened.trace(graph.variables, graph.order)
+        return (
+            self.intervened.propagate(needs, self.do, table, draw).select(graph.variables).columns
+        )
+
+
+def _exogenous_readers(network: Network) -> list[Reader]:
+    return [own for structure in network.structures.values() for own in structure.readers(False)]
+
+
+def from_population(network: Network, n: Any, do: Any, request: Request, rng: Any) -> Simulation:
+    """Draw ``n`` rows of the exogenous variables, or take each row of the population once."""
+    graph, source = network.graph, request.frame(network)
+    interventions = Interventions(network, [check_targets(graph, do)], source)
+    wanted = interventions.graph.trace(graph.variables, graph.order).supplied
+    if n is None and (request.data is None or request.weights is not None):
         raise ValueError("Give `n`, the number of rows to draw.")
     if n is None:
-        rows = NewRows.read(data, wanted)
-        source = rows.table
+        rows = NewRows.read(source, wanted, None, _exogenous_readers(network))
+        offered = table = interventions.located(rows.table, rows.complete)
     else:
-        n, sample = check_count("n", n), read_population(network, wanted, data, weights).sample
-        source, table = sample.table, Table({}, n)
-        points = rng.random(n) if network.graph.exogenous else None
-        if wanted:
-            mass = np.ones(source.n_rows) if sample.weights is None else sample.weights
-            ends = np.cumsum(mass)
-            table = source.take(np.searchsorted(ends[:-1], points * ends[-1], "right"))
+        n, blanks = check_count("n", n), Blanks.of(_exogenous_readers(network))
+        sample = read_population(
+            network, wanted, request, blanks, interventions.reads_source
+        ).sample
+        offered = interventions.located(sample.table, sample.positions)
+        points, table = rng.random(n) if graph.exogenous else None, Table({}, n)
+        if offered.columns:
+            ends = np.cumsum(np.ones(offered.n_rows) if sample.weights is None else sample.weights)
+            points = rng.random(n) if points is None else points
+            table = offered.take(np.searchsorted(ends[:-1], points * ends[-1], "right"))
         rows = NewRows(pd.RangeIndex(n), table)
-    if data is not None:
-        for structure in network.structures.values():
-            structure.warn_outside(source)
-    return rows
+    for structure in network.structures.values() if request.data is not None else ():
+        structure.warn_outside(offered)
+    return Simulation.of(rows, interventions, table)
 
 
-def sample(
-    network: Network,
-    params: Params,
-    n: Any = None,
-    do: Any = None,
-    population: Any = None,
-    population_weights: Any = None,
-    latent: Any = None,
-    rng: Seed = None,
-) -> pd.DataFrame:
+def _from_latent_frame(network: Network, do: Any, latent: Any) -> tuple[Simulation, Params]:
+    graph, frame = network.graph, as_frame(latent)
+    rows = NewRows.read(frame, graph.variables, None, network.readers)
+    for name in graph.order:
+        if not is_number(rows.table[name]):
+            raise ValueError(f"The latent values of {name!r} must be numbers, as from abduct.")
+    do, observed = check_targets(graph, do), frame.drop(columns=graph.order)
+    interventions = Interventions(network, [do], observed)
+    table = interventions.located(rows.table.select(graph.exogenous), rows.complete)
+    noise = {name: rows.table[name].astype(float) for name in graph.order}
+    return Simulation.of(rows, interventions, table), noise
+
+
+def sample(network: Network, n: Any, do: Any, request: Request, latent: Any, rng: Seed) -> Any:
     """Draw rows under ``do``, or compute them from ``latent``."""
-    graph, random = network.graph, np.random.default_rng(rng)
-    do = check_targets(graph, do)
     if latent is None:
-        rows = exogenous_rows(network, n, do, population, population_weights, random)
-        table = rows.table
+        simulation = from_population(network, n, do, request, random := np.random.default_rng(rng))
+        size = simulation.table.n_rows
         # Every node draws, set or not, so that one seed pairs the rows of two interventions.
-        noise = {k: s.family.link.draw(random, table.n_rows) for k, s in network.structures.items()}
+        noise: Params = {k: s.family.link.draw(random, size) for k, s in network.structures.items()}
+    elif request.data is not None or n not in (None, len(latent)):
+        raise ValueError("`latent` fixes the rows, so it takes neither `n` nor `population`.")
     else:
-        if population is not None or n not in (None, len(latent)):
-            raise ValueError("`latent` fixes the rows, so it takes neither `n` nor `population`.")
-        rows = NewRows.read(latent, graph.variables)
-        noise = {name: rows.table[name] for name in graph.order}
-        for name, column in noise.items():
-            if not is_number(column):
-                raise ValueError(f"The latent values of {name!r} must be numbers, as from abduct.")
-        table = Table({name: rows.table[name] for name in graph.exogenous}, rows.table.n_rows)
-    settings, table = read_do(network, do, table, row_aligner(rows))
-    return rows.frame(simulate(network, params, table, settings, noise))
+        simulation, noise = _from_latent_frame(network, do, latent)
 
+    def draw(name: str, known: Table) -> Table:
+        structure = network.structures[name]
+        numbers = _from_latent(structure, network.params[name], known, noise[name])
+        return known.assign({name: structure.to_column(numbers)})
 
-def _draw_between(link: Link, lower: Array, upper: Array, random: np.random.Generator) -> Array:
-    """Draw latent values from their intervals, working in the nearer tail."""
-    share = np.clip(random.random(lower.size), 1e-9, 1 - 1e-9)
-    latent, rows = upper.copy(), (lower < upper).nonzero()[0]
-    low, high, share = lower[rows], upper[rows], share[rows]
-    mass = link.between(low, high)
-    with np.errstate(all="ignore"):
-        from_above = link.isf(link.sf(high) + (1 - share) * mass)
-        drawn = np.where(low > 0, from_above, link.ppf(link.cdf(low) + share * mass))
-        # Where the mass underflows, it all lies at the end nearer the centre.
-        nudge = 1e-6 * np.minimum(high - low, 1.0)
-        nearest = np.where(low > 0, low + nudge, high - nudge)
-    latent[rows] = np.where((drawn > low) & (drawn < high), drawn, nearest)
-    return latent
+    return simulation.rows.frame(simulation.run(simulation.table, draw))
 
 
 def _abduct(
@@ -141,17 +144,22 @@ def _abduct(
     """Return each row's latent value, and whether it had to be drawn."""
     response = structure.outcome.response(table)
     lower, upper = structure.conditional(table, params).latent_bounds(response)
-    return _draw_between(structure.family.link, lower, upper, random), lower < upper
+    return structure.family.link.draw_between(random, lower, upper), lower < upper
 
 
-def observed_rows(network: Network, data: Any) -> NewRows:
-    """Read every column of the DAG from ``data``, or from the fitted rows if it is None."""
-    if data is None:
-        if network.sample is None:
-            raise ValueError(f"{network.why_no_rows}. Pass the rows to use.")
-        data = network.sample.frame.iloc[network.sample.positions]
+def _observed_frame(network: Network, data: Any) -> pd.DataFrame:
+    if data is not None:
+        return as_frame(data)
+    if network.sample is None:
+        raise ValueError(f"{network.why_no_rows}. Pass the rows to use.")
+    return network.sample.frame.iloc[network.sample.positions]
+
+
+def _observed_rows(network: Network, frame: pd.DataFrame) -> NewRows:
+    """Read every column of the DAG."""
     responses = (v for s in network.structures.values() for v in s.outcome.variables)
-    rows = NewRows.read(as_frame(data), dict.fromkeys([*network.graph.exogenous, *responses]))
+    names = dict.fromkeys([*network.graph.exogenous, *responses])
+    rows = NewRows.read(frame, names, None, network.readers)
     if not rows.table.n_rows:
         raise ValueError("No row has a value for every variable of the DAG.")
     for structure in network.structures.values():
@@ -161,7 +169,8 @@ def observed_rows(network: Network, data: Any) -> NewRows:
 
 def abduct(network: Network, params: Params, data: Any, rng: Seed) -> pd.DataFrame:
     """Return the exogenous variables and each node's latent value."""
-    rows, random = observed_rows(network, data), np.random.default_rng(rng)
+    rows = _observed_rows(network, _observed_frame(network, data))
+    random = np.random.default_rng(rng)
     columns, drawn = {name: rows.table[name].copy() for name in network.graph.exogenous}, []
     for name, structure in network.structures.items():
         columns[name], uncertain = _abduct(structure, params[name], rows.table, random)
@@ -172,7 +181,12 @@ def abduct(network: Network, params: Params, data: Any, rng: Seed) -> pd.DataFra
 
 
 def _differs(new: Column, old: Column) -> Array:
-    return np.asarray(new) != np.asarray(old)
+    if is_single(old) and is_number(new):
+        new = new.astype(old.dtype)
+    blank = pd.isna(new), pd.isna(old)
+    differs, both = blank[0] != blank[1], ~(blank[0] | blank[1])
+    differs[both] = np.asarray(new[both]) != np.asarray(old[both])
+    return differs
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,23 +194,23 @@ class Counterfactual:
     """Observed rows and an intervention, to be answered under any parameters."""
 
     network: Network
-    rows: NewRows
-    do: Do
-    #: The observed columns, and any per-row values of ``do``.
-    table: Table
+    #: Its table holds the observed columns.
+    simulation: Simulation
 
     @classmethod
     def read(cls, network: Network, data: Any, do: Any) -> "Counterfactual":
         """Check the rows and the intervention."""
-        do, rows = check_targets(network.graph, do), observed_rows(network, data)
-        return cls(network, rows, *read_do(network, do, rows.table, row_aligner(rows)))
+        do, frame = check_targets(network.graph, do), _observed_frame(network, data)
+        rows, interventions = _observed_rows(network, frame), Interventions(network, [do], frame)
+        table = interventions.located(rows.table, rows.complete)
+        return cls(network, Simulation.of(rows, interventions, table))
 
     def columns(
         self, params: Params, random: np.random.Generator, draws: int = 1
     ) -> tuple[dict[str, Column], list[str]]:
         """Return every variable, ``draws`` times per row, and the nodes that were drawn."""
-        graph, drawn = self.network.graph, []
-        observed = self.table.take(np.repeat(np.arange(self.table.n_rows), draws))
+        graph, table, drawn = self.network.graph, self.simulation.table, []
+        observed = table.take(np.repeat(np.arange(table.n_rows), draws))
 
         def draw(name: str, known: Table) -> Table:
             structure = self.network.structures[name]
@@ -213,13 +227,12 @@ class Counterfactual:
                 drawn.extend([name] * bool(uncertain.any()))
             return known.assign({name: structure.to_column(numbers)})
 
-        start = {k: v for k, v in observed.columns.items() if k not in graph.parents}
-        table = propagate(graph, graph.variables, self.do, Table(start, observed.n_rows), draw)
-        return {name: table[name] for name in graph.variables}, drawn
+        start = observed.select(name for name in observed.columns if name not in graph.parents)
+        return self.simulation.run(start, draw), drawn
 
     def frame(self, columns: Mapping[str, Column], draws: int | None) -> pd.DataFrame:
         """Label the columns like the rows; ``draws`` adds an inner index level."""
-        rows = self.rows
+        rows = self.simulation.rows
         if draws is None:
             return rows.frame(columns)
         index, each = rows.index.repeat(draws), np.arange(draws)

@@ -1,6 +1,7 @@
 """The covariance of an estimand: by the delta method, or by refitting the DAG."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import linalg, sparse
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.causal.estimand import Estimand
 from tramdag_sm.causal.network import Network, Params
+from tramdag_sm.causal.plan import Plan
 from tramdag_sm.causal.population import Population
 from tramdag_sm.estimation.covariance import Dependence, multiply_out, sum_rows
 from tramdag_sm.estimation.sandwich import projected_scores
@@ -23,7 +25,7 @@ def _scores(network: Network, fit: NodeFit, directions: Array | None = None) -> 
     """
     assert network.sample is not None and network.dependence is not None
     problem, n_rows = fit.require_rows("A robust variance"), network.sample.table.n_rows
-    places = network.places(problem.sample)
+    places = network.sample.places(problem.sample)
     if directions is None:
         scores = problem.likelihood.row_scores(fit.params)
     else:
@@ -58,10 +60,31 @@ def joint_covariance(network: Network) -> Array | None:
     return bread @ _variance_of_sum(network, scores) @ bread + bias
 
 
+def with_cohort(network: Network) -> Network:
+    """Digest the rows once, for the network and for every node that uses them all."""
+    cohort = network.cohort
+    nodes = {
+        name: replace(fit, known_cohort=cohort)
+        if fit.problem is not None and fit.problem.sample is network.sample
+        else fit
+        for name, fit in network.nodes.items()
+    }
+    return replace(network, nodes=nodes, known_cohort=cohort)
+
+
 def without_rows(network: Network) -> Network:
     """Return the network with nothing that describes single rows, and the same intervals."""
+    joint, network = joint_covariance(network), with_cohort(network)
     nodes = {name: fit.without_rows() for name, fit in network.nodes.items()}
-    return Network(network.graph, nodes, network.counts, None, None, joint_covariance(network))
+    return replace(network, nodes=nodes, sample=None, dependence=None, joint_covariance=joint)
+
+
+def needs_scores(network: Network, plan: Plan) -> bool:
+    """Whether the fitted rows' own part of an average is correlated with the estimates.
+
+    Under the model it is not, as long as the rows supply no node that is also integrated over.
+    """
+    return network.is_robust or plan.fills
 
 
 def covariance_of(
@@ -95,7 +118,8 @@ def delta_method(
     network: Network, population: Population, estimand: Estimand
 ) -> tuple[Array, Array]:
     """Return the flattened ``estimand.values`` at the estimate, and their covariance."""
-    stacks = network.is_robust and population.places is not None
+    stacks = population.is_random and needs_scores(network, estimand.plan)
+    network = population.with_scores(network) if stacks else network
     parts = [estimand.linearise(k, network.params, stacks) for k in range(len(estimand.groups))]
     values = np.concatenate([part.values for part in parts])
     gradients = {k: np.vstack([part.gradients[k] for part in parts]) for k in estimand.plan.nodes}
@@ -110,7 +134,6 @@ def delta_method(
         influence = by_group
     covariance = covariance_of(network, gradients, influence)
     if population.is_random and not stacks:
-        # Under the model, the scores are uncorrelated with the rows' non-descendants.
         covariance += linalg.block_diag(*(part.sampling_covariance for part in parts))
     return values, covariance
 
@@ -125,10 +148,11 @@ def bootstrap(
     progress: bool,
 ) -> Array:
     """Refit ``nodes`` under random weights, and return replicates of ``statistic``."""
+    network = population.with_scores(network)
     problems = {name: network.nodes[name].require_rows("The bootstrap") for name in nodes}
     sample, dependence = network.sample, network.dependence or Dependence()
     assert sample is not None
-    places = {name: network.places(problem.sample) for name, problem in problems.items()}
+    places = {name: sample.places(problem.sample) for name, problem in problems.items()}
 
     def draw(random: np.random.Generator) -> Array | None:
         weights, params = random_weights(sample, dependence, random), {}
@@ -137,10 +161,6 @@ def bootstrap(
             if own is None:
                 return None
             params[name] = own
-        if population.places is not None:
-            return statistic(params, weights[population.places])
-        if not population.is_random:
-            return statistic(params, None)
-        return statistic(params, random_weights(population.sample, Dependence(), random))
+        return statistic(params, weights[population.places] if population.is_random else None)
 
     return replicate(draw, count, rng, progress)

@@ -11,6 +11,7 @@ from tramdag_sm.causal.distribution import Distribution, distribution
 from tramdag_sm.causal.effect_results import EffectResults
 from tramdag_sm.causal.missing_edges import missing_edge_tests
 from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.population import Request
 from tramdag_sm.errors import check_choice
 from tramdag_sm.partitioned.effects import answer_effect
 
@@ -38,12 +39,12 @@ class CausalMethods:
             The number of rows. Without it, one row for each of ``population`` or ``latent``.
         do : dict, optional
             For each variable to set: a level, a number, one value per row, or a function.
-            A function gets a frame of the non-descendants and of the variable's own natural
-            value, and returns a value for each row.
+            A function gets a frame with the variable's own natural value, and with its
+            non-descendants as they are under the intervention. It returns a value for each row.
         population : DataFrame, optional
             The rows from which exogenous variables are drawn; by default the fitted ones.
         population_weights : str, Series or array_like, optional
-            The weights of ``population``.
+            The weights of ``population``; by default the fit's column of weights, if it has that.
         latent : DataFrame, optional
             Latent values from `abduct`, in place of random ones.
         rng : int or Generator, optional
@@ -54,10 +55,8 @@ class CausalMethods:
         DataFrame
             A column for each variable. A censored node has its uncensored value.
         """
-        network = self.network
-        return simulation.sample(
-            network, network.params, n, do, population, population_weights, latent, rng
-        )
+        request = Request(population, population_weights)
+        return simulation.sample(self.network, n, do, request, latent, rng)
 
     def distribution(
         self,
@@ -66,6 +65,7 @@ class CausalMethods:
         *,
         population: Any = None,
         population_weights: Any = None,
+        population_groups: Any = None,
     ) -> Distribution:
         """Return a node's marginal distribution, as fitted or under an intervention.
 
@@ -74,6 +74,8 @@ class CausalMethods:
         node : str
         do, population, population_weights
             As for `sample`. Per-row values belong to the rows of the population.
+        population_groups
+            As for `effect`.
 
         Returns
         -------
@@ -81,7 +83,8 @@ class CausalMethods:
             With ``mean``, ``std``, ``quantile``, ``cdf``, ``sf``, ``pdf``, ``pmf`` and, for
             intervals, ``summary_frame``.
         """
-        return distribution(self.network, node, do, population, population_weights)
+        request = Request(population, population_weights, population_groups)
+        return distribution(self.network, node, do, request)
 
     def abduct(self, rows: Any = None, *, rng: Seed = 0) -> pd.DataFrame:
         """Recover the latent values that led to some rows.
@@ -145,6 +148,7 @@ class CausalMethods:
         do: Mapping[str, Any] | None = None,
         population: Any = None,
         population_weights: Any = None,
+        population_groups: Any = None,
         method: str = "delta",
         n_boot: int = 1000,
         rng: Seed = 0,
@@ -172,7 +176,10 @@ class CausalMethods:
         population : DataFrame, optional
             The rows that supply the treatment's non-descendants; by default the fitted ones.
         population_weights : str, Series or array_like, optional
-            The weights of ``population``. The fitted rows keep the fit's own.
+            The weights of ``population``; by default the fit's column of weights, if it has that.
+        population_groups : optional
+            The clusters, as in ``cov_kwds``, for the fitted rows passed to a result that has no
+            rows and knows no column of clusters.
         method : {"delta", "bootstrap"}
             Both follow the fit's weights and clusters.
         n_boot, rng, progress
@@ -185,7 +192,7 @@ class CausalMethods:
         return answer_effect(
             self.network, outcome, treatment, values, method, n_boot, rng, progress,
             quantile=quantile, rmst=rmst, contrast=contrast, by=by, do=do, population=population,
-            population_weights=population_weights,
+            population_weights=population_weights, population_groups=population_groups,
         )  # fmt: skip
 
     def mediation(

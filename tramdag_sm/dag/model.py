@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from tramdag_sm.causal.graph import Graph
@@ -13,12 +12,14 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.dag.bayes_methods import BayesMethods
 from tramdag_sm.dag.results import TramDAGResults
 from tramdag_sm.errors import check_choice, unknown
-from tramdag_sm.estimation.covariance import Dependence
 from tramdag_sm.fitting.dependence import check_cov_type, read_dependence, with_clusters
+from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.estimate import SolverOptions, estimate, warn_about
-from tramdag_sm.fitting.problem import Problem, learn_problem, variables_of
+from tramdag_sm.fitting.node_rows import first_rows, node_rows, shared_episodes
+from tramdag_sm.fitting.problem import learn_problem, variables_of
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
 from tramdag_sm.fitting.specification import Specification, read_ridge
+from tramdag_sm.formula.blanks import Blanks
 from tramdag_sm.formula.syntax import column_name, possible_columns
 from tramdag_sm.formula.table import Column, as_frame, is_number
 from tramdag_sm.nodes.model import TransformationModel
@@ -132,24 +133,31 @@ class TramDAG(BayesMethods):
         """Select the rows, and return them with each node's model bound to its own."""
         expressions = {k: m.specification.expressions(frame.columns) for k, m in self.nodes.items()}
         needed = {k: variables_of(m.specification, expressions[k]) for k, m in self.nodes.items()}
-        nodewise = selection.missing == "nodewise"
-        shared = [] if nodewise else dict.fromkeys(v for own in needed.values() for v in own)
-        sample = with_clusters(select_rows(frame, shared, selection), cov_keywords)
-        models = {}
+        readers = {k: m.specification.readers(expressions[k]) for k, m in self.nodes.items()}
+        episodes = {k: m.specification.episodes(expressions[k]) for k, m in self.nodes.items()}
+        people = shared_episodes(episodes.values())
+        shared = dict.fromkeys(name for own in needed.values() for name in own)
+        blanks = Blanks.of(reader for own in readers.values() for reader in own)
+        names = people.subjects if selection.missing == "nodewise" else shared
+        sample = select_rows(frame, names, replace(selection, blanks=blanks))
+        sample, models = with_clusters(sample, cov_keywords), {}
+        persons = sample.take(first_rows(sample, people))
         for name, model in self.nodes.items():
-            own = select_rows(frame, needed[name], sample.selection) if nodewise else sample
+            per_person = people.describes_once(episodes[name])
+            own = node_rows(persons if per_person else sample, needed[name], readers[name])
             specification = model.specification
             plain = specification.formula.response_kind == "plain"
             if name in self._bare and plain and _is_ordinal(own.table[name]):
                 model = Polr(model.formula, eval_env=specification.namespace)
+            problem = learn_problem(model.specification, expressions[name], own)
             models[name] = copy.copy(model)
-            models[name]._attach(learn_problem(model.specification, expressions[name], own))
+            models[name]._attach(problem.among(people.subject, per_person))
         return sample, models
 
     def fit(
         self,
         data: Any,
-        cov_type: str = "nonrobust",
+        cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
         *,
         freq_weights: Any = None,
@@ -184,7 +192,8 @@ class TramDAG(BayesMethods):
         TramDAGResults
         """
         check_choice("value of missing", missing, ("drop", "nodewise", "raise"))
-        cov_type, keywords = check_cov_type(cov_type, cov_kwds)
+        subjects = (Episodes(model.specification.subject) for model in self.nodes.values())
+        cov_type, keywords = check_cov_type(cov_type, cov_kwds, shared_episodes(subjects).subject)
         solver, starts = SolverOptions.read(method, None, options), self._starts(start_params)
         selection = Selection(freq_weights, sample_weights, missing)
         solvers = {name: replace(solver, start_params=starts.get(name)) for name in self.nodes}
@@ -196,7 +205,7 @@ class TramDAG(BayesMethods):
         nodes = {}
         for name, model in models.items():
             fit = estimate(model.problem.with_ridge(alpha), solvers[name])
-            nodes[name] = fit.with_dependence(_restricted(dependence, sample, model.problem))
+            nodes[name] = fit.with_dependence(dependence.take(sample.places(model.problem.sample)))
             warn_about(nodes[name])
         graph = Graph({name: fit.structure.predictors.variables for name, fit in nodes.items()})
         network = Network(
@@ -237,13 +246,3 @@ class TramDAG(BayesMethods):
             if name not in self.nodes:
                 raise ValueError(unknown("node in start_params", name, self.nodes))
         return dict(start_params or {})
-
-
-def _restricted(dependence: Dependence, sample: Sample, problem: Problem) -> Dependence:
-    """The dependence among a node's own rows."""
-    if problem.sample is sample:
-        return dependence
-    every = np.arange(len(sample.frame))
-    return dependence.take(
-        np.searchsorted(every[sample.positions], every[problem.sample.positions])
-    )

@@ -12,6 +12,7 @@ from tramdag_sm.bayes.export import to_arviz
 from tramdag_sm.bayes.network import NetworkPosterior
 from tramdag_sm.bayes.summary import network_summary
 from tramdag_sm.causal.distribution import distribution
+from tramdag_sm.causal.population import Request
 from tramdag_sm.dag.save_methods import DAGPosteriorSaveMethods
 from tramdag_sm.errors import unknown
 from tramdag_sm.nodes.posterior import PosteriorResults
@@ -164,7 +165,9 @@ class TramDAGPosterior(DAGPosteriorSaveMethods):
         PosteriorDistribution
             Its ``summary_frame`` gives credible intervals.
         """
-        plain = distribution(self.posterior.network, node, do, population, population_weights)
+        plain = distribution(
+            self.posterior.network, node, do, Request(population, population_weights)
+        )
         return PosteriorDistribution(plain, self.posterior, draws, rng, self._progress)
 
     def sample(
@@ -181,7 +184,7 @@ class TramDAGPosterior(DAGPosteriorSaveMethods):
         The rows take turns among up to 1,000 draws of the parameters. The arguments are
         those of `TramDAGResults.sample`.
         """
-        return causal.sample(self.posterior, n, do, population, population_weights, rng)
+        return causal.sample(self.posterior, n, do, Request(population, population_weights), rng)
 
     def counterfactual(
         self,

@@ -92,6 +92,13 @@ class Conditional:
             y[rows] = self.transformation.baselines[stratum].axis.value_at(position[rows])
         return y
 
+    def draw(self, rng: np.random.Generator, entry: Array | None = None) -> Array:
+        """Draw each row's outcome, given that it lies beyond ``entry``."""
+        if entry is None:
+            return self.from_latent(self.link.draw(rng, self.n_rows))
+        ends = self.latent(entry), np.full(self.n_rows, np.inf)
+        return np.maximum(self.from_latent(self.link.draw_between(rng, *ends)), entry)
+
     def latent_jacobian(self, y: Array, strict: bool = False) -> sparse.csr_array:
         """Differentiate u(y): rows by parameters, zero where u is infinite."""
         position = self.transformation.locate(y, self.covariates, strict)[0]

@@ -1,7 +1,7 @@
 """Covariances of estimates: model-based, and sandwiches for dependent rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -39,11 +39,14 @@ class Dependence:
     groups: Array | None = None
     maxlags: int = 0
     use_correction: bool = False
+    #: The data's columns that hold the clusters, if they were not given as values.
+    columns: tuple[str, ...] = ()
 
     def take(self, rows: Array | slice) -> "Dependence":
         """Select rows."""
-        groups = None if self.groups is None else self.groups[:, rows]
-        return Dependence(self.cov_type, groups, self.maxlags, self.use_correction)
+        if self.groups is None or (isinstance(rows, slice) and rows == slice(None)):
+            return self
+        return replace(self, groups=self.groups[:, rows])
 
     @cached_property
     def n_clusters(self) -> int | None:

@@ -262,6 +262,7 @@ def choose_baseline(marginal: Marginal, choice: BaselineChoice) -> Baseline:
     ValueError
         With a message that continues "The outcome ...".
     """
+    marginal = marginal.joined()  # so that splitting follow-up into episodes changes no knot
     n_values = marginal.events.values.size
     if n_values == 0:
         raise ValueError("is censored in every row, so nothing bounds it from above")

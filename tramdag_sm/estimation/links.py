@@ -44,6 +44,21 @@ class Link(ABC):
         """Draw latent values."""
         return self.ppf(np.maximum(rng.random(size), 2.0**-54))
 
+    def draw_between(self, rng: np.random.Generator, lower: Array, upper: Array) -> Array:
+        """Draw latent values from their intervals, working in the nearer tail."""
+        share = np.clip(rng.random(lower.size), 1e-9, 1 - 1e-9)
+        latent, rows = upper.copy(), (lower < upper).nonzero()[0]
+        low, high, share = lower[rows], upper[rows], share[rows]
+        mass = self.between(low, high)
+        with np.errstate(all="ignore"):
+            from_above = self.isf(self.sf(high) + (1 - share) * mass)
+            drawn = np.where(low > 0, from_above, self.ppf(self.cdf(low) + share * mass))
+            # Where the mass underflows, it all lies at the end nearer the centre.
+            nudge = 1e-6 * np.minimum(high - low, 1.0)
+            nearest = np.where(low > 0, low + nudge, high - nudge)
+        latent[rows] = np.where((drawn > low) & (drawn < high), drawn, nearest)
+        return latent
+
     def between(self, lower: Array, upper: Array) -> Array:
         """Return F(upper) - F(lower), accurately in both tails."""
         return np.where(

@@ -1,6 +1,6 @@
 """Responses, and the estimate of their marginal distribution that places the knots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,6 +57,14 @@ class Tally:
         edges = np.concatenate([[0], changes.nonzero()[0] + 1, [ordered.size]])
         return cls(ordered[edges[:-1]], (edges[1:] - edges[:-1]).astype(float))
 
+    def less(self, other: "Tally") -> "Tally | None":
+        """Take away the rows of ``other`` at each value; None if no row is left."""
+        _, own, shared = np.intersect1d(self.values, other.values, True, return_indices=True)
+        counts = np.array(self.counts)
+        counts[own] -= other.counts[shared]
+        left = counts > 1e-9 * self.counts
+        return Tally(self.values[left], counts[left], self.is_sketch) if left.any() else None
+
     def at_least(self, thresholds: Array) -> Array:
         """Count the rows at or above each threshold."""
         above = np.append(np.cumsum(self.counts[::-1])[::-1], 0.0)
@@ -97,6 +105,16 @@ class Marginal:
         is_bracketed = events.values.size <= MOST_BRACKETS and is_range.all()
         starts = tally(response.lower, ended) if is_bracketed else None
         return cls(events, survivors, entries, lower_ends, starts)
+
+    def joined(self) -> "Marginal":
+        """Cancel each entry against a row censored at that time, which it continues."""
+        if self.entries is None:
+            return self
+        survivors = self.survivors or Tally(np.empty(0), np.empty(0))
+        entries = self.entries.less(survivors)
+        is_delayed = entries is not None and entries.values[-1] > -np.inf
+        survivors_left = survivors.less(self.entries)
+        return replace(self, survivors=survivors_left, entries=entries if is_delayed else None)
 
     @property
     def is_censored(self) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tramdag_sm.errors import FewClustersWarning, check_choice, warn
 from tramdag_sm.estimation.covariance import COV_TYPES, Dependence
-from tramdag_sm.fitting.sample import Sample
+from tramdag_sm.fitting.sample import Sample, column_key
 from tramdag_sm.fitting.specification import check_keywords
 from tramdag_sm.formula.table import missing_rows
 
@@ -17,8 +17,17 @@ FEW_CLUSTERS = 15
 _KEYWORDS = {"cluster": ("groups", "use_correction"), "HAC": ("maxlags", "use_correction")}
 
 
-def check_cov_type(cov_type: str, cov_kwds: Mapping[str, Any] | None) -> tuple[str, dict[str, Any]]:
-    """Return the type in its usual spelling, and its checked keywords."""
+def check_cov_type(
+    cov_type: str | None, cov_kwds: Mapping[str, Any] | None, subject: str | None = None
+) -> tuple[str, dict[str, Any]]:
+    """Return the type in its usual spelling, and its checked keywords.
+
+    By default the errors are model-based, or clustered on the ``subject`` if there is one.
+    """
+    if cov_type is None:
+        cov_type = "nonrobust" if subject is None else "cluster"
+    if subject is not None and str(cov_type).lower() == "cluster":
+        cov_kwds = {"groups": subject, **(cov_kwds or {})}
     cov_type = {name.lower(): name for name in COV_TYPES}.get(str(cov_type).lower(), cov_type)
     check_choice("cov_type", cov_type, COV_TYPES)
     keywords, known = dict(cov_kwds or {}), _KEYWORDS.get(cov_type, ())
@@ -68,7 +77,9 @@ def read_dependence(sample: Sample, cov_type: str, keywords: Mapping[str, Any]) 
     if cov_type == "cluster":
         ways = cluster_ways(keywords["groups"]).items()
         codes = np.array([pd.factorize(sample.values(way, name))[0] for name, way in ways])
-        dependence = Dependence(cov_type, codes, 0, keywords.get("use_correction", True))
+        names = [column_key(sample.frame, way) for _, way in ways]
+        columns = () if None in names else tuple(map(str, names))
+        dependence = Dependence(cov_type, codes, 0, keywords.get("use_correction", True), columns)
         check_cluster_count(dependence.n_clusters or 0)
         return dependence
     if cov_type == "HAC":

@@ -10,11 +10,12 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.coordinates import Coordinates
 from tramdag_sm.estimation.covariates import Covariates, Layout
 from tramdag_sm.estimation.threads import row_blocks, thread_map
+from tramdag_sm.formula.aliasing import require_estimable
 from tramdag_sm.formula.design import Block, Design
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.smooths import SmoothBlock, SmoothTerm
 from tramdag_sm.formula.strata import Shape, Strata, tensor_mixture
-from tramdag_sm.formula.table import Table, is_number
+from tramdag_sm.formula.table import Table, is_number, widened
 
 MAX_CELLS = 2_000_000_000  # rows times dense columns: 16 GB
 _PILOT_ROWS = 2_500
@@ -31,6 +32,8 @@ class Predictors:
     #: The table's column that holds the offset.
     offset: str | None = None
     smooths: list[SmoothTerm] = field(default_factory=list)
+    #: Whether the shift's terms stand in the order in which they were written.
+    as_written: bool = False
 
     @cached_property
     def factors(self) -> list[Factor]:
@@ -128,6 +131,8 @@ class Predictors:
     def encode(self, table: Table, coordinates: Coordinates) -> Covariates:
         """Standardise the covariates of ``table``."""
         values, columns = self._values(table), self.layout.columns
+        for design in (self.shift, self.scale):
+            require_estimable(design, values)
         dense = np.empty((columns.size, table.n_rows))
         centre, shrink = coordinates.centre[columns], 1 / coordinates.spread[columns]
 
@@ -150,7 +155,7 @@ class Predictors:
             offset = table[self.offset]
             if not is_number(offset) or not np.isfinite(offset).all():
                 raise ValueError(f"The offset {self.offset!r} must be finite numbers.")
-            offset = coordinates.sign * offset
+            offset = coordinates.sign * widened(offset)
         return Covariates(
             dense,
             np.array(levels, np.int32) if levels else None,

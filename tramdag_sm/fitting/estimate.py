@@ -21,6 +21,7 @@ from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import Selection, select_rows
 from tramdag_sm.fitting.specification import check_keywords
 from tramdag_sm.fitting.structure import OFFSET
+from tramdag_sm.formula.blanks import Blanks
 from tramdag_sm.formula.table import as_frame
 
 _ADAM_DEFAULTS = AdamOptions()
@@ -115,7 +116,8 @@ def _validation_loss(problem: Problem, data: Any) -> Callable[[Array], float]:
         for name in (fitted.freq_weights, fitted.sample_weights)
     ]
     variables = structure.predictors.variables + structure.outcome.variables
-    sample = select_rows(frame, variables, Selection(weights[0], weights[1]))
+    selection = Selection(weights[0], weights[1], blanks=Blanks.of(structure.readers()))
+    sample = select_rows(frame, variables, selection)
     likelihood = structure.likelihood(sample.table, sample.weights)
     return lambda params: -likelihood.evaluate(params, VALUE).loglik / sample.counts.nobs
 

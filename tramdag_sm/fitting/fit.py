@@ -14,6 +14,7 @@ from tramdag_sm.estimation.curvature import DenseInverse, Inverse
 from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.smoothing import maximize_under
+from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.structure import Structure
@@ -64,6 +65,14 @@ class NodeFit:
     #: The rows, and how they depend on one another. None once the data are removed.
     problem: Problem | None = None
     dependence: Dependence | None = None
+    #: Set where the rows cannot give it: they were removed or saved.
+    known_cohort: Cohort | None = None
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        """How the fitted rows were chosen, and their digest."""
+        cohort = self.known_cohort or self.require_problem("").cohort
+        return cohort if self.dependence is None else cohort.with_dependence(self.dependence)
 
     @property
     def penalty(self) -> Array | None:
@@ -90,9 +99,8 @@ class NodeFit:
         covariance = self.covariance
         if isinstance(covariance, Sandwich):  # it holds the rows' scores
             covariance = DenseInverse(covariance.dot(np.eye(covariance.size)))
-        return replace(
-            self, covariance=covariance, problem=None, dependence=None, known_null=self.null_loglik
-        )
+        known: dict[str, Any] = {"known_null": self.null_loglik, "known_cohort": self.cohort}
+        return replace(self, covariance=covariance, problem=None, dependence=None, **known)
 
     @property
     def df_spent(self) -> float:

@@ -48,9 +48,7 @@ def _test(fit: NodeFit, treatment: str, candidate: str) -> list[float]:
     if candidate not in sample.table.columns:
         names = [name for name in sample.table.columns if name not in sample.selection.extra]
         sample = select_rows(sample.frame, [*names, candidate], sample.selection)
-        every = np.arange(len(sample.frame))
-        kept = np.searchsorted(every[problem.sample.positions], every[sample.positions])
-        dependence = dependence and dependence.take(kept)
+        dependence = dependence and dependence.take(problem.sample.places(sample))
     specification = replace(problem.specification, formula=formula)
     larger = learn_problem(specification, specification.expressions(sample.table.columns), sample)
     refit = estimate(larger).with_dependence(dependence or Dependence())

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.errors import listing
+from tramdag_sm.fitting.design_arrays import frame_of_array
 from tramdag_sm.fitting.sample import per_row
 from tramdag_sm.fitting.structure import OFFSET, Structure
-from tramdag_sm.formula.table import Table, as_frame, fetch, missing_rows, to_column
+from tramdag_sm.formula.blanks import Blanks, Reader
+from tramdag_sm.formula.table import Table, as_frame, fetch, to_column
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,13 @@ class NewRows:
     complete: Array | None = None
 
     @classmethod
-    def read(cls, data: Any, variables: Iterable[str], offset: Any = None) -> "NewRows":
-        """Take ``variables`` from ``data``; ``offset`` stands for one given as values."""
+    def read(
+        cls, data: Any, variables: Iterable[str], offset: Any = None, readers: Iterable[Reader] = ()
+    ) -> "NewRows":
+        """Take ``variables`` from ``data``; ``offset`` stands for one given as values.
+
+        A value may be missing if the ``readers`` of its column give that a meaning.
+        """
         frame, series = as_frame(data), {}
         for name in variables:
             if name != OFFSET:
@@ -37,7 +43,7 @@ class NewRows:
             else:
                 values = np.full(len(frame), offset) if isinstance(offset, int | float) else offset
                 series[name] = per_row(frame, values, "offset")
-        gaps = [absent for absent in map(missing_rows, series.values()) if absent is not None]
+        gaps = [absent for _, absent in Blanks.of(readers).gaps(series) if absent.any()]
         if not gaps:
             return cls(frame.index, Table({k: to_column(v) for k, v in series.items()}, len(frame)))
         complete = (~np.any(gaps, axis=0)).nonzero()[0]
@@ -48,21 +54,16 @@ class NewRows:
     def for_model(
         cls, structure: Structure, data: Any, with_outcome: bool = False, offset: Any = None
     ) -> "NewRows":
-        """Read what ``structure`` needs; an array holds its covariates in order."""
+        """Read what ``structure`` needs."""
         variables = structure.predictors.variables
         if offset is not None and OFFSET not in variables:
             raise ValueError("`offset=` is only for models whose offset was given as values.")
-        covariates = [name for name in variables if name != OFFSET]
         if isinstance(data, np.ndarray | list):
-            matrix = np.reshape(data, (-1, 1)) if len(covariates) == 1 else np.atleast_2d(data)
-            if np.shape(data)[1:] not in ((), (len(covariates),)) or matrix.shape[1] != len(
-                covariates
-            ):
-                raise ValueError(f"An array needs one column for each of {listing(covariates)}.")
-            data = pd.DataFrame(matrix, columns=covariates)
-        elif isinstance(data, pd.Series) and covariates == [data.name]:
+            data = frame_of_array(structure.predictors, data)
+        elif isinstance(data, pd.Series) and [k for k in variables if k != OFFSET] == [data.name]:
             data = data.to_frame()
-        rows = cls.read(data, variables + structure.outcome.variables * with_outcome, offset)
+        variables = variables + structure.outcome.variables * with_outcome
+        rows = cls.read(data, variables, offset, structure.readers(with_outcome))
         structure.warn_outside(rows.table)
         return rows
 

@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice
 from tramdag_sm.estimation.conditional import Conditional
+from tramdag_sm.estimation.covariates import Covariates
 from tramdag_sm.estimation.expectation import means
 from tramdag_sm.estimation.threads import row_blocks, thread_map
+from tramdag_sm.fitting.design_arrays import design_of_array
 from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.fitting.problem import Problem
-from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.fitting.structure import OFFSET, Structure
 from tramdag_sm.formula.table import Table
 
 AT_VALUES = ("cdf", "sf", "pdf", "logpdf", "hazard", "cumhazard", "trafo")
@@ -153,6 +156,42 @@ def rows_for(
     problem = problem.require_in_memory("This method, without `exog`,")
     fitted = Conditional(structure.family, params, problem.likelihood.covariates)
     return NewRows(problem.sample.index, problem.sample.table), fitted
+
+
+def rows_to_simulate(
+    structure: Structure, params: Array, problem: Problem | None, data: Any, offset: Any
+) -> tuple[NewRows, Conditional, Array | None]:
+    """As `rows_for`, with the rows' delayed entries if ``data`` has their columns."""
+    starts = [name for part in structure.episodes.parts[:1] for name in part.variables]
+    if data is None or not starts:
+        rows, conditional = rows_for(structure, params, problem, data, False, offset)
+        return rows, conditional, structure.outcome.entry(rows.table)
+    if isinstance(data, np.ndarray | list) or not all(name in data for name in starts):
+        return *rows_for(structure, params, problem, data, False, offset), None
+    readers = [*structure.readers(False), structure.episodes.parts[0]]
+    rows = NewRows.read(data, structure.predictors.variables + starts, offset, readers)
+    structure.warn_outside(rows.table)
+    return rows, structure.conditional(rows.table, params), structure.outcome.entry(rows.table)
+
+
+def predict_design(
+    structure: Structure, params: Array, array: Any, which: str | None, at: Any, offset: Any
+) -> Any:
+    """Predict for an array of the shift's columns."""
+    request, matrix = read_request(structure, which, at), design_of_array(structure, array)
+    if request.needs_outcome:
+        raise ValueError(f"An array holds no outcome, so which={which!r} needs `at`.")
+    coordinates, layout = structure.coordinates, structure.family.layout
+    frame = pd.DataFrame(
+        {"x": (matrix - coordinates.centre) / coordinates.spread @ params[: layout.n_shift]}
+    )
+    rows = NewRows.read(frame, ["x", *[OFFSET] * (structure.predictors.offset == OFFSET)], offset)
+    shift = rows.table["x"] + coordinates.sign * rows.table.columns.get(OFFSET, 0.0)
+    covariates = Covariates(np.zeros((layout.columns.size, shift.size)), offset=shift)
+    values = predict(
+        structure, Conditional(structure.family, params, covariates), request, rows.table
+    )
+    return label(structure, rows, request, values)
 
 
 def label(structure: Structure, rows: NewRows, request: Request, values: Array) -> Any:

@@ -1,10 +1,10 @@
 """Binding a specification to rows: learning its structure and building its likelihood."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,24 +21,30 @@ from tramdag_sm.estimation.mixtures import MixtureGeometry
 from tramdag_sm.estimation.pilot import pilot_start
 from tramdag_sm.estimation.sandwich import score_variance
 from tramdag_sm.estimation.transformation import Family, Transformation
+from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.encoding import Predictors
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
 from tramdag_sm.fitting.specification import Specification
 from tramdag_sm.fitting.structure import OFFSET, Structure
-from tramdag_sm.formula.design import learn_design
+from tramdag_sm.formula.aliasing import without_aliases
+from tramdag_sm.formula.blanks import Blanks
+from tramdag_sm.formula.design import Design, learn_design
 from tramdag_sm.formula.expression import Expression
-from tramdag_sm.formula.factors import learn_factor
+from tramdag_sm.formula.factors import Factor, learn_factor
 from tramdag_sm.formula.margins import Tally
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.outcome import Outcome, learn_outcome
 from tramdag_sm.formula.smooths import SmoothTerm, learn_smooths
 from tramdag_sm.formula.strata import Ramp, Shape, Strata, as_stratifier
-from tramdag_sm.formula.table import Table, is_number
+from tramdag_sm.formula.syntax import Formula, Term
+from tramdag_sm.formula.table import Table, extremes, is_number
 
 MAX_PARAMS = 4000  # besides plain cutpoints, which cost little
 _TRIDIAGONAL_FROM = 60
 _CI_COEFFICIENTS = 200  # about the most that the curves of ci() have in all, for speed
 _MAX_REPEATED_ROWS = 5_000_000
+
+Own = TypeVar("Own", bound="Problem")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +56,34 @@ class Problem:
     sample: Sample
     likelihood: Likelihood
 
+    @classmethod
+    def of_structure(
+        cls, structure: Structure, sample: Sample, specification: Specification | None = None
+    ) -> "Problem":
+        """Encode the fitted rows again. Without its ``specification`` it learns nothing anew."""
+        covariates = structure.predictors.encode(sample.table, structure.coordinates)
+        response = structure.outcome.response(sample.table)
+        spans = (response.lower < response.upper) & (response.upper < np.inf)
+        if structure.family.tridiagonal and spans.any():  # its kernels take only neighbours
+            raise ValueError(f"Some rows span several levels of {structure.outcome.name!r}.")
+        likelihood = Likelihood.of(structure.family, covariates, response, sample.weights)
+        return cls(specification or cls.unparsed(structure), structure, sample, likelihood)
+
+    @staticmethod
+    def unparsed(structure: Structure) -> Specification:
+        """Return a specification that only names the model."""
+        return Specification(structure.kind, Formula(structure.formula, "plain", ()))
+
     @cached_property
     def geometry(self) -> Geometry:
         """The constraints on the parameters."""
         structure = self.structure
         return (MixtureGeometry if structure.predictors.has_ci else Geometry)(structure.family)
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        """How the rows were chosen, and their digest."""
+        return Cohort.of(self.sample, self.structure.variables, None)
 
     @cached_property
     def gram(self) -> Array:
@@ -64,6 +93,13 @@ class Problem:
     def require_in_memory(self, purpose: str) -> "Problem":
         """Return the problem, unless its rows are elsewhere and so cannot serve ``purpose``."""
         return self
+
+    def among(self: Own, subject: str | None, per_person: bool) -> Own:
+        """Return the problem as that of a node in a DAG whose rows belong to ``subject``."""
+        if subject is None:
+            return self
+        structure = replace(self.structure, subject=subject, per_person=per_person)
+        return replace(self, structure=structure)
 
     def with_ridge(self, alpha: Any) -> "Problem":
         """Return the problem with another ridge penalty, or with none."""
@@ -107,18 +143,32 @@ def shift_orders_rows(likelihood: Likelihood, params: Array) -> bool:
 def variables_of(specification: Specification, expressions: Mapping[str, Expression]) -> list[str]:
     """List the data's columns that a model reads."""
     names = [name for expression in expressions.values() for name in expression.variables]
-    if isinstance(specification.offset, str):
-        names.append(specification.offset)
+    names += [k for k in (specification.offset, specification.subject) if isinstance(k, str)]
     return list(dict.fromkeys(names))
 
 
 def _teaching_table(expressions: Mapping[str, Expression], sample: Sample) -> Table:
     """The rows from which transforms learn: frequency weights count as repeated rows."""
-    repeats = sample.repeats
-    if repeats is None or not any(expression.states for expression in expressions.values()):
+    repeats, computed = sample.repeats, (e for e in expressions.values() if not e.is_column)
+    if repeats is None or not any(e.states or e.summarises(sample.table) for e in computed):
         return sample.table
     copies = np.ceil(repeats * min(1.0, _MAX_REPEATED_ROWS / repeats.sum())).astype(int)
     return sample.table.take(np.repeat(np.arange(repeats.size), copies))
+
+
+def _is_proportional(values: Array, factor: Factor, table: Table) -> bool:
+    """Whether ``factor`` is ``values`` in other units, as ``age`` is ``center(age)``."""
+    if factor.levels is not None or factor.width > 1:
+        return False
+    with np.errstate(all="ignore"):
+        return bool(abs(np.corrcoef(values, factor.values(table))[0, 1]) > 1 - 1e-12)
+
+
+def _design(
+    terms: Sequence[Term], factors: Mapping[str, tuple[Factor, Any]], table: Table, is_shift: bool
+) -> Design:
+    design = learn_design(terms, factors, compact=is_shift)
+    return design if len(design.names) > MAX_PARAMS else without_aliases(design, table)
 
 
 def learn_predictors(
@@ -142,8 +192,12 @@ def learn_predictors(
             values = factor.values(table)
             shapes.append(Ramp(factor, float(values.min()), float(values.max())))
             # Shapes share their location, so a number's own effect on it is a shift.
-            shift += [] if (factor.name,) in shift else [(factor.name,)]
-    design = learn_design(shift, factors, compact=True)
+            lone = (factors[term[0]][0] for term in shift if len(term) == 1)
+            if not any(_is_proportional(values, other, table) for other in lone):
+                shift.append((factor.name,))
+    design, written = _design(shift, factors, table, True), [":".join(term) for term in shift]
+    if formula.keeps_order:
+        design = Design(sorted(design.blocks, key=lambda block: written.index(block.term)))
     strata = Strata.learn([factor for factor in stratifiers if factor.levels is not None], table)
     smooths: list[SmoothTerm] = []
     if formula.smooths:
@@ -160,12 +214,28 @@ def learn_predictors(
         shapes += blends
     return Predictors(
         design,
-        learn_design(formula.scale, factors, compact=False),
+        _design(formula.scale, factors, table, False),
         strata,
         shapes,
         offset if offset is None or isinstance(offset, str) else OFFSET,
         smooths,
+        as_written=list(design.terms()) == written,
     )
+
+
+def learn_response(
+    specification: Specification, expressions: Mapping[str, Expression], table: Table
+) -> Outcome:
+    """Learn the outcome, and refuse negative times where the class is one of survival."""
+    formula, kind = specification.formula, specification.kind.name
+    parts = [expressions[code] for code in formula.response]
+    outcome = learn_outcome(formula.response_kind, parts, table, specification.levels)
+    if kind in ("Coxph", "Survreg") and (negative := outcome.negative_time(table)):
+        raise ValueError(
+            f"{negative[0]!r} has negative times, such as {negative[1]:g}, which {kind} does not "
+            "take. If that is a code for missing, replace it with NaN; else move the origin."
+        )
+    return outcome
 
 
 def _baseline(marginal: Marginal, choice: BaselineChoice, name: str, stratum: str) -> Baseline:
@@ -226,7 +296,7 @@ def stratum_marginals(
 def numeric_ranges(predictors: Predictors, table: Table) -> dict[str, tuple[float, float]]:
     """Find the least and greatest value of each numeric variable."""
     return {
-        name: (float(column.min()), float(column.max()))
+        name: extremes(column)
         for name in predictors.variables
         if name != predictors.offset and is_number(column := table[name])
     }
@@ -238,8 +308,7 @@ def learn_problem(
     """Learn everything but the parameters from ``sample``."""
     formula, table = specification.formula, sample.table
     teaching = _teaching_table(expressions, sample)
-    parts = [expressions[code] for code in formula.response]
-    outcome = learn_outcome(formula.response_kind, parts, teaching, specification.levels)
+    outcome = learn_response(specification, expressions, teaching)
     repeats = sample.repeats if teaching is table else None
     predictors = learn_predictors(specification, expressions, teaching, repeats)
     response, strata = outcome.response(table), predictors.strata
@@ -258,6 +327,8 @@ def learn_problem(
         coordinates,
         numeric_ranges(predictors, table),
         follow_up,
+        specification.subject,
+        outcome.count_blank_ends(table),
     )
     covariates = predictors.encode(table, coordinates)
     likelihood = Likelihood.of(family, covariates, response, sample.weights)
@@ -276,6 +347,7 @@ def bind(specification: Specification, frame: pd.DataFrame, subset: Any = None) 
         specification.missing,
         subset,
         {} if offset is None or isinstance(offset, str) else {OFFSET: offset},
+        blanks=Blanks.of(specification.readers(expressions)),
     )
     variables = variables_of(specification, expressions)
     sample = select_rows(frame.copy(deep=False), variables, selection)

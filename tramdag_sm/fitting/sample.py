@@ -1,6 +1,7 @@
 """Choosing the rows to fit: one mask for variables, weights, offsets and clusters."""
 
-from collections.abc import Iterable, Mapping
+import hashlib
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,8 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import listing
-from tramdag_sm.formula.table import Table, fetch, is_number, missing_rows, to_column
+from tramdag_sm.formula.blanks import NO_BLANKS, Blanks
+from tramdag_sm.formula.table import Column, Table, fetch, is_number, to_column
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,43 @@ def per_row(frame: pd.DataFrame, option: Any, name: str) -> pd.Series:
     return option.rename(name)
 
 
+def _tag(name: object) -> str:
+    return "#" + hashlib.sha256(str(name).encode()).hexdigest()[:16]
+
+
+def column_key(frame: pd.DataFrame, option: Any) -> str | None:
+    """Identify the column that a per-row option is: by its name, or as a Series taken from it.
+
+    A Series' key is a hash, so that a saved file names only the columns that the user named.
+    """
+    if isinstance(option, str):
+        return option
+    name = getattr(option, "name", None)
+    if not (isinstance(option, pd.Series) and isinstance(name, str) and name in frame.columns):
+        return None
+    return _tag(name) if per_row(frame, option, name).equals(frame[name]) else None
+
+
+def find_column(key: str | None, columns: Collection[str]) -> str | None:
+    """Return the column that `column_key` stands for, if it is among ``columns``."""
+    if key is None or key in columns:
+        return key
+    return next((name for name in columns if _tag(name) == key), None)
+
+
 def _subset_rows(frame: pd.DataFrame, subset: Any) -> Array:
     if not pd.api.types.is_bool_dtype(getattr(subset, "dtype", None) or np.asarray(subset).dtype):
         positions = pd.Series(np.arange(len(frame)), frame.index).loc[subset]
         return np.isin(np.arange(len(frame)), positions)
     return per_row(frame, subset, "subset").to_numpy(bool, na_value=False)
+
+
+def complete_rows(frame: pd.DataFrame, names: Iterable[str], subset: Any = None) -> Array:
+    """Return the positions of the rows in ``subset`` that have a value in all these columns."""
+    keep = np.ones(len(frame), bool) if subset is None else _subset_rows(frame, subset)
+    for _, absent in NO_BLANKS.gaps({name: fetch(frame, name) for name in names}):
+        keep = keep & ~absent
+    return keep.nonzero()[0]
 
 
 def _weights(series: pd.Series, rows: Array | slice) -> Array:
@@ -85,6 +119,7 @@ class Selection:
     extra: Mapping[str, Any] = field(default_factory=dict)
     #: For a part of the data: it may have no rows, and its sample weights stay unscaled.
     is_part: bool = False
+    blanks: Blanks = NO_BLANKS
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +149,40 @@ class Sample:
         series = per_row(self.frame, option, name)
         return series.iloc[self.positions]
 
+    def column(self, name: str) -> Column:
+        """Return a variable's values in these rows, blanks included."""
+        own = self.table.columns.get(name)
+        return to_column(self.values(name, name)) if own is None else own
+
+    @property
+    def mask(self) -> Array:
+        """Flag these rows among the frame's."""
+        flags = np.zeros(len(self.frame), bool)
+        flags[self.positions] = True
+        return flags
+
+    def take(self, rows: Array | slice) -> "Sample":
+        """Keep some of the rows, by their places among these. None counts as dropped."""
+        if isinstance(rows, slice):
+            return self
+        positions = np.arange(len(self.frame))[self.positions][rows]
+        repeats, weights = (None if w is None else w[rows] for w in (self.repeats, self.weights))
+        nobs = rows.size if repeats is None else float(repeats.sum())
+        if weights is not None and not self.selection.is_part:
+            weights = weights * (nobs / weights.sum())
+        counts = replace(self.counts, used=rows.size, nobs=nobs)
+        taken = Sample(
+            self.frame, self.selection, positions, self.table.take(rows), repeats, weights, counts
+        )
+        return replace(taken, selection=replace(self.selection, subset=taken.mask))
+
+    def places(self, part: "Sample") -> Array | slice:
+        """Return where the rows of ``part``, from the same frame, are among these."""
+        if part.table.n_rows == self.table.n_rows:
+            return slice(None)
+        every = np.arange(len(self.frame))
+        return np.searchsorted(every[self.positions], every[part.positions])
+
     def requiring(self, extra: Mapping[str, Any]) -> "Sample":
         """Select again, also dropping the rows where some ``extra`` value is missing."""
         selection = replace(self.selection, extra={**self.selection.extra, **extra})
@@ -133,14 +202,14 @@ def select_rows(frame: pd.DataFrame, variables: Iterable[str], selection: Select
     }
     keep = None if selection.subset is None else _subset_rows(frame, selection.subset)
     offered, incomplete = len(frame) if keep is None else int(keep.sum()), []
-    for values in (*series.values(), *weighing.values()):
-        absent = missing_rows(values)
-        if absent is None or not (absent if keep is None else absent & keep).any():
+    named = {str(own.name): own for own in weighing.values()}
+    for name, absent in (*selection.blanks.gaps(series), *NO_BLANKS.gaps(named)):
+        if not (absent if keep is None else absent & keep).any():
             continue
         if selection.missing == "raise":
-            raise ValueError(f"{values.name!r} has missing values, and missing='raise'.")
+            raise ValueError(f"{name!r} has missing values, and missing='raise'.")
         keep = ~absent if keep is None else keep & ~absent
-        incomplete.append(values.name)
+        incomplete.append(name)
     rows: Array | slice = slice(None) if keep is None else keep.nonzero()[0]
     complete = used = offered if keep is None else int(keep.sum())
 

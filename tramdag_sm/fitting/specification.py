@@ -9,11 +9,14 @@ import numpy as np
 
 from tramdag_sm.errors import check_choice, unknown
 from tramdag_sm.estimation.knots import MAX_ORDER, BaselineChoice
+from tramdag_sm.fitting.episodes import Episodes
+from tramdag_sm.formula.blanks import Reader
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.namespace import Namespace
+from tramdag_sm.formula.outcome import response_readers
 from tramdag_sm.formula.syntax import Formula
 
-ROW_OPTIONS = ("freq_weights", "sample_weights", "offset", "missing")
+ROW_OPTIONS = ("freq_weights", "sample_weights", "offset", "missing", "subject")
 CLASSICAL_OPTIONS = ("order", "prob", "support", "log_first")
 
 
@@ -43,11 +46,28 @@ class Specification:
     missing: str = "drop"
     #: The ``alpha`` of ``fit_regularized``: a number, one per coefficient, or "auto".
     ridge: Any = None
+    #: The column that names the person to whom a row belongs.
+    subject: str | None = None
 
     def expressions(self, columns: Collection[str]) -> dict[str, Expression]:
         """Bind each factor's code to the data's ``columns``."""
         codes = (*self.formula.response, *self.formula.covariate_codes)
-        return {code: Expression(code, columns, self.namespace) for code in codes}
+        bound = {code: Expression(code, columns, self.namespace) for code in codes}
+        for code in self.formula.response if self.formula.response_kind == "Interval" else ():
+            end = bound[code]  # a blank leaves it open
+            end.optional = [k for k in end.variables if k in end.optional or k not in end.compared]
+        return bound
+
+    def episodes(self, expressions: Mapping[str, Expression]) -> Episodes:
+        """Say how rows belong to people."""
+        return Episodes.of(self.subject, [expressions[code] for code in self.formula.response])
+
+    def readers(self, expressions: Mapping[str, Expression]) -> list[Reader]:
+        """List what decides whether a row is complete."""
+        formula = self.formula
+        response = [expressions[code] for code in formula.response]
+        covariates = [expressions[code] for code in formula.covariate_codes]
+        return [*response_readers(formula.response_kind, response), *covariates]
 
 
 def check_keywords(owner: str, given: Collection[str], known: Collection[str]) -> None:

@@ -17,12 +17,16 @@ from tramdag_sm.estimation.covariates import Covariates
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.transformation import Family
 from tramdag_sm.fitting.encoding import Predictors
+from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.specification import Kind
+from tramdag_sm.formula.blanks import Reader
+from tramdag_sm.formula.column_types import ColumnType
 from tramdag_sm.formula.outcome import Outcome
-from tramdag_sm.formula.table import Column, Table, is_number, to_column
+from tramdag_sm.formula.table import Column, Table, extremes, is_number, to_column
 
-#: The table's name for an offset that was given as values.
-OFFSET = "offset (given as values)"
+#: Ends the name of a column that holds a per-row option's values, as the offset's does.
+AS_VALUES = " (given as values)"
+OFFSET = f"offset{AS_VALUES}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,34 @@ class Structure:
     ranges: dict[str, tuple[float, float]]
     #: The last censoring time, if some row outlived every event; else infinity.
     follow_up: float = np.inf
+    #: The column that names the person to whom a row belongs.
+    subject: str | None = None
+    #: How many ends of an ``Interval`` were blank, and so open.
+    blank_ends: int = 0
+    #: Whether it was fitted to each person's first row, in a DAG whose rows are episodes.
+    per_person: bool = False
+
+    @property
+    def variables(self) -> list[str]:
+        """The data's columns that the fit read."""
+        names = [*self.outcome.variables, *self.predictors.variables, *self.episodes.columns]
+        return [name for name in dict.fromkeys(names) if name != OFFSET]
+
+    @cached_property
+    def types(self) -> dict[str, ColumnType]:
+        """The type that each variable had in the fitted rows."""
+        parts = [*self.outcome.expressions, *(f.expression for f in self.predictors.factors)]
+        return {name: own for part in parts for name, own in part.types.items()}
+
+    def readers(self, with_outcome: bool = True) -> list[Reader]:
+        """List what decides whether a row is complete."""
+        covariates = [factor.expression for factor in self.predictors.factors]
+        return [*covariates, *(self.outcome.readers if with_outcome else ())]
+
+    @property
+    def episodes(self) -> Episodes:
+        """How rows belong to people."""
+        return Episodes.of(self.subject, self.outcome.expressions)
 
     @property
     def baselines(self) -> list[Baseline]:
@@ -64,6 +96,12 @@ class Structure:
         """Convert values of the outcome from the engine's numbers to the data's form."""
         return self.outcome.column(numbers, self.is_discrete)
 
+    @property
+    def precision(self) -> type:
+        """The floats in which the outcome's point masses are compared with a threshold."""
+        own = self.types.get(self.outcome.name)
+        return np.float32 if self.atoms.size and own and own.kind == "float32" else float
+
     def to_numbers(self, values: Any) -> Array:
         """Convert values of the outcome that the user gave, such as levels, to numbers."""
         series = pd.Series(values, name=self.outcome.name)
@@ -71,7 +109,7 @@ class Structure:
             raise ValueError(f"A value given for {self.outcome.name!r} is missing (NaN).")
         column = to_column(series)
         if self.outcome.is_quantity and is_number(column):  # thresholds may lie between levels
-            return column.astype(float)
+            return column.astype(self.precision).astype(float)
         return self.outcome.numbers(column)
 
     @cached_property
@@ -120,7 +158,7 @@ class Structure:
             column = table.columns.get(name)
             if not (is_number(column) and table.n_rows):
                 continue
-            for value in (column.min(), column.max()):  # type: ignore[union-attr]
+            for value in extremes(column):  # type: ignore[arg-type]
                 if abs(value - (low + high) / 2) > high - low:
                     warn(
                         f"{name!r} = {value:g} is well outside the fitted range, {low:g} to "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import product
 from typing import Any
@@ -32,6 +32,10 @@ class Block:
     contrasts: list[Array | None]
     #: For a large treatment-coded factor, in place of its contrast: the level left out.
     reference: int | None = None
+    #: Columns that were left out, each as a combination of others. The constant's name is "".
+    omitted: dict[str, dict[str, float]] = field(default_factory=dict)
+    #: Where they would stand.
+    omitted_places: list[int] = field(default_factory=list)
 
     @property
     def variables(self) -> list[str]:
@@ -44,15 +48,18 @@ class Block:
         codes = values[self.factors[0]]
         return np.where(codes == self.reference, -1, codes - (codes > self.reference))
 
-    def columns(self, values: Mapping[Factor, Array]) -> Iterator[Array]:
-        """Yield the columns one by one; the first factor's vary fastest."""
+    def columns(self, values: Mapping[Factor, Array], omitted: bool = False) -> Iterator[Array]:
+        """Yield the columns, or the ``omitted`` ones; the first factor's vary fastest."""
         if self.reference is not None:
             dummy = self.dummy(values)
             yield from (dummy == k for k in range(len(self.names)))
             return
         parts = list(zip(self.factors, self.contrasts, strict=True))[::-1]
         widths = [f.width if contrast is None else contrast.shape[1] for f, contrast in parts]
-        for picks in product(*map(range, widths)):
+        left_out = set(self.omitted_places)
+        for place, picks in enumerate(product(*map(range, widths))):
+            if (place in left_out) != omitted:
+                continue
             columns = (
                 _column(values[factor], contrast, k)
                 for (factor, contrast), k in zip(parts, picks, strict=True)
@@ -91,7 +98,8 @@ class Design:
         """Return the places of each term's columns, counted from ``start``."""
         places: dict[str, list[int]] = {}
         for block, columns in self.placed(start):
-            places.setdefault(block.term, []).extend(columns)
+            if columns:
+                places.setdefault(block.term, []).extend(columns)
         return places
 
     def values(self, table: Table) -> dict[Factor, Array]:

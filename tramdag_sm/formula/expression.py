@@ -1,84 +1,33 @@
 """One factor of a formula: a column, or Python code on columns."""
 
 import ast
-import builtins
-import copy
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tramdag_sm.arrays import Array
+from tramdag_sm.formula.binding import Binder
+from tramdag_sm.formula.column_types import ColumnType
+from tramdag_sm.formula.memory import Memory
 from tramdag_sm.formula.namespace import KNOWN, Categorized, Namespace
-from tramdag_sm.formula.syntax import parse_code, quoted_name
-from tramdag_sm.formula.table import Column, Table, is_number, to_column, unknown_column
+from tramdag_sm.formula.syntax import parse_code
+from tramdag_sm.formula.table import (
+    Column,
+    Table,
+    is_number,
+    is_single,
+    same_values,
+    telling_rows,
+    to_column,
+    unknown_column,
+    widened,
+)
 
-
-class _Binder(ast.NodeTransformer):
-    """Rewrite code to read columns and stateful transforms from private names."""
-
-    def __init__(self, tree: ast.expr, columns: Collection[str], scope: Mapping[str, Any]) -> None:
-        self.columns, self.scope = columns, scope
-        self.variables: list[str] = []
-        self.used = Namespace()
-        #: Each stateful transform's class and the call that teaches it, inner ones first.
-        self.stateful: list[tuple[Any, ast.Call]] = []
-        nodes = list(ast.walk(tree))
-        self._local = {node.arg for node in nodes if isinstance(node, ast.arg)} | {
-            node.id
-            for node in nodes
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        }
-
-    def _column(self, name: str) -> ast.Name:
-        if name not in self.columns:
-            raise ValueError(unknown_column(name, self.columns))
-        if name not in self.variables:
-            self.variables.append(name)
-        return ast.Name(f"_column{self.variables.index(name)}", ast.Load())
-
-    def _resolve(self, name: str, called: bool) -> Any:
-        # A caller's `C = 3` or `I = np.eye(2)` does not hide the formula's C() and I().
-        if name in self.scope and (callable(self.scope[name]) or not called):
-            value = self.scope[name]
-            if value is not KNOWN.get(name, self) and not (name == "C" and _is_patsy(value)):
-                return self.used.setdefault(name, value)
-        if name in KNOWN or hasattr(builtins, name):
-            return KNOWN.get(name)
-        if called:
-            hint = f" Write np.{name}." if hasattr(np, name) else ""
-            raise ValueError(f"Unknown function {name!r} in the formula.{hint}")
-        raise ValueError(unknown_column(name, self.columns))
-
-    def visit_Name(self, node: ast.Name) -> ast.Name:
-        if node.id in self._local:
-            return node
-        if node.id in self.columns:
-            return self._column(node.id)
-        self._resolve(node.id, called=False)
-        return node
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        if (name := quoted_name(node)) is not None:
-            return self._column(name)
-        node.args = [self.visit(argument) for argument in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        if not isinstance(node.func, ast.Name) or node.func.id in self._local:
-            node.func = self.visit(node.func)
-            return node
-        transform = getattr(self._resolve(node.func.id, True), "__patsy_stateful_transform__", None)
-        if transform is not None:
-            state = ast.Name(f"_state{len(self.stateful)}", ast.Load())
-            teach = copy.copy(node)
-            teach.func = ast.Attribute(state, "memorize_chunk", ast.Load())
-            node.func = ast.Attribute(state, "transform", ast.Load())
-            self.stateful.append((transform, teach))
-        return node
-
-
-def _is_patsy(value: Any) -> bool:
-    return getattr(value, "__module__", "").startswith("patsy")
+_FUNCTIONS = {**KNOWN, **{f"_known_{name}": value for name, value in KNOWN.items()}}
 
 
 def _compile(node: ast.expr) -> Any:
@@ -86,7 +35,7 @@ def _compile(node: ast.expr) -> Any:
 
 
 class Expression:
-    """A factor's code, bound to its columns and to what its transforms have learnt.
+    """A factor's code, bound to its columns and to what it has learnt from the fitted rows.
 
     Parameters
     ----------
@@ -95,51 +44,68 @@ class Expression:
         The names that are columns. A name that is called is never one.
     scope : mapping
         The caller's values for other names.
-    states : list of dict, optional
-        The attributes of stateful transforms that have already learnt.
+
+    Attributes
+    ----------
+    variables, optional : list of str
+        The columns that it reads, and those of them that may have missing values.
+    states : list
+        Its stateful transforms.
+    types : dict
+        The type of each variable in the fitted rows.
+    learnt : dict
+        The summaries of the fitted rows that it uses, such as ``x.min()``.
     row_wise : bool
-        False if a row's value depends on the other rows, as in ``x - x.mean()``.
+        False if a row's value depends on the other rows all the same, as in ``x.rank()``.
     """
 
-    def __init__(
-        self,
-        code: str,
-        columns: Collection[str],
-        scope: Mapping[str, Any],
-        states: list[dict[str, Any]] | None = None,
-        row_wise: bool = True,
-    ) -> None:
-        self.code, self.row_wise = code, row_wise
+    def __init__(self, code: str, columns: Collection[str], scope: Mapping[str, Any]) -> None:
+        self.code, self.row_wise = code, True
         self.variables, self.namespace = [code], Namespace()
+        self.optional: list[str] = []
+        self.compared: list[str] = []
         self.states: list[Any] = []
+        self.types: dict[str, ColumnType] = {}
+        self.learnt: dict[str, Any] = {}
         self._program: Any = None
         self._lessons: list[Any] = []
+        self._fills: list[Any] = []
         if code in columns:
             return
-        tree = parse_code(code)
-        binder = _Binder(tree, columns, scope)
-        tree = binder.visit(tree)
+        binder = Binder(parse_code(code), columns, scope)
         if not binder.variables:
-            raise ValueError(unknown_column(code, columns))
+            hint = f" It is a variable of yours: pass `data.assign({code}={code})`."
+            raise ValueError(unknown_column(code, columns) + hint * (code in binder.used))
         self.variables, self.namespace = binder.variables, binder.used
+        self.optional, self.compared = binder.optional, binder.compared
         self.states = [transform() for transform, _ in binder.stateful]
-        for state, learnt in zip(self.states, states or (), strict=False):
-            state.__dict__ = dict(learnt)
         self._lessons = [_compile(call) for _, call in binder.stateful]
-        self._program = None if isinstance(tree, ast.Name) else _compile(tree)
+        self._fills = [_compile(fill) for fill in binder.fills]
+        self._program = None if isinstance(binder.tree, ast.Name) else _compile(binder.tree)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # patsy's transforms refuse to be pickled, but their attributes are plain data.
+        own = {name: getattr(self, name) for name in ("optional", "types", "learnt", "row_wise")}
         states = [vars(state) for state in self.states]
-        return Expression, (self.code, self.variables, self.namespace, states, self.row_wise)
+        return Expression, (self.code, self.variables, self.namespace), (own, states)
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[dict[str, Any]]]) -> None:
+        vars(self).update(state[0])
+        for transform, attributes in zip(self.states, state[1], strict=True):
+            transform.__dict__ = dict(attributes)
 
     @property
     def is_column(self) -> bool:
         """Whether the code is one column, unchanged."""
         return self._program is None
 
-    def _run(self, program: Any, table: Table) -> Any:
-        scope = {**KNOWN, **self.namespace}
+    def _typed(self, table: Table) -> Table:
+        """Take the variables, each in the type that it was fitted with."""
+        cast = {name: own.cast(table[name], name) for name, own in self.types.items()}
+        return table.select(self.variables).assign(cast)
+
+    def _run(self, program: Any, table: Table, memory: Memory | None = None) -> Any:
+        scope = {**_FUNCTIONS, **self.namespace, "_memory": memory or Memory(self.learnt)}
         scope.update((f"_state{k}", state) for k, state in enumerate(self.states))
         for k, name in enumerate(self.variables):
             scope[f"_column{k}"] = pd.Series(table[name], name=name, copy=True)
@@ -149,44 +115,70 @@ class Expression:
         except Exception as error:
             raise ValueError(f"Could not evaluate {self.code!r}: {error}") from error
 
-    def teach(self, index: int, table: Table) -> None:
+    def teach(self, index: int, table: Table, memory: Memory | None = None) -> None:
         """Show some rows to one stateful transform; the earlier ones must have finished."""
-        self._run(self._lessons[index], table)
+        self._run(self._lessons[index], table, memory)
+
+    def summarises(self, table: Table) -> bool:
+        """Whether the code takes some summary of the rows, such as their mean."""
+        memory = Memory({}, table.n_rows)
+        with suppress(ValueError):  # it may take one before it fails
+            self._run(self._program, table, memory)
+        return bool(memory.learnt)
 
     def learn(self, table: Table) -> Any:
-        """Teach the stateful transforms, and return the values in ``table``."""
+        """Learn the types, the transforms and the summaries. Returns the values in ``table``."""
+        self.types = {k: ColumnType.of(table[k], ".cat" in self.code) for k in self.variables}
+        if self.is_column:
+            return self.evaluate(table)
+        self.learnt = {}
+        memory = Memory(self.learnt, table.n_rows)
         for index, state in enumerate(self.states):
-            self.teach(index, table)
+            self.teach(index, table, memory)
             state.memorize_finish()
-        result = self.evaluate(table)
-        if not self.is_column:
-            self.row_wise = self._agrees_alone(table, bare_values(result))
+        result = self.evaluate(table, memory=memory)
+        self.row_wise = self._agrees_alone(table, bare_values(result))
+        if not self.row_wise:  # what it took for summaries may be rows
+            self.learnt = {}
         return result
 
     def _agrees_alone(self, table: Table, whole: Column) -> bool:
-        """Whether some rows get the same values without the others."""
-        picked = np.linspace(0, table.n_rows - 1, 7).astype(int)
-        if is_number(first := table[self.variables[0]]):  # extremes expose medians and ranks
-            picked = np.append(picked[:2], [first.argmin(), first.argmax(), first.argmax()])
-        try:
-            alone, together = bare_values(self.evaluate(table.take(picked))), whole[picked]
-        except ValueError:
-            return False
-        if is_number(alone) and is_number(together) and alone.shape == together.shape:
-            return bool(np.allclose(alone, together, 1e-9, 1e-12 * np.abs(together).max(), True))
-        return list(alone) == list(together)
+        """Whether each of the most telling rows gets the same value in a frame of its own."""
+        table = table.select(self.variables)
+        for row in telling_rows([whole, *table.columns.values()]):
+            alone = table.take(twice := np.array([row, row]))
+            declared = {k: c for k, c in alone.columns.items() if isinstance(c, pd.Categorical)}
+            alone = alone.assign({k: c.remove_unused_categories() for k, c in declared.items()})
+            try:
+                if not same_values(bare_values(self.evaluate(alone)), whole[twice]):
+                    return False
+            except ValueError:
+                return False
+        return True
 
-    def evaluate(self, table: Table) -> Any:
-        """Return a ``Column``, a matrix with a row for each row, or a ``Categorized``."""
+    def evaluate(self, table: Table, strict: bool = True, memory: Memory | None = None) -> Any:
+        """Return a ``Column``, a matrix with a row for each row, or a ``Categorized``.
+
+        Unless ``strict``, a row may get NaN although it has every variable.
+        """
         if self.is_column:
             return table[self.variables[0]]
-        result = self._run(self._program, table)
+        typed = self._typed(table)
+        result = self._run(self._program, typed, memory)
+        values = self._as_column(bare_values(result), typed, strict)
         if isinstance(result, Categorized):
-            return replace(result, values=self._as_column(result.values, table.n_rows))
-        return self._as_column(result, table.n_rows)
+            return replace(result, values=values)
+        singles = [name for name, column in typed.columns.items() if is_single(column)]
+        if not singles or not (is_number(values) and values.dtype.kind == "f"):
+            return values
+        # Single precision decides comparisons, as in pandas. Where it only rounds, it is undone.
+        doubled = typed.assign({name: np.asarray(table[name], dtype=float) for name in singles})
+        precise = self._as_column(self._run(self._program, doubled), doubled, False)
+        rounded = np.isclose(precise, values, 1e-3, 0.0) | np.isinf(values)
+        return np.where(rounded, precise, widened(values))
 
-    def _as_column(self, result: Any, n_rows: int) -> Column:
-        if np.shape(result)[:1] != (n_rows,) or np.ndim(result) > 2:
+    def _as_column(self, result: Any, table: Table, strict: bool) -> Column:
+        if np.shape(result)[:1] != (table.n_rows,) or np.ndim(result) > 2:
             raise ValueError(
                 f"{self.code!r} does not give one value per row. Put everything that varies by "
                 "row into the data frame."
@@ -194,12 +186,23 @@ class Expression:
         if np.ndim(result) == 2:
             return np.asarray(result, dtype=float)
         series = pd.Series(result, name=self.code, copy=False)
-        if (absent := int(series.isna().sum())) > 0:
-            raise ValueError(
-                f"{self.code!r} is undefined (NaN) in {absent} of {n_rows} rows, although "
-                f"{' and '.join(map(repr, self.variables))} has a value there."
-            )
+        if strict and (absent := series.isna().to_numpy()).any():
+            for name in self.optional:
+                absent = absent & ~pd.isna(table[name])
+            if absent.any():
+                raise ValueError(
+                    f"{self.code!r} is undefined (NaN) in {absent.sum()} of {table.n_rows} rows, "
+                    f"although {' and '.join(map(repr, self.variables))} has a value there."
+                )
         return to_column(series)
+
+    def lacking(self, table: Table) -> Array:
+        """Flag the rows in which a missing value is left after the code has filled them."""
+        typed, flags = self._typed(table), np.zeros(table.n_rows, bool)
+        for program in self._fills:
+            if np.shape(value := self._run(program, typed)) == flags.shape:
+                flags |= np.asarray(pd.isna(value))
+        return flags
 
     def require_row_wise(self) -> None:
         """Raise unless the code can be applied to other rows than the fitted ones."""

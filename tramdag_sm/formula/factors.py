@@ -1,5 +1,6 @@
 """Factors: expressions, with what the fitted data showed them to be."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from tramdag_sm.formula.expression import Expression, bare_values
 from tramdag_sm.formula.namespace import Categorized
 from tramdag_sm.formula.table import (
     Table,
+    find_levels,
     is_number,
     level_codes,
     refuse_dates,
@@ -19,6 +21,7 @@ from tramdag_sm.formula.table import (
     refuse_stray_spellings,
     seen_levels,
     split_declared,
+    widened,
 )
 
 _FEW_LEVELS = 12  # text with more levels than this, that looks like numbers, is a slip
@@ -40,10 +43,30 @@ class Factor:
         return self.expression.code
 
     def values(self, table: Table) -> Array:
-        """Return the level codes, or the numbers: one per row, or rows by ``width``."""
-        column = bare_values(self.expression.evaluate(table))
+        """Return the level codes, or the numbers: one per row, or rows by ``width``.
+
+        Where a model's draw leaves the factor undefined, the nearest fitted value stands in.
+        """
+        drawn = [k for k in self.expression.variables if k in table.drawn and is_number(table[k])]
+        if not drawn or self.expression.is_column:
+            return self._values(table)
+        inside = {name: np.clip(table[name], *table.drawn[name]) for name in drawn}
+        rows = np.any([inside[name] != table[name] for name in drawn], axis=0).nonzero()[0]
+        values = np.array(self._values(table.assign(inside)))
+        with suppress(ValueError):
+            own = self._values(table.take(rows), strict=False) if rows.size else values[rows]
+            valid = np.isfinite(own) if self.levels is None else own >= 0
+            valid = valid if valid.ndim == 1 else valid.all(axis=1)
+            values = values.astype(np.result_type(values, own))
+            values[rows[valid]] = own[valid]
+        return values
+
+    def _values(self, table: Table, strict: bool = True) -> Array:
+        column = bare_values(self.expression.evaluate(table, strict))
         if self.levels is not None:
-            return level_codes(column, self.levels, self.name)
+            if strict:
+                return level_codes(column, self.levels, self.name)
+            return find_levels(column, self.levels)
         if isinstance(column, pd.Categorical):
             column = np.asarray(column)
         if not (is_number(column) or column.dtype == bool):
@@ -51,7 +74,9 @@ class Factor:
                 f"{self.name!r} was numeric in the fitted data, but here it holds values such "
                 f"as {listing(column[:3].tolist())}."
             )
-        return column.reshape(-1) if self.width == 1 else column
+        if column.size != self.width * table.n_rows:  # the kernels check no size
+            raise ValueError(f"{self.name!r} had {self.width} columns in the fitted data.")
+        return widened(column.reshape(-1) if self.width == 1 else column)
 
 
 def learn_factor(expression: Expression, table: Table) -> tuple[Factor, Any]:
@@ -65,7 +90,7 @@ def learn_factor(expression: Expression, table: Table) -> tuple[Factor, Any]:
         refuse_dates(column, name)
     levels, empty = seen_levels(column)
     if declared is not None and declared.levels is not None:
-        levels, empty = split_declared(column, list(declared.levels), levels, name)
+        levels, empty = split_declared(column, list(declared.levels), name)
     elif declared is None and not isinstance(column, pd.Categorical):
         if len(levels) > _FEW_LEVELS:
             refuse_numbers_as_text(levels, name, f"; write C({name}) if they are categories")

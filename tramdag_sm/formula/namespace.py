@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import patsy.builtins
 
+from tramdag_sm.formula.habits import refuse_foreign_calls
+
 
 @dataclass(frozen=True)
 class Categorized:
@@ -46,9 +48,9 @@ class Namespace(dict[str, Any]):
                 frame = frame.f_back
             scopes = [frame.f_globals, frame.f_locals]
         words = set(re.findall(r"[^\W\d]\w*", text))
-        return cls(
-            {word: scope[word] for scope in scopes if scope for word in words if word in scope}
-        )
+        found = cls({w: scope[w] for scope in scopes if scope for w in words if w in scope})
+        refuse_foreign_calls(text, found)
+        return found
 
     def __reduce__(self) -> tuple[Any, ...]:
         modules = {k: v.__name__ for k, v in self.items() if isinstance(v, ModuleType)}

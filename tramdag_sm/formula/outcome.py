@@ -1,7 +1,7 @@
 """The left side of a formula: from columns to a response, and back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import listing
 from tramdag_sm.estimation.marginal import Response
+from tramdag_sm.formula.blanks import Blanks, Reader
 from tramdag_sm.formula.expression import Expression, bare_values
 from tramdag_sm.formula.namespace import Categorized
 from tramdag_sm.formula.table import (
@@ -36,6 +37,13 @@ class Outcome:
     #: How the data held it: "float", "int", "bool" or "category".
     storage: str = "float"
     empty_levels: list[Any] = field(default_factory=list)
+    #: Whether time starts at 0, so that entering then is no delay.
+    starts_at_zero: bool = False
+
+    @property
+    def readers(self) -> list[Reader]:
+        """What decides whether a row has a response."""
+        return response_readers(self.kind, self.expressions)
 
     @property
     def variables(self) -> list[str]:
@@ -71,28 +79,85 @@ class Outcome:
             return pd.Categorical.from_codes(codes, self.labels, ordered=True)
         return np.array(self.labels).take(codes)
 
+    def entry(self, table: Table) -> Array | None:
+        """Read each row's delayed entry, or minus infinity; None if no row has one."""
+        if len(self.expressions) < 3:
+            return None
+        start = _finite(_numbers_of(self.expressions[0], table), self.expressions[0].code)
+        if not self.starts_at_zero:
+            return start
+        return np.where(start == 0, -np.inf, start) if start.any() else None
+
     def response(self, table: Table) -> Response:
         """Read the response from ``table``."""
-        columns = [bare_values(part.evaluate(table)) for part in self.expressions]
-        codes = [part.code for part in self.expressions]
+        codes, last = [part.code for part in self.expressions], self.expressions[-1]
         if self.kind == "plain":
-            return Response.exact(_finite(self.numbers(columns[0]), self.name))
+            return Response.exact(
+                _finite(self.numbers(bare_values(last.evaluate(table))), self.name)
+            )
         if self.kind == "Interval":
-            lower, upper = map(_as_numbers, columns, codes)
+            lower, upper = _Ends(*self.expressions).bounds(table)
             wrong = (lower > upper) | (lower == np.inf) | (upper == -np.inf)
             _refuse(wrong, f"{codes[0]!r} is above {codes[1]!r}, or the wrong end is infinite")
             return Response(lower, upper)
-        time, event = _finite(_as_numbers(columns[-2], codes[-2]), codes[-2]), columns[-1]
+        time = _finite(_numbers_of(self.expressions[-2], table), codes[-2])
+        event = bare_values(last.evaluate(table))
         if not np.isin(np.asarray(event), [0, 1]).all():
             raise ValueError(
                 f"The event indicator {codes[-1]!r} must be 1 for an event and 0 for censoring, "
                 f"but holds {listing(seen_levels(event)[0], 5)}. Write a test, as in `status == 2`."
             )
-        entry = None
-        if len(columns) == 3:
-            entry = _finite(_as_numbers(columns[0], codes[0]), codes[0])
+        if (entry := self.entry(table)) is not None:
             _refuse(entry >= time, f"The entry {codes[0]!r} is not before {codes[1]!r}")
         return Response(time, np.where(np.asarray(event) == 1, time, np.inf), entry)
+
+    def count_blank_ends(self, table: Table) -> int:
+        """Count the ends of an ``Interval`` that are open because they are blank."""
+        ends = self.expressions if self.kind == "Interval" else ()
+        return sum(int(np.isnan(_numbers_of(end, table)).sum()) for end in ends)
+
+    def negative_time(self, table: Table) -> tuple[str, float] | None:
+        """Find a censored response's part with a finite negative value, and that value."""
+        for part in {"Surv": self.expressions[:-1], "Interval": self.expressions}.get(
+            self.kind, ()
+        ):
+            values = _numbers_of(part, table)
+            if (negative := values[(values < 0) & (values > -np.inf)]).size:
+                return part.code, float(negative.min())
+        return None
+
+
+@dataclass(frozen=True)
+class _Ends:
+    """The ends of an ``Interval``. A blank one is open, but a row needs one end."""
+
+    lower: Expression
+    upper: Expression
+
+    @property
+    def variables(self) -> list[str]:
+        return list(dict.fromkeys(self.lower.variables + self.upper.variables))
+
+    @property
+    def optional(self) -> list[str]:
+        return list(Blanks.of([self.lower, self.upper]).allowed)
+
+    def bounds(self, table: Table) -> tuple[Array, Array]:
+        lower, upper = _numbers_of(self.lower, table), _numbers_of(self.upper, table)
+        return np.fmax(lower, -np.inf), np.fmin(upper, np.inf)
+
+    def lacking(self, table: Table) -> Array:
+        lower, upper = self.bounds(table)
+        return np.isinf(lower) & np.isinf(upper)
+
+
+def response_readers(kind: str, expressions: Sequence[Expression]) -> list[Reader]:
+    """Return what decides whether a row has a response."""
+    return [_Ends(*expressions)] if kind == "Interval" else list(expressions)
+
+
+def _numbers_of(expression: Expression, table: Table) -> Array:
+    return _as_numbers(bare_values(expression.evaluate(table)), expression.code)
 
 
 def _refuse(wrong: Array, problem: str) -> None:
@@ -128,7 +193,8 @@ def learn_outcome(
     if kind != "plain":
         if levels is not None:
             raise ValueError(f"`levels` does not apply to the censored outcome {name!r}.")
-        return Outcome(kind, expressions, name)
+        outcome = Outcome(kind, expressions, name)
+        return replace(outcome, starts_at_zero=outcome.negative_time(table) is None)
     if levels is None and isinstance(results[0], Categorized):
         levels = results[0].levels
     storage = "category"
@@ -142,7 +208,7 @@ def learn_outcome(
         wanted = list(levels)
         if len(set(wanted)) < len(wanted):
             raise ValueError(f"`levels` repeats a level of {name!r}.")
-        labels, empty = split_declared(column, wanted, labels, name)
+        labels, empty = split_declared(column, wanted, name)
     elif not getattr(column, "ordered", False):
         if not isinstance(column, pd.Categorical):
             refuse_stray_spellings(labels, name)

@@ -37,8 +37,8 @@ class SmoothBlock(Block):
     #: Rows of penalty weights on the columns. Each row gets a smoothing weight.
     roughness: Array = field(default_factory=lambda: np.empty((0, 0)))
 
-    def columns(self, values: Mapping[Factor, Array]) -> Iterator[Array]:
-        """Yield the columns one by one."""
+    def columns(self, values: Mapping[Factor, Array], omitted: bool = False) -> Iterator[Array]:
+        """Yield the columns one by one. None is ever omitted."""
         matrices = [margin.matrix(values[margin.factor]) for margin in self.margins]
         for picks in self.picks.T:
             yield reduce(np.multiply, (m[k] for m, k in zip(matrices, picks, strict=True)))
@@ -103,7 +103,9 @@ def _block(label: str, margins: list[Margin], n_parents: int) -> SmoothBlock:
         bends = [groups[groups.any(axis=1)]]
     factors = [margin.factor for margin in margins]
     roughness = np.vstack([np.empty((0, size)), *bends])
-    return SmoothBlock(label, [], factors, [None] * len(factors), None, margins, picks, roughness)
+    return SmoothBlock(
+        label, [], factors, [None] * len(factors), margins=margins, picks=picks, roughness=roughness
+    )
 
 
 def _free_columns(block: Block, table: Table) -> Array:

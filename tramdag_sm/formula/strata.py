@@ -64,14 +64,21 @@ class Strata:
 
 
 def as_stratifier(factor: Factor, table: Table) -> Factor:
-    """Treat a number with few distinct values as categorical."""
+    """Treat a number with few distinct values as categorical, and refuse possible codes."""
     if factor.width > 1:
         raise ValueError(f"{factor.name!r} has several columns, so it cannot define strata.")
     if factor.levels is not None:
         return factor
     levels = seen_levels(factor.values(table))[0]
-    few = len(levels) <= max(2, min(_MAX_NUMERIC_LEVELS, table.n_rows // 4))
-    return replace(factor, levels=levels) if few else factor
+    if len(levels) <= max(2, min(_MAX_NUMERIC_LEVELS, table.n_rows // 4)):
+        return replace(factor, levels=levels)
+    if not factor.expression.states and not np.any(np.array(levels) % 1):
+        raise ValueError(
+            f"{factor.name!r} holds many whole numbers, which as strata could be codes or a "
+            f"quantity. Write C({factor.name}) to give each value a baseline of its own, or "
+            f"center({factor.name}) to let the baseline change linearly with it."
+        )
+    return factor
 
 
 class Shape(Protocol):

@@ -8,6 +8,8 @@ from functools import lru_cache
 
 import patsy
 
+from tramdag_sm.formula.habits import refuse_misread_operators
+
 #: A product of factors, each given by its code.
 Term = tuple[str, ...]
 
@@ -52,6 +54,8 @@ class Formula:
     scale: tuple[Term, ...] = ()
     strata: tuple[str, ...] = ()
     smooths: tuple[Smooth, ...] = ()
+    #: Whether the shift keeps its order, as the columns of ``exog`` do, or takes patsy's.
+    keeps_order: bool = False
 
     @property
     def covariate_codes(self) -> list[str]:
@@ -77,14 +81,17 @@ def _split(text: str, separator: str) -> list[str]:
     return [*parts, text[start:]]
 
 
-def _terms(text: str) -> tuple[Term, ...]:
+def _terms(text: str, is_response: bool = False) -> tuple[Term, ...]:
     if not text.strip():
         raise ValueError("a part of it is empty; write `1` for no covariates")
     names = [name.strip() for name in text.split("+")]
     if all(name.isidentifier() for name in names):  # the common case needs no parser
         return tuple((name,) for name in dict.fromkeys(names))
     try:
+        refuse_misread_operators(text, is_response)
         description = patsy.ModelDesc.from_formula(text)
+    except ValueError:
+        raise
     except Exception as error:  # patsy passes on the tokenizer's errors, and asserts
         reason = getattr(error, "message", None) or "it cannot be read"
         raise ValueError(f"{reason}. Write a name with spaces as Q('my name')") from error
@@ -95,7 +102,7 @@ def _terms(text: str) -> tuple[Term, ...]:
 
 
 def _response(text: str) -> tuple[str, tuple[str, ...]]:
-    terms = _terms(text)
+    terms = _terms(text, is_response=True)
     if len(terms) != 1 or len(terms[0]) != 1:
         raise ValueError("it needs exactly one outcome left of `~`")
     code = terms[0][0]

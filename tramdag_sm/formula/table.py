@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from pandas.api import types
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import listing, unknown
 
-#: A float64, int64 or bool array, a ``pd.Categorical``, or pandas' array of text or dates.
+#: A float, int64 or bool array, a ``pd.Categorical``, or pandas' array of text or dates. Floats
+#: keep single precision, in which pandas compares them.
 Column = Any
 
 _NUMBER = re.compile(r"[\s<>=$€£+\-−(]*[.,]?\d[\d.,'\s]*(e[+-]?\d+)?[\s%$€£)\-]*", re.IGNORECASE)
@@ -23,10 +25,12 @@ _COPY_COLUMNS = int(pd.__version__.split(".")[0]) < 3
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of equal length, with no missing values and no index."""
+    """Columns of equal length, with no index. Only `Blanks` lets missing values in."""
 
     columns: dict[str, Column]
     n_rows: int
+    #: The fitted range of each column that holds a model's draws, which may leave it.
+    drawn: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
@@ -34,11 +38,15 @@ class Table:
     def take(self, rows: Array | slice) -> "Table":
         """Select rows by position, or by a slice."""
         count = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
-        return Table({name: column[rows] for name, column in self.columns.items()}, count)
+        return Table({k: column[rows] for k, column in self.columns.items()}, count, self.drawn)
 
     def assign(self, columns: Mapping[str, Column]) -> "Table":
         """Return a table with these columns added or replaced."""
-        return Table({**self.columns, **columns}, self.n_rows)
+        return Table({**self.columns, **columns}, self.n_rows, self.drawn)
+
+    def select(self, names: Iterable[str]) -> "Table":
+        """Return a table of these columns alone."""
+        return Table({name: self.columns[name] for name in names}, self.n_rows, self.drawn)
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -95,12 +103,12 @@ def _numbers(series: pd.Series, dtype: type) -> Array:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
         return series.to_numpy().astype(dtype, copy=_COPY_COLUMNS)
     return series.to_numpy(
-        dtype, copy=_COPY_COLUMNS, **({"na_value": np.nan} if dtype is float else {})
+        dtype, copy=_COPY_COLUMNS, **({"na_value": np.nan} if np.dtype(dtype).kind == "f" else {})
     )
 
 
 def to_column(series: pd.Series) -> Column:
-    """Convert a series without missing values to a ``Column``."""
+    """Convert a series to a ``Column``. Whole numbers with blanks become floats."""
     dtype = series.dtype
     kind = dtype.kind
     if isinstance(dtype, np.dtype) and kind == "O":
@@ -117,8 +125,11 @@ def to_column(series: pd.Series) -> Column:
             )
     elif kind == "O" and types.is_numeric_dtype(dtype):  # Arrow decimals
         kind = "f"
+    if kind in "biu" and missing_rows(series) is not None:
+        return series.astype("boolean").array if kind == "b" else _numbers(series, float)
     if kind in "biuf":
-        return _numbers(series, {"b": bool, "f": float}.get(kind, np.int64))
+        floats = np.float32 if getattr(dtype, "numpy_dtype", dtype) == np.float32 else float
+        return _numbers(series, {"b": bool, "f": floats}.get(kind, np.int64))
     if str(dtype).startswith("dictionary"):  # Arrow's categorical
         if not dtype.pyarrow_dtype.ordered:  # its levels are in order of appearance
             return to_column(series.astype(object))
@@ -129,6 +140,24 @@ def to_column(series: pd.Series) -> Column:
 def is_number(column: Column) -> bool:
     """Whether a column holds numbers; booleans do not count."""
     return isinstance(column, np.ndarray) and column.dtype.kind in "iuf"
+
+
+def is_single(column: Column) -> bool:
+    """Whether a column holds floats of single precision."""
+    return isinstance(column, np.ndarray) and column.dtype == np.float32
+
+
+def widened(column: Column) -> Column:
+    """Return a column in double precision, if it holds floats."""
+    return column.astype(float) if is_single(column) else column
+
+
+def extremes(column: Array) -> tuple[float, float]:
+    """Return the least and the greatest number, leaving out blanks."""
+    low, high = float(column.min()), float(column.max())
+    if low != low:
+        return float(np.fmin.reduce(column)), float(np.fmax.reduce(column))
+    return low, high
 
 
 def refuse_dates(column: Column, name: str) -> None:
@@ -153,21 +182,56 @@ def factorize(column: Column) -> tuple[Array, list[Any]]:
     return codes, distinct.tolist()
 
 
+def telling_rows(columns: Iterable[Column]) -> list[int]:
+    """Pick the rows with each column's extremes and its first blank, and the last row."""
+    rows = set()
+    for column in columns:
+        numbers = column.reshape(len(column), -1)[:, 0] if is_number(column) else None
+        numbers = factorize(column)[0] if numbers is None else numbers
+        rows |= {numbers.argmin(), numbers.argmax(), len(column) - 1}
+        if 0 < (blank := numbers != numbers).sum() < blank.size:
+            rows |= {np.nanargmin(numbers), np.nanargmax(numbers)}
+    return sorted(map(int, rows))
+
+
+def same_values(first: Column, second: Column) -> bool:
+    """Whether two columns are equal, up to rounding."""
+    if not (is_number(first) and is_number(second)):
+        return list(first) == list(second)
+    if first.shape != second.shape:
+        return False
+    return bool(np.allclose(first, second, 1e-9, 1e-12 * np.abs(second).max(), True))
+
+
 def seen_levels(column: Column) -> tuple[list[Any], list[Any]]:
     """Return the levels that have rows, and the declared ones that have none."""
     codes, levels = factorize(column)
-    counts = np.bincount(codes, minlength=len(levels))
+    counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(levels) + 1)[1:]  # a blank is -1
     pairs = list(zip(levels, counts.tolist(), strict=True))
     return [level for level, n in pairs if n], [level for level, n in pairs if not n]
 
 
-def level_codes(column: Column, levels: list[Any], name: str) -> Array:
-    """Return each row's place in ``levels``, matching by value."""
+def _key(level: Any) -> Any:
+    """A fraction is the same level in single and in double precision."""
+    is_fraction = isinstance(level, float) and not level.is_integer()
+    return (float(np.float32(level)),) if is_fraction else level
+
+
+def find_levels(column: Column, levels: list[Any]) -> Array:
+    """Return each row's place in ``levels``, matching by value; -1 where it has none."""
     codes, present = factorize(column)
     place = {level: k for k, level in enumerate(levels)}
-    found = np.array([place.get(level, -1) for level in present] + [-1], np.int32).take(codes)
+    if any(level not in place for level in present):
+        place |= {_key(level): k for k, level in enumerate(levels)}
+    found = [place[level] if level in place else place.get(_key(level), -1) for level in present]
+    return np.array([*found, -1], np.int32).take(codes)
+
+
+def level_codes(column: Column, levels: list[Any], name: str) -> Array:
+    """As `find_levels`, but refuse a value that is not a level."""
+    found = find_levels(column, levels)
     if found.size and found.min() < 0:
-        unseen = [[*present, np.nan][code] for code in np.unique(codes[found < 0])]
+        unseen = pd.Series(column[found < 0]).drop_duplicates().tolist()
         raise ValueError(
             f"{name!r} has the value {listing(unseen, 5)}, which is not among the levels that "
             f"the model knows: {listing(levels)}."
@@ -175,13 +239,10 @@ def level_codes(column: Column, levels: list[Any], name: str) -> Array:
     return found
 
 
-def split_declared(
-    column: Column, declared: list[Any], seen: list[Any], name: str
-) -> tuple[list[Any], list[Any]]:
-    """Split declared levels into those ``seen`` and the rest, refusing undeclared values."""
-    level_codes(column, declared, name)
-    present = set(seen)
-    return [v for v in declared if v in present], [v for v in declared if v not in present]
+def split_declared(column: Column, declared: list[Any], name: str) -> tuple[list[Any], list[Any]]:
+    """Split declared levels into those with rows and the rest, refusing undeclared values."""
+    counts = np.bincount(level_codes(column, declared, name), minlength=len(declared))
+    return list(compress(declared, counts)), list(compress(declared, counts == 0))
 
 
 def refuse_numbers_as_text(levels: list[Any], name: str, remedy: str) -> None:

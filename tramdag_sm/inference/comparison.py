@@ -136,7 +136,7 @@ def _complete(sample: Sample, option: Any, name: str) -> Any:
 
 
 def _formula_columns(sample: Sample, text: str) -> tuple[Array, Array]:
-    formula, namespace = parse_formula(f"outcome ~ {text}"), Namespace.capture(text, None)
+    namespace, formula = Namespace.capture(text, None), parse_formula(f"outcome ~ {text}")
     parts = [Expression(code, sample.frame.columns, namespace) for code in formula.covariate_codes]
     columns = {name: _complete(sample, name, name) for part in parts for name in part.variables}
     table = Table(columns, sample.table.n_rows)

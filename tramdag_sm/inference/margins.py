@@ -92,6 +92,7 @@ def _reference(fit: NodeFit, name: str, levels: list[Any]) -> int:
 def _level_changes(fit: NodeFit, name: str, column: Column, n_rows: int) -> Iterator[_Change]:
     codes, declared = factorize(column)
     present, examples = np.unique(codes, return_index=True)
+    present, examples = present[present >= 0], examples[present >= 0]  # a blank is no level
     levels = [declared[code] for code in present]
     difference = np.array([[-1.0], [1.0]])
     coded = max(len(factor.levels or ()) for factor in fit.structure.predictors.factors
@@ -114,7 +115,7 @@ def _changes(fit: NodeFit, name: str, table: Table, options: MarginOptions) -> I
     if _is_categorical(fit, name) or not is_number(fitted):
         yield from _level_changes(fit, name, fitted, table.n_rows)
         return
-    x = table[name].astype(float)
+    x, fitted = table[name].astype(float), fitted[~np.isnan(fitted)].astype(float)
     if options.dummy and np.isin(fitted, (0, 1)).all():
         values, note = np.repeat([0.0, 1.0], x.size), f"{name}: discrete change from 0 to 1."
         yield _Change(name, values, np.array([[-1.0], [1.0]]), note)
@@ -130,7 +131,9 @@ def _changes(fit: NodeFit, name: str, table: Table, options: MarginOptions) -> I
         t = (x - middle) / step
         values = np.clip([middle - step, middle, middle + step], low, high).ravel()
         coefficients = np.array([t - 0.5, -2 * t, t + 0.5]) / step
-        yield _Change(name, values, coefficients * (x if options.method.endswith("ex") else 1.0))
+        coefficients *= x if options.method.endswith("ex") else 1.0
+        note = f"{name}: a row in which it is missing counts with an effect of zero."
+        yield _Change(name, values, np.nan_to_num(coefficients), note * bool(np.isnan(x).any()))
 
 
 def _rows_at(fit: NodeFit, options: MarginOptions, shares: Array) -> Table:
@@ -141,9 +144,10 @@ def _rows_at(fit: NodeFit, options: MarginOptions, shares: Array) -> Table:
         for name in predictors.variables:
             if not is_number(x := table[name]) or _is_categorical(fit, name):
                 continue
+            x, own = x[known := ~np.isnan(x)].astype(float), shares[known] / shares[known].sum()
             order = np.argsort(x)
-            half = np.searchsorted(np.cumsum(shares[order]), [0.5 - 1e-12, 0.5 + 1e-12])
-            typical = {"mean": shares @ x, "median": x[order[half]].mean(), "zero": 0.0}
+            half = np.searchsorted(np.cumsum(own[order]), [0.5 - 1e-12, 0.5 + 1e-12])
+            typical = {"mean": own @ x, "median": x[order[half]].mean(), "zero": 0.0}
             fixed[name] = np.full(table.n_rows, typical[options.at])
     for name, value in (options.atexog or {}).items():
         check_choice("variable in atexog", name, predictors.variables)
@@ -194,7 +198,9 @@ def marginal_effects(fit: NodeFit, options: MarginOptions) -> MarginalEffects:
     known = {v: None for f in fit.structure.predictors.factors for v in f.expression.variables}
     if not (variables := chosen("variable", options.variables, known)):
         raise ValueError(f"{fit.structure.formula!r} has no covariates, so no marginal effects.")
-    shares = np.ones(sample.table.n_rows) if sample.weights is None else sample.weights
+    shares = np.ones(sample.table.n_rows)
+    if options.at != "all":
+        shares = fit.structure.episodes.counted_once(sample.frame, sample.positions, sample.weights)
     shares = shares / shares.sum()
     table = _rows_at(fit, options, shares)
     names, notes, effects, jacobians = [], [], [], []

@@ -1,6 +1,6 @@
 """Predictions with standard errors, and intervals that stay in range."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,12 @@ from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.estimation.expectation import means_with_jacobian
 from tramdag_sm.estimation.threads import row_blocks
 from tramdag_sm.fitting.coefficients import critical_value
+from tramdag_sm.fitting.cohort import weighing
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.fitting.prediction import Request, label, predict, read_request, rows_for
 from tramdag_sm.fitting.sample import per_row
-from tramdag_sm.formula.table import Table
+from tramdag_sm.formula.table import Table, as_frame, fetch
 from tramdag_sm.inference import linearization
 from tramdag_sm.inference.delta import bounded_interval, variances
 from tramdag_sm.inference.linearization import MEANS, OF_LATENT
@@ -143,19 +144,22 @@ def _by_row(
     return se, partial(_symmetric, values, se, *_range(fit, request))
 
 
-def _shares(fit: NodeFit, rows: NewRows, fitted: bool, agg_weights: Any) -> Array:
-    """Each complete row's share of an average."""
-    sample = fit.require_rows("").sample if fitted else None
-    if agg_weights is None:
-        weights = None if sample is None else sample.weights
-        weights = np.ones(rows.table.n_rows) if weights is None else weights
-    elif sample is not None:
-        weights = sample.values(agg_weights, "agg_weights").to_numpy(float)
+def _shares(fit: NodeFit, rows: NewRows, data: Any, agg_weights: Any) -> Array:
+    """Each complete row's share of an average, in which a person counts once."""
+    if data is None:
+        sample = fit.require_rows("").sample
+        frame, positions, weights = sample.frame, sample.positions, sample.weights
+        if agg_weights is not None:
+            weights = sample.values(agg_weights, "agg_weights").to_numpy(float)
     else:
-        weights = per_row(pd.DataFrame(index=rows.index), agg_weights, "agg_weights").to_numpy(
-            float
-        )
-        weights = weights if rows.complete is None else weights[rows.complete]
+        has_columns = isinstance(data, pd.DataFrame | Mapping)
+        frame = as_frame(data) if has_columns else pd.DataFrame(index=rows.index)
+        positions = slice(None) if rows.complete is None else rows.complete
+        names = weighing(fit.cohort.weights, frame.columns) if fit.counts.weighting else {}
+        factors = [fetch(frame, name).fillna(0) for name in names.values()]
+        factors = factors if agg_weights is None else [per_row(frame, agg_weights, "agg_weights")]
+        weights = np.prod([own.to_numpy(float)[positions] for own in factors], axis=0)
+    weights = fit.structure.episodes.counted_once(frame, positions, weights)
     if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.sum() > 0):
         raise ValueError(
             "An average needs a complete row, and `agg_weights` that are finite, not negative "
@@ -183,9 +187,7 @@ def get_prediction(
         se, ends = _by_row(fit, rows, new.table, request, values)
         return Predictions(fit, new, request, values, se, ends)
     linearization.require_smooth(fit, request, "their average")
-    if isinstance(agg_weights, str) and data is not None:
-        agg_weights = per_row(pd.DataFrame(data), agg_weights, "agg_weights")
-    shares = _shares(fit, new, data is None, agg_weights)
+    shares = _shares(fit, new, data, agg_weights)
     jacobian = linearization.weighted_jacobian(
         fit, rows, new.table, request, values, shares[:, None]
     )

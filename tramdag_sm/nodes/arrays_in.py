@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tramdag_sm.fitting.sample import per_row
 from tramdag_sm.formula.syntax import Formula
 from tramdag_sm.partitioned.passes import is_partitioned
 
@@ -14,7 +13,9 @@ def _formula(name: str, covariates: list[str]) -> Formula:
     if name in covariates:
         raise ValueError(f"{name!r} is both the outcome and a covariate.")
     text = f"{name} ~ {' + '.join(covariates) or '1'}"
-    return Formula(text, "plain", (name,), tuple((column,) for column in covariates))
+    return Formula(
+        text, "plain", (name,), tuple((column,) for column in covariates), keeps_order=True
+    )
 
 
 def _join_partitions(endog: Any, exog: Any) -> tuple[Any, Formula]:
@@ -33,7 +34,7 @@ def _join_partitions(endog: Any, exog: Any) -> tuple[Any, Formula]:
 
 
 def frame_and_formula(endog: Any, exog: Any) -> tuple[pd.DataFrame, Formula]:
-    """Join the outcome and the covariates; pandas objects are matched by index."""
+    """Join the outcome and the covariates, row by row."""
     if is_partitioned(endog) or is_partitioned(exog):
         return _join_partitions(endog, exog)
     if isinstance(endog, pd.DataFrame) and endog.shape[1] == 1:
@@ -52,10 +53,15 @@ def frame_and_formula(endog: Any, exog: Any) -> tuple[pd.DataFrame, Formula]:
         frame = exog.rename(columns=str)
     else:
         matrix = np.empty((len(endog), 0)) if exog is None else np.asarray(exog)
-        if len(matrix) != len(endog):
-            raise ValueError(f"`endog` has {len(endog)} rows, and `exog` has {len(matrix)}.")
-        frame = pd.DataFrame(matrix, own_index, copy=True)
+        frame = pd.DataFrame(matrix, own_index if len(matrix) == len(endog) else None, copy=True)
         frame.columns = [f"x{k + 1}" for k in range(frame.shape[1])]
+    if len(frame) != len(endog):
+        raise ValueError(f"`endog` has {len(endog)} rows, and `exog` has {len(frame)}.")
+    if own_index is not None and not own_index.equals(frame.index):
+        raise ValueError(
+            "The indexes of `endog` and `exog` differ, so their rows could pair by label or by "
+            "position. Pass `exog.loc[endog.index]` for the first, or `endog.to_numpy()`."
+        )
     formula = _formula(name, list(frame.columns))
-    frame[name] = per_row(frame, endog, "endog").array
+    frame[name] = pd.Series(endog, copy=True).array
     return frame, formula

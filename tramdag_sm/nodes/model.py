@@ -15,9 +15,10 @@ from tramdag_sm.errors import check_choice
 from tramdag_sm.estimation.knots import BaselineChoice
 from tramdag_sm.estimation.sums import INFORMATION, SCORE, VALUE, Sums
 from tramdag_sm.fitting.dependence import check_cov_type, read_dependence, with_clusters
+from tramdag_sm.fitting.design_arrays import takes_arrays
 from tramdag_sm.fitting.estimate import SolverOptions, estimate, public_vector, warn_about
 from tramdag_sm.fitting.fit import NodeFit
-from tramdag_sm.fitting.prediction import predict_rows
+from tramdag_sm.fitting.prediction import predict_design, predict_rows
 from tramdag_sm.fitting.problem import Problem, bind, rebind
 from tramdag_sm.fitting.specification import (
     ROW_OPTIONS,
@@ -63,7 +64,9 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         ``freq_weights`` (counts of identical rows), ``sample_weights`` (survey or
         inverse-probability weights, which make the covariance a sandwich) and ``offset``
         (added to x'beta) each take a column's name, a Series, which is matched by index,
-        or an array. ``missing`` is ``"drop"`` or ``"raise"``. Each subclass adds its own.
+        or an array. ``missing`` is ``"drop"`` or ``"raise"``. ``subject`` names the column
+        that links the start-stop rows of one person: errors are then clustered on it, and
+        averages count each person once, at their first row. Each subclass adds its own.
     """
 
     _options: ClassVar[tuple[str, ...]] = ()
@@ -84,10 +87,12 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         check_keywords(type(self).__name__, options, (*self._options, *ROW_OPTIONS))
         missing = {"none": "raise"}.get(options.get("missing", ""), options.get("missing", "drop"))
         check_choice("value of missing", missing, ("drop", "raise"))
+        if not isinstance(options.get("subject"), str | None):
+            raise TypeError("`subject` must be the name of a column.")
         if data is not None and (exog is not None or not isinstance(endog, str)):
             raise TypeError("Give a formula and its data, or `endog` and `exog`, but not both.")
         if isinstance(endog, str):
-            formula, namespace = parse_formula(endog), Namespace.capture(endog, eval_env)
+            namespace, formula = Namespace.capture(endog, eval_env), parse_formula(endog)
             data = exog if data is None else data
         else:
             (data, formula), namespace = frame_and_formula(endog, exog), Namespace()
@@ -102,6 +107,7 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
             options.get("sample_weights"),
             options.get("offset"),
             missing,
+            subject=options.get("subject"),
         )
         self.formula, self._subset = formula.text, subset
         self._problem: Problem | None = None
@@ -175,7 +181,7 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         method: str = "newton",
         *,
         data: Any = None,
-        cov_type: str = "nonrobust",
+        cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> TransformationResults:
@@ -189,8 +195,9 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
             Newton's method or Adam on minibatches, under the constraint that h increases.
         data : DataFrame, optional
             The data for a model that was created without any.
-        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "HAC"}
-            The covariance, which every result then uses.
+        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "HAC"}, optional
+            The covariance, which every result then uses. By default it is ``"nonrobust"``, or
+            clustered on the model's ``subject``.
         cov_kwds : dict, optional
             ``groups`` (one or two columns' names, or values) for ``"cluster"``,
             ``maxlags`` for ``"HAC"``, and ``use_correction`` for both.
@@ -215,7 +222,7 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         start_params: Any = None,
         *,
         data: Any = None,
-        cov_type: str = "nonrobust",
+        cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> TransformationResults:
@@ -246,11 +253,11 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         self,
         solver: SolverOptions,
         data: Any,
-        cov_type: str,
+        cov_type: str | None,
         cov_kwds: Mapping[str, Any] | None,
         ridge: Any = None,
     ) -> TransformationResults:
-        cov_type, keywords = check_cov_type(cov_type, cov_kwds)
+        cov_type, keywords = check_cov_type(cov_type, cov_kwds, self.specification.subject)
         problem = self._bound(data).with_ridge(ridge)
         if isinstance(problem, PartitionedProblem):
             fit = fit_node(problem, solver, cov_type, keywords)
@@ -310,8 +317,17 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         at: Any = None,
         offset: Any = None,
     ) -> pd.Series | pd.DataFrame:
-        """Predict under ``params``; see `TransformationResults.predict`."""
-        return self._predict(self._internal(params)[1], exog, which, at, offset)
+        """Predict under ``params``; see `TransformationResults.predict`.
+
+        As in statsmodels, an array holds the design's columns, laid out as the model's ``exog``.
+        """
+        internal, structure = self._internal(params)[1], self.structure
+        if isinstance(exog, np.ndarray | list) and not takes_arrays(structure.predictors):
+            in_memory = self._problem and not isinstance(self._problem, PartitionedProblem)
+            if not (in_memory and offset is None and np.array_equal(exog, self.exog)):
+                return predict_design(structure, internal, exog, which, at, offset)
+            exog = None
+        return self._predict(internal, exog, which, at, offset)
 
     def _predict(self, internal: Array, exog: Any, which: str | None, at: Any, offset: Any) -> Any:
         if (data := lazy_rows(self._problem, exog)) is not None:

@@ -17,7 +17,7 @@ from tramdag_sm.bayes.summary import outcome_draws, posterior_summary
 from tramdag_sm.causal.simulation import check_count
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.fitting.curves import find_term
-from tramdag_sm.fitting.prediction import rows_for
+from tramdag_sm.fitting.prediction import rows_to_simulate
 from tramdag_sm.inference.prediction import Predictions
 from tramdag_sm.nodes.save_methods import PosteriorSaveMethods
 from tramdag_sm.plots.posterior import plot_pairs
@@ -206,11 +206,13 @@ class PosteriorResults(PosteriorSaveMethods):
         posterior, generator = self.posterior, np.random.default_rng(rng)
         draws = check_count("draws", draws)
         structure, vectors = posterior.structure, posterior.thinned(draws)
-        rows, first = rows_for(structure, vectors[0], posterior.problem, exog, False, offset)
+        rows, first, entry = rows_to_simulate(
+            structure, vectors[0], posterior.problem, exog, offset
+        )
         columns = {}
         for k in range(draws):
             own = Conditional(structure.family, vectors[k % len(vectors)], first.covariates)
-            columns[k] = structure.to_column(own.from_latent(own.link.draw(generator, own.n_rows)))
+            columns[k] = structure.to_column(own.draw(generator, entry))
         return rows.frame(columns)
 
     def shift_curve(

@@ -14,7 +14,7 @@ from tramdag_sm.fitting.coefficients import coefficient_frame, outcome_scale_fra
 from tramdag_sm.fitting.dependence import check_cov_type, read_dependence, with_clusters
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.newdata import NewRows
-from tramdag_sm.fitting.prediction import rows_for
+from tramdag_sm.fitting.prediction import rows_to_simulate
 from tramdag_sm.nodes.effect_methods import EffectMethods
 from tramdag_sm.nodes.inference_methods import InferenceMethods
 from tramdag_sm.nodes.plot_methods import PlotMethods
@@ -130,7 +130,7 @@ class TransformationResults(
         self, cov_type: str = "HC1", **cov_kwds: Any
     ) -> "TransformationResults":
         """Return these results with another covariance; see `TransformationModel.fit`."""
-        cov_type, keywords = check_cov_type(cov_type, cov_kwds)
+        cov_type, keywords = check_cov_type(cov_type, cov_kwds, self.node.structure.subject)
         if isinstance(self.node.problem, PartitionedProblem):
             return self.model._results(with_covariance(self.node, cov_type, keywords))
         sample = self.node.require_rows("A robust covariance").sample
@@ -256,7 +256,8 @@ class TransformationResults(
         else:
             for factor in design.factors:
                 factor.expression.require_row_wise()
-            rows = NewRows.read(exog, [v for block in design.blocks for v in block.variables])
+            readers = [factor.expression for factor in design.factors]
+            rows = NewRows.read(exog, [v for own in readers for v in own.variables], None, readers)
         return rows.frame(design.matrix(rows.table), design.names)
 
     def simulate(
@@ -267,7 +268,8 @@ class TransformationResults(
         Parameters
         ----------
         exog : DataFrame, optional
-            The rows; by default the fitted ones.
+            The rows; by default the fitted ones. If they have the column of a delayed entry,
+            each draw lies beyond it.
         draws : int, optional
             The number of draws per row, one column each. By default a Series of one.
         rng : int or numpy.random.Generator, optional
@@ -281,9 +283,10 @@ class TransformationResults(
         node, generator = self.node, np.random.default_rng(rng)
         if draws is not None and draws < 1:
             raise ValueError(f"`draws` must be at least 1, not {draws}.")
-        rows, conditional = rows_for(node.structure, node.params, node.problem, exog, False, offset)
-        latents = (conditional.link.draw(generator, conditional.n_rows) for _ in range(draws or 1))
-        columns = [node.structure.to_column(conditional.from_latent(u)) for u in latents]
+        rows, laws, entry = rows_to_simulate(
+            node.structure, node.params, node.problem, exog, offset
+        )
+        columns = [node.structure.to_column(laws.draw(generator, entry)) for _ in range(draws or 1)]
         if draws is None:
             return rows.series(columns[0], node.structure.outcome.name)
         return rows.frame(dict(enumerate(columns)))

@@ -14,17 +14,21 @@ from tramdag_sm.causal.contrasts import EffectQuery
 from tramdag_sm.causal.effect_results import EffectResults
 from tramdag_sm.causal.effects import read_effect
 from tramdag_sm.causal.estimand import BlockSums, block_sums, row_values
-from tramdag_sm.causal.integration import Block, Plan, Scenario
+from tramdag_sm.causal.integration import Block, Scenario
 from tramdag_sm.causal.interventions import is_constant
 from tramdag_sm.causal.network import Network, Params
-from tramdag_sm.causal.population import MAX_GROUPS, Population, read_groups, resembles_fitted
-from tramdag_sm.causal.uncertainty import covariance_of, penalty_part
+from tramdag_sm.causal.plan import Plan
+from tramdag_sm.causal.population import MAX_GROUPS, Population, Request, read_groups
+from tramdag_sm.causal.recognition import weighted
+from tramdag_sm.causal.uncertainty import covariance_of, needs_scores, penalty_part
 from tramdag_sm.errors import check_choice, listing
-from tramdag_sm.estimation.threads import row_blocks
+from tramdag_sm.fitting.episodes import Episodes, mostly_continued
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
-from tramdag_sm.formula.table import Column, Table, is_number, to_column
+from tramdag_sm.fitting.specification import check_keywords
+from tramdag_sm.formula.table import Column, is_number, to_column
 from tramdag_sm.partitioned.passes import compute, counting, is_partitioned, merge
-from tramdag_sm.partitioned.problem import PartitionedProblem
+from tramdag_sm.partitioned.people import Continuations, with_first_rows
+from tramdag_sm.partitioned.recognition import digest_of, fitted_rows, joined
 from tramdag_sm.partitioned.rows import Part, Recipe, Rows, read_recipe, refuse
 from tramdag_sm.partitioned.sandwich import Clustering, variance_of_sum
 from tramdag_sm.partitioned.scores import Scorer, places
@@ -66,15 +70,13 @@ def _values(names: Sequence[str], by: Sequence[str], part: Part) -> dict[str, _V
     }
 
 
-def _stand_in(rows: Rows, names: Sequence[str], by: Sequence[str]) -> pd.DataFrame:
+def _stand_in(found: Mapping[str, _Values] | None) -> Sample:
     """Make up rows with each column's levels and range, against which a query is checked."""
-    census, found = compute(rows.census(), rows.total(partial(_values, names, by)))
-    if not census[0]:
+    if found is None:
         raise ValueError("`population` has no rows.")
-    rows.record(census)
     places = np.arange(max((len(own.column) for own in found.values()), default=1))
     columns = {k: own.column[np.minimum(places, len(own.column) - 1)] for k, own in found.items()}
-    return pd.DataFrame(columns, places)
+    return select_rows(pd.DataFrame(columns, places), [], Selection())
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,14 +102,12 @@ class _Averages:
         self, number: int, sample: Sample
     ) -> Iterator[tuple[Label, Array, Array, Array, dict[str, Array]]]:
         """Yield each block's group, rows and weights, with the results of `row_values`."""
-        table = Table({name: sample.table[name] for name in self.variables}, sample.table.n_rows)
-        targets = [self.targets] * len(self.scenarios)
+        table, targets = sample.table.select(self.variables), [self.targets] * len(self.scenarios)
         for label, members in self._groups(sample).items():
-            for k, piece in enumerate(row_blocks(members.size, self.plan.block_rows)):
-                rows = members[piece]
+            for k, (plan, rows) in enumerate(self.plan.blocks(table, members)):
                 weights = np.ones(rows.size) if sample.weights is None else sample.weights[rows]
                 points = max(self.points_per_row * rows.size, 2**13)
-                block = Block(self.plan, table.take(rows), weights, points, (number, k))
+                block = Block(plan, table.take(rows), weights, points, (number, k))
                 found = row_values(block, self.scenarios, targets, self.params, weights)
                 yield label, rows, weights, *found
 
@@ -151,7 +151,8 @@ def _robust_covariance(
     fits = [network.nodes[name] for name in gradients]
     directions = [network.nodes[name].inverse.dot(own.T) for name, own in gradients.items()]
     nodes = [(Scorer.of(fit, clustering), own) for fit, own in zip(fits, directions, strict=True)]
-    everyone = Rows(rows.data, replace(clustering.rows.recipe, beside=tuple(rows.recipe.columns)))
+    recipe = clustering.rows.recipe
+    everyone = Rows(rows.data, replace(recipe, beside=(*recipe.beside, *rows.recipe.columns)))
     everyone.counts = clustering.rows.counts
     terms = partial(_influence, averages, rows.recipe, sums, nodes)
     variance = variance_of_sum(everyone, clustering, terms, directions[0].shape[1], 0.0)
@@ -170,45 +171,83 @@ def _in_order(
     return labels, {found[rows[0]]: sums[found[rows[0]]] for rows in groups}
 
 
+def _members(query: EffectQuery, data: Any, recipe: Recipe, by: Sequence[str]) -> Rows:
+    """Select the rows that count in the average."""
+    plan, variables = query.estimand.plan, list(query.estimand.table.columns)
+    if recipe.missing == "nodewise" or not recipe.variables:
+        absent = frozenset(plan.variables).difference(variables)
+        recipe = replace(recipe, blanks=replace(plan, absent=absent).blanks)
+    episodes = query.network.episodes
+    beside = *recipe.beside, *by, *(name for name in episodes.columns if name in data.columns)
+    recipe = replace(recipe.requiring(variables), beside=beside)
+    if episodes.subject in data.columns:
+        data, recipe = with_first_rows(data, recipe, episodes)
+    return Rows(data, recipe)
+
+
 def _average(
-    query: EffectQuery, source: Rows, stand_in: pd.DataFrame, by: Sequence[str], is_fitted: bool
+    query: EffectQuery, rows: Rows, n_rows: int, by: Sequence[str], fitted: Network | None
 ) -> EffectResults:
-    """Answer over the rows of ``source`` a query that was planned on ``stand_in``."""
-    network, estimand = query.network, query.estimand
+    """Answer over ``rows`` a query that was planned on made-up ones.
+
+    If they are the fitted rows, ``fitted`` is the network, with any scores that it needs.
+    """
+    network, estimand, episodes = query.network, query.estimand, query.network.episodes
     variables = list(estimand.table.columns)
-    rows = Rows(source.data, source.recipe.requiring(variables))
-    if not is_fitted:
-        rows = Rows(source.data, replace(rows.recipe, beside=tuple(by)))
+    params = {name: network.params[name] for name in estimand.plan.nodes}
     averages = _Averages(
-        estimand.plan, estimand.scenarios, estimand.targets, network.params, variables, by,
-        estimand.points / source.counts.used,
+        estimand.plan, estimand.scenarios, estimand.targets, params, variables, by,
+        estimand.points / n_rows,
     )  # fmt: skip
-    census, found = compute(rows.census(), rows.total(averages.sums))
+    links = rows.total(partial(Continuations.of, episodes))
+    census, found, continued = compute(rows.census(), rows.total(averages.sums), links)
     if not found:
         raise ValueError(f"No row of the population has all of {listing([*variables, *by])}.")
     rows.record(census)
-    labels, sums = _in_order(found, stand_in, by)
+    counts_people = episodes.subject in rows.data.columns
+    if not counts_people and mostly_continued(continued.counts):
+        episodes.refuse_unlinked()
+    labels, sums = _in_order(found, query.population.sample.frame, by)
     gradients = {
         name: np.vstack([own.gradients[name] / own.weight for own in sums.values()])
-        for name in estimand.plan.nodes
+        for name in params
     }
-    sample = replace(query.population.sample, counts=rows.counts)
-    is_random = is_fitted or resembles_fitted(network, sample)
-    if is_fitted and network.is_robust:
-        covariance = _robust_covariance(network, averages, rows, sums, gradients)
+    if fitted is not None and needs_scores(network, estimand.plan):
+        covariance = _robust_covariance(fitted, averages, rows, sums, gradients)
     else:
         sampling = linalg.block_diag(*(own.sampling_covariance for own in sums.values()))
-        covariance = covariance_of(network, gradients) + is_random * sampling
-    population = Population(sample, slice(None) if is_fitted else None, is_random)
-    made_up, real = query.population.describe(), population.describe()
+        covariance = covariance_of(network, gradients) + (fitted is not None) * sampling
+    missing = rows.counts.missing - (0 if fitted is None else network.counts.missing)
+    sample = replace(query.population.sample, counts=replace(rows.counts, missing=max(missing, 0)))
     query = replace(
         query,
-        population=population,
+        population=Population(sample, None if fitted is None else slice(None), None, counts_people),
         estimand=replace(estimand, groups=[np.arange(0)] * len(sums)),
         group_labels=labels,
-        notes=[note.replace(made_up, real) for note in query.notes],
     )
     return query.from_covariance(np.concatenate([own.mean for own in sums.values()]), covariance)
+
+
+def _source(query: EffectQuery, request: Request, is_fitted: bool) -> tuple[Any, Recipe, Any]:
+    """Return the data, the recipe for the population, and the ``fitted`` of `_average`."""
+    network, data = query.network, request.data
+    own = weighted(request.weighing(network, () if data is None else data.columns))
+    if not is_fitted:
+        return *read_recipe(data, own), None
+    if data is not None and not needs_scores(network, query.estimand.plan):
+        data, recipe = fitted_rows(network, request)
+    else:
+        network = network if data is None else joined(network, request)
+        assert isinstance(network.dependence, Clustering)
+        data, recipe = network.dependence.rows.data, network.dependence.rows.recipe
+    if request.weights is not None:
+        data, given = read_recipe(data, own)
+        if given.weights != recipe.weights:
+            data, recipe = with_first_rows(data, recipe, Episodes())  # it flags the fitted rows
+            recipe = replace(
+                recipe, freq_weights=given.freq_weights, sample_weights=given.sample_weights
+            )
+    return data, recipe, network
 
 
 def _refuse_unsupported(values: Any, method: str, options: Mapping[str, Any]) -> list[str]:
@@ -241,27 +280,28 @@ def answer_effect(
     **options: Any,
 ) -> EffectResults:
     """Answer an effect or a mediation query, wherever its population is."""
-    population, weights = options.get("population"), options.get("population_weights")
-    fitted = isinstance(next(iter(network.nodes.values())).problem, PartitionedProblem)
-    if not (is_fitted := fitted and population is None) and not is_partitioned(population):
+    check_keywords("an effect", options, read_effect.__kwdefaults__ or {})
+    request = Request(*(options.get(f"population{k}") for k in ("", "_weights", "_groups")))
+    holds_rows = isinstance(network.dependence, Clustering) and request.data is None
+    if not holds_rows and not is_partitioned(request.data):
         query = read_effect(network, outcome, treatment, values, **options)
         return query.answer(method, n_boot, rng, progress)
     by = _refuse_unsupported(values, method, options)
-    if is_fitted:
-        if weights is not None:
-            raise ValueError("`population_weights` needs `population`.")
-        assert isinstance(network.dependence, Clustering)
-        data, recipe = network.dependence.rows.data, network.dependence.rows.recipe
+    if isinstance(network.dependence, Clustering) and holds_rows:
+        data, recipe, digests = network.dependence.rows.data, network.dependence.rows.recipe, []
     else:
-        counted = network.counts.weighting == "frequency"
-        selection = Selection(weights) if counted else Selection(sample_weights=weights)
-        data, recipe = read_recipe(population, selection)
+        data, recipe = read_recipe(request.data, Selection())
+        digests = [digest_of(network.cohort, data)]
     names = [*(name for name in network.graph.variables if name in data.columns), *by]
     source = Rows(data, replace(recipe, beside=(*recipe.beside, *names)))
     with counting("Averaging", progress):
-        stand_in = _stand_in(source, names, by)
-        planned = {**options, "population": stand_in, "population_weights": None}
-        query = read_effect(network, outcome, treatment, values, **planned)
+        jobs = source.census(), source.total(partial(_values, names, by)), *digests
+        census, found, *digest = compute(*jobs)
+        made_up = {"population": _stand_in(found), "population_weights": None}
+        query = read_effect(network, outcome, treatment, values, **{**options, **made_up})
         if not by and not query.estimand.table.columns:  # the answer is the same in every row
             return query.answer(method, n_boot, rng, progress)
-        return _average(query, source, stand_in, by, is_fitted)
+        data, recipe, fitted = _source(
+            query, request, holds_rows or network.cohort.matches(*digest)
+        )
+        return _average(query, _members(query, data, recipe, by), census[0], by, fitted)

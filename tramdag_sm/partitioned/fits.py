@@ -103,7 +103,8 @@ def with_covariance(fit: NodeFit, cov_type: str, keywords: Mapping[str, Any]) ->
         return fit.with_dependence(clustering)
 
 
-def _with_own_clusters(fit: NodeFit, clustering: Clustering) -> NodeFit:
+def with_own_clusters(fit: NodeFit, clustering: Clustering) -> NodeFit:
+    """Give a DAG's node the DAG's kind of covariance, among its own rows."""
     assert isinstance(fit.problem, PartitionedProblem)
     if (rows := fit.problem.sample) is not clustering.rows:
         columns = clustering.columns
@@ -134,7 +135,7 @@ def fit_network(
         if clustering.count is not None:
             check_cluster_count(clustering.count)
         fits = _estimate_all([problems[k] for k in graph.order], [solvers[k] for k in graph.order])
-        works: list[Callable[[], Any]] = [partial(_with_own_clusters, f, clustering) for f in fits]
+        works: list[Callable[[], Any]] = [partial(with_own_clusters, f, clustering) for f in fits]
         works.append(
             partial(joint_covariance, dict(zip(graph.order, fits, strict=True)), clustering)
         )
@@ -142,4 +143,6 @@ def fit_network(
     joint: Array | None = last
     count = first.passes + passes.count
     nodes = {name: _with_passes(fit, count) for name, fit in zip(graph.order, fits, strict=True)}
-    return Network(graph, nodes, rows.counts, None, clustering, joint)
+    assert rows.cohort is not None
+    cohort = rows.cohort.with_dependence(clustering)
+    return Network(graph, nodes, rows.counts, None, clustering, joint, cohort)

@@ -12,13 +12,18 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.coordinates import Coordinates
 from tramdag_sm.estimation.threads import row_blocks
 from tramdag_sm.fitting.encoding import Predictors
+from tramdag_sm.fitting.episodes import Episodes
+from tramdag_sm.fitting.node_rows import shared_episodes
 from tramdag_sm.fitting.problem import variables_of
 from tramdag_sm.fitting.sample import Selection
 from tramdag_sm.fitting.specification import Specification
 from tramdag_sm.fitting.structure import OFFSET, Structure
+from tramdag_sm.formula.blanks import Blanks, Reader
 from tramdag_sm.formula.namespace import Namespace
+from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.partitioned.marginals import learn_baselines, summarise
-from tramdag_sm.partitioned.passes import compute, counting, together
+from tramdag_sm.partitioned.passes import Job, compute, counting, together
+from tramdag_sm.partitioned.people import with_first_rows
 from tramdag_sm.partitioned.problem import PartitionedLikelihood, PartitionedProblem
 from tramdag_sm.partitioned.rows import Part, Recipe, Rows, as_column, read_recipe
 from tramdag_sm.partitioned.summaries import Moments
@@ -76,26 +81,33 @@ def _portable(specification: Specification) -> Specification:
     )
 
 
-def _variables(specification: Specification, data: Any) -> list[str]:
-    return variables_of(_portable(specification), specification.expressions(data.columns))
+def _blank_ends(outcome: Outcome, part: Part) -> int:
+    return outcome.count_blank_ends(part.sample.table)
 
 
 def _learn(
-    specification: Specification, if_ordinal: Specification | None, rows: Rows, everyone: Rows
+    specification: Specification,
+    if_ordinal: Specification | None,
+    rows: Rows,
+    everyone: Rows,
+    cohorts: tuple[Job, Job],
 ) -> PartitionedProblem:
     expressions = specification.expressions(rows.data.columns)
     teach(expressions, rows)
     job = survey(_portable(specification), expressions, rows)
-    census, all_census, found = compute(rows.census(), everyone.census(), job)
+    census, all_census, found, rows.cohort, everyone.cohort = compute(
+        rows.census(), everyone.census(), job, *cohorts
+    )
     rows.record(census)
     everyone.record(all_census)
     if found.is_ordinal and if_ordinal is not None:
         specification = if_ordinal
     predictors, kind = found.predictors, specification.kind
-    summaries, moments, curves = compute(
+    summaries, moments, curves, blank_ends = compute(
         rows.total(partial(summarise, found.outcome, predictors.strata)),
         rows.total(partial(_moments, predictors)),
         rows.total(partial(_curve_totals, predictors)),
+        rows.total(partial(_blank_ends, found.outcome)),
     )
     family, follow_up = learn_baselines(specification, found, rows, summaries)
     smooths = [
@@ -111,12 +123,39 @@ def _learn(
         _coordinates(predictors, moments, kind.sign),
         found.ranges,
         follow_up,
+        specification.subject,
+        blank_ends,
     )
     used = Namespace(item for part in expressions.values() for item in part.namespace.items())
     likelihood = PartitionedLikelihood(structure, rows, kind.sign * float(moments.mean[-1]))
     return PartitionedProblem(
         replace(specification, namespace=used), structure, rows, likelihood, everyone
     )
+
+
+#: A node's variables, what decides whether they are complete, and whether it describes people.
+NodeNeeds = tuple[Sequence[str], Sequence[Reader], bool]
+
+
+def rows_by_node(
+    data: Any, recipe: Recipe, needs: Mapping[str, NodeNeeds], episodes: Episodes
+) -> tuple[Rows, dict[str, Rows]]:
+    """Select the rows of a DAG, and among them those of each node."""
+    every = [variable for variables, _, _ in needs.values() for variable in variables]
+    nodewise = recipe.missing == "nodewise"
+    recipe = replace(recipe, beside=tuple(every)).requiring(
+        episodes.subjects if nodewise else every
+    )
+    blanks = Blanks.of(reader for _, readers, _ in needs.values() for reader in readers)
+    first = recipe = replace(recipe, blanks=blanks)
+    if any(per_person for _, _, per_person in needs.values()):
+        data, first = with_first_rows(data, recipe, episodes)
+    everyone, rows = Rows(data, replace(recipe, beside=tuple(first.columns))), {}
+    for name, (variables, readers, per_person) in needs.items():
+        own = first if per_person else recipe
+        own = replace(own.requiring(variables), blanks=Blanks.of(readers)) if nodewise else own
+        rows[name] = everyone if own is recipe else Rows(data, own)
+    return everyone, rows
 
 
 def learn_problems(
@@ -126,23 +165,33 @@ def learn_problems(
     if_ordinal: Mapping[str, Specification] | None = None,
 ) -> dict[str, PartitionedProblem]:
     """Learn every node in shared passes. ``if_ordinal`` has some nodes' other choice."""
-    needed = {name: _variables(own, data) for name, own in specifications.items()}
-    every: Sequence[str] = [variable for own in needed.values() for variable in own]
-    if recipe.missing == "nodewise":
-        recipe = replace(recipe, beside=tuple(every))
-        everyone = Rows(data, recipe)
-        rows = {name: Rows(data, recipe.requiring(own)) for name, own in needed.items()}
-    else:
-        everyone = Rows(data, recipe.requiring(every))
-        rows = dict.fromkeys(needed, everyone)
-    works = [
-        partial(_learn, own, (if_ordinal or {}).get(name), rows[name], everyone)
-        for name, own in specifications.items()
-    ]
+    bound = {name: own.expressions(data.columns) for name, own in specifications.items()}
+    episodes = {name: own.episodes(bound[name]) for name, own in specifications.items()}
+    people = shared_episodes(episodes.values())
+    needs = {
+        k: (
+            variables_of(_portable(s), bound[k]),
+            s.readers(bound[k]),
+            people.describes_once(episodes[k]),
+        )
+        for k, s in specifications.items()
+    }
+    everyone, rows = rows_by_node(data, recipe, needs, people)
+    every = [variable for variables, _, _ in needs.values() for variable in variables]
+    whole, works = everyone.describe(every), []
+    for name, own in specifications.items():
+        cohorts = (
+            rows[name].describe(needs[name][0] if recipe.missing == "nodewise" else every),
+            whole,
+        )
+        other = (if_ordinal or {}).get(name)
+        works.append(partial(_learn, own, other, rows[name], everyone, cohorts))
     with counting("Learning the design") as passes:
         problems = together(works)
-    pairs = zip(specifications, problems, strict=True)
-    return {name: replace(problem, passes=passes.count) for name, problem in pairs}
+    return {
+        name: replace(problem.among(people.subject, needs[name][2]), passes=passes.count)
+        for name, problem in zip(specifications, problems, strict=True)
+    }
 
 
 def bind_partitions(specification: Specification, data: Any, subset: Any) -> PartitionedProblem:

@@ -17,6 +17,7 @@ from tramdag_sm.estimation.newton import maximize
 from tramdag_sm.estimation.pilot import fit_pilot
 from tramdag_sm.estimation.sums import INFORMATION, Sums
 from tramdag_sm.estimation.transformation import Family
+from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.problem import Problem, cold_start, shift_orders_rows
 from tramdag_sm.fitting.sample import Sample
 from tramdag_sm.fitting.structure import Structure
@@ -161,6 +162,12 @@ class PartitionedProblem(Problem):
     def gram(self) -> Array:  # type: ignore[override]
         """The weighted products of the covariates and the strata's indicators."""
         return self.opening["gram"] if self.opening else self.likelihood.gram()
+
+    @property
+    def cohort(self) -> Cohort:  # type: ignore[override]
+        """How the rows were chosen, and their digest, which the first pass took."""
+        assert self.sample.cohort is not None
+        return self.sample.cohort
 
     def start(self) -> Array:
         """Return parameters with no shift and the outcome's marginal as baseline."""

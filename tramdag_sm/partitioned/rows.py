@@ -1,6 +1,6 @@
 """The rows of a Dask DataFrame that a fit uses."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -10,7 +10,10 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import listing
+from tramdag_sm.fitting.cohort import Cohort, Digest, digests
 from tramdag_sm.fitting.sample import RowCounts, Sample, Selection, select_rows
+from tramdag_sm.fitting.structure import AS_VALUES, OFFSET
+from tramdag_sm.formula.blanks import NO_BLANKS, Blanks
 from tramdag_sm.formula.table import unknown_column
 from tramdag_sm.partitioned.passes import Job, is_partitioned, task, total
 
@@ -41,7 +44,9 @@ def as_column(data: Any, option: Any, name: str) -> tuple[Any, str | None]:
             f"With a Dask DataFrame, `{name}` must be a column's name or a Dask Series made "
             f"from the same data, not {type(option).__name__}."
         )
-    column = f"{name} (given as values)"
+    if name != "offset" and option.name in data.columns and option._name == data[option.name]._name:
+        return data, option.name
+    column = name + AS_VALUES
     return data.assign(**{column: option}), column
 
 
@@ -56,6 +61,7 @@ class Recipe:
     subset: str | None = None
     #: Columns that are read too, but may have missing values.
     beside: tuple[str, ...] = ()
+    blanks: Blanks = NO_BLANKS
 
     @property
     def columns(self) -> list[str]:
@@ -64,10 +70,10 @@ class Recipe:
         return list(dict.fromkeys([*self.variables, *self.beside, *filter(None, options)]))
 
     @property
-    def weighting(self) -> str:
-        """As `RowCounts.weighting`."""
+    def weights(self) -> dict[str, str]:
+        """The column of each kind of weights."""
         kinds = {"frequency": self.freq_weights, "sample": self.sample_weights}
-        return " and ".join(kind for kind, column in kinds.items() if column is not None)
+        return {kind: column for kind, column in kinds.items() if column is not None}
 
     def requiring(self, names: Iterable[str]) -> "Recipe":
         """Return the recipe with more variables."""
@@ -77,9 +83,8 @@ class Recipe:
         """Select from a partition, leaving its sample weights unscaled."""
         subset = None if self.subset is None else frame[self.subset].astype("boolean")
         weights = self.freq_weights, self.sample_weights
-        return select_rows(
-            frame, self.variables, Selection(*weights, self.missing, subset, is_part=True)
-        )
+        selection = Selection(*weights, self.missing, subset, is_part=True, blanks=self.blanks)
+        return select_rows(frame, self.variables, selection)
 
 
 def read_recipe(data: Any, selection: Selection) -> tuple[Any, Recipe]:
@@ -127,6 +132,16 @@ def _count(part: Part | None) -> Array:
     return np.array([counts.used, counts.nobs, counts.missing, counts.zero_weight, weight])
 
 
+def _digests(variables: Sequence[str], part: Part | None) -> tuple[Digest, Digest] | None:
+    return None if part is None else digests(part.sample, variables)
+
+
+def _cohort(recipe: Recipe, variables: list[str], found: tuple[Digest, Digest] | None) -> Cohort:
+    required = [k for k in recipe.variables if k in variables and k not in recipe.blanks.allowed]
+    weights = {k: None if own.endswith(AS_VALUES) else own for k, own in recipe.weights.items()}
+    return Cohort(variables, required, list(found or ()), weights, recipe.missing == "nodewise")
+
+
 def _unless_empty(function: Callable[[Part], Any], part: Part | None) -> Any:
     return None if part is None or not part.sample.table.n_rows else function(part)
 
@@ -144,6 +159,7 @@ class Rows(Remote):
         self._jobs: dict[str, Any] = {}
         #: Both are known once `record` has seen the result of `census`.
         self.counts, self.weight_mean = RowCounts(0, 0), 1.0
+        self.cohort: Cohort | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_jobs": {}}
@@ -170,6 +186,14 @@ class Rows(Remote):
             self._jobs.setdefault("census", total([task(_count, part) for part in self._parts()]))
         return self._jobs["census"]
 
+    def describe(self, variables: Iterable[str]) -> Job:
+        """Make the `Cohort` of these rows, of which some models read ``variables``."""
+        if "cohort" not in self._jobs:
+            names = [name for name in dict.fromkeys(variables) if name != OFFSET]
+            found = total([task(partial(_digests, names), part) for part in self._parts()])
+            self._jobs.setdefault("cohort", task(partial(_cohort, self.recipe, names), found))
+        return self._jobs["cohort"]
+
     def record(self, census: Array) -> None:
         """Take note of the counts, and refuse data without rows."""
         used, nobs, missing, zero, weight = census.tolist()
@@ -178,7 +202,8 @@ class Rows(Remote):
             cause = "all weights are zero" if zero else cause if missing else "there are none"
             raise ValueError(f"No rows are left to fit: {cause}.")
         nobs = int(used) if self.recipe.freq_weights is None else nobs
-        self.counts = RowCounts(int(used), nobs, int(missing), int(zero), self.recipe.weighting)
+        weighting = " and ".join(self.recipe.weights)
+        self.counts = RowCounts(int(used), nobs, int(missing), int(zero), weighting)
         self.weight_mean = weight / nobs
 
     def reading(self, variables: Iterable[str]) -> "Rows":

@@ -12,6 +12,7 @@ from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.fitting.prediction import label, predict, read_request
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.structure import OFFSET, Structure
+from tramdag_sm.formula.blanks import Reader
 from tramdag_sm.formula.table import Table
 from tramdag_sm.partitioned.passes import is_partitioned
 from tramdag_sm.partitioned.problem import PartitionedProblem
@@ -27,7 +28,7 @@ def lazy_rows(problem: Problem | None, data: Any) -> Any:
 
 def _read(
     structure: Structure, data: Any, with_outcome: bool, offset: Any
-) -> tuple[Any, list[str]]:
+) -> tuple[Any, list[Reader]]:
     variables = structure.predictors.variables + structure.outcome.variables * with_outcome
     if offset is not None and OFFSET not in variables:
         raise ValueError("`offset=` is only for models whose offset was given as values.")
@@ -36,18 +37,18 @@ def _read(
         data = data.assign(**{OFFSET: data[values] if isinstance(values, str) else values})
     elif OFFSET in variables and OFFSET not in data.columns:
         raise ValueError("The model's offset was given as values, so pass `offset=` here too.")
-    return project(data, variables), variables
+    return project(data, variables), structure.readers(with_outcome)
 
 
 def _on_partition(
-    function: Callable[[NewRows], Any], variables: Sequence[str], frame: pd.DataFrame
+    function: Callable[[NewRows], Any], readers: Sequence[Reader], frame: pd.DataFrame
 ) -> Any:
-    return function(NewRows.read(frame, variables, frame.get(OFFSET)))
+    return function(NewRows.read(frame, frame.columns, frame.get(OFFSET), readers))
 
 
-def _lazily(function: Callable[[NewRows], Any], data: Any, variables: Sequence[str]) -> Any:
+def _lazily(function: Callable[[NewRows], Any], data: Any, readers: Sequence[Reader]) -> Any:
     meta = function(NewRows(data._meta.index, Table({}, 0)))
-    return data.map_partitions(partial(_on_partition, function, variables), meta=meta)
+    return data.map_partitions(partial(_on_partition, function, readers), meta=meta)
 
 
 def _predict(structure: Structure, params: Array, request: Any, rows: NewRows) -> Any:
@@ -63,8 +64,8 @@ def predict_lazily(
 ) -> Any:
     """Predict for each row of a Dask DataFrame."""
     request = read_request(structure, which, at)
-    data, variables = _read(structure, data, request.needs_outcome, offset)
-    return _lazily(partial(_predict, structure, params, request), data, variables)
+    data, readers = _read(structure, data, request.needs_outcome, offset)
+    return _lazily(partial(_predict, structure, params, request), data, readers)
 
 
 def _score(structure: Structure, params: Array, rows: NewRows) -> pd.Series:
@@ -76,15 +77,16 @@ def _score(structure: Structure, params: Array, rows: NewRows) -> pd.Series:
 
 def score_lazily(structure: Structure, params: Array, data: Any, offset: Any) -> Any:
     """Return each row's log score."""
-    data, variables = _read(structure, data, True, offset)
-    return _lazily(partial(_score, structure, params), data, variables)
+    data, readers = _read(structure, data, True, offset)
+    return _lazily(partial(_score, structure, params), data, readers)
 
 
 def _score_nodes(nodes: Mapping[str, tuple[Structure, Array]], frame: pd.DataFrame) -> pd.DataFrame:
     scores = {}
     for name, (structure, params) in nodes.items():
         variables = structure.predictors.variables + structure.outcome.variables
-        scores[name] = _score(structure, params, NewRows.read(frame, variables)).to_numpy()
+        rows = NewRows.read(frame, variables, None, structure.readers())
+        scores[name] = _score(structure, params, rows).to_numpy()
     return pd.DataFrame(scores, frame.index)
 
 
@@ -110,4 +112,5 @@ def design_lazily(structure: Structure, data: Any) -> Any:
     for factor in design.factors:
         factor.expression.require_row_wise()
     variables = [name for block in design.blocks for name in block.variables]
-    return _lazily(partial(_design, structure), project(data, variables), variables)
+    readers = [factor.expression for factor in design.factors]
+    return _lazily(partial(_design, structure), project(data, variables), readers)

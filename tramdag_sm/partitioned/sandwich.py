@@ -33,7 +33,6 @@ class Clustering(Dependence):
 
     #: The rows, with those columns among their variables.
     rows: Rows
-    columns: tuple[str, ...] = ()
     count: int | None = None
 
     @property

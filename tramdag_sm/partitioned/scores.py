@@ -20,8 +20,7 @@ from tramdag_sm.partitioned.sandwich import MAX_SIZE, Clustering, variance_of_su
 
 def places(whole: Sample, some: Sample) -> Array:
     """Return where the rows of ``some`` are among those of ``whole``."""
-    every = np.arange(len(whole.frame))
-    return np.searchsorted(every[whole.positions], every[some.positions])
+    return np.arange(whole.table.n_rows)[whole.places(some)]
 
 
 @dataclass(frozen=True, eq=False)

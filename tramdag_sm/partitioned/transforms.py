@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 from patsy.mgcv_cubic_splines import CC, CR, TE
-from patsy.splines import BS
 from patsy.state import Center, Standardize
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.marginal import Tally
 from tramdag_sm.formula.expression import Expression
+from tramdag_sm.formula.splines import ExtendedBS
 from tramdag_sm.partitioned.passes import compute
 from tramdag_sm.partitioned.rows import Part, Rows
 from tramdag_sm.partitioned.summaries import Histogram, Moments
 
-_SPLINES, _AVERAGES = (BS, CR, CC), (Center, Standardize, TE)
+_SPLINES, _AVERAGES = (ExtendedBS, CR, CC), (Center, Standardize, TE)
 _MOST_COPIES = 5_000_000
 
 

@@ -5,7 +5,7 @@ what it would from all rows, and makes the same checks.
 """
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,13 +16,19 @@ import pandas as pd
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.marginal import Tally
 from tramdag_sm.fitting.encoding import Predictors
-from tramdag_sm.fitting.problem import learn_predictors, numeric_ranges, variables_of
+from tramdag_sm.fitting.problem import (
+    learn_predictors,
+    learn_response,
+    numeric_ranges,
+    variables_of,
+)
 from tramdag_sm.fitting.specification import Specification
 from tramdag_sm.formula import margins
+from tramdag_sm.formula.design import MAX_COLUMNS
 from tramdag_sm.formula.expression import Expression, bare_values
 from tramdag_sm.formula.factors import learn_factor
 from tramdag_sm.formula.namespace import Categorized
-from tramdag_sm.formula.outcome import Outcome, learn_outcome
+from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.formula.syntax import Formula
 from tramdag_sm.formula.table import Column, Table, factorize, is_number
 from tramdag_sm.partitioned.passes import Job, task
@@ -41,7 +47,24 @@ def _first_rows(column: Column) -> Array:
 
 
 def _extremes(column: Array) -> Array:
-    return np.ravel([column.argmin(axis=0), column.argmax(axis=0)])
+    """Return the rows with the least and greatest value, and with the finite ones."""
+    rows = [column.argmin(axis=0), column.argmax(axis=0)]
+    if not np.isfinite(column[rows[0]]).all() or not np.isfinite(column[rows[1]]).all():
+        finite = np.isfinite(column)
+        rows.append(np.where(finite, column, np.inf).argmin(axis=0))
+        rows.append(np.where(finite, column, -np.inf).argmax(axis=0))
+    return np.ravel(rows)
+
+
+def _spanning_rows(columns: Sequence[Column]) -> Array:
+    """Return some distinct rows from each cell of a term, enough to show its columns' rank."""
+    flat = (c @ np.cos(np.arange(c.shape[1])) if c.ndim > 1 else c for c in columns)
+    distinct = pd.DataFrame(dict(enumerate(flat))).drop_duplicates()
+    cells = [
+        k for k, column in enumerate(columns) if not is_number(column) or distinct[k].nunique() <= 3
+    ]
+    groups = distinct.groupby(cells, observed=True, dropna=False) if cells else distinct
+    return groups.head(_MANY_VALUES).index.to_numpy()[: _MANY_VALUES * MAX_COLUMNS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +79,9 @@ class Witnesses:
         formula, table = self.specification.formula, self.table
         yield np.linspace(0, table.n_rows - 1, min(table.n_rows, _ORDINARY_ROWS)).round()
         yield from (_extremes(column) for column in table.columns.values() if is_number(column))
-        cells = {}
+        cells, columns = {}, {}
         for code, expression in self.expressions.items():
-            column = bare_values(result := expression.evaluate(table))
+            column = columns[code] = bare_values(result := expression.evaluate(table))
             has_levels = code in formula.response and self.specification.levels is not None
             if has_levels or isinstance(result, Categorized) or not is_number(column):
                 first = _first_rows(column)
@@ -68,7 +91,7 @@ class Witnesses:
                     raise ValueError(
                         f"{code!r} has over {MAX_LEVELS:,} levels. Is it an identifier?"
                     )
-                cells[code] = column
+                cells[code], columns[code] = column, pd.Categorical(column)
                 yield first
             elif column.ndim == 1 and not (
                 expression.is_column and code in formula.covariate_codes
@@ -81,6 +104,11 @@ class Witnesses:
         for codes in (formula.strata, *(smooth.codes for smooth in formula.smooths)):
             if len(crossed := {code: cells[code] for code in codes if code in cells}) > 1:
                 yield np.flatnonzero(~pd.DataFrame(crossed).duplicated())[:MAX_LEVELS]
+        for term in (*formula.shift, *formula.scale):
+            if len(term) > 1 or columns[term[0]].ndim > 1:
+                yield _spanning_rows([columns[code] for code in term])
+            if columns[term[0]].ndim > 1:
+                yield _extremes(columns[term[0]])
 
     def thinned(self) -> "Witnesses":
         """Drop the rows that show nothing new."""
@@ -164,19 +192,18 @@ def _conclude(observed: tuple[Witnesses, dict[str, Any]] | None) -> Survey | Non
     if observed is None:
         return None
     (witnesses, parents), table = observed, observed[0].table
-    specification, formula = witnesses.specification, witnesses.specification.formula
+    specification = witnesses.specification
     expressions = {code: copy.copy(own) for code, own in witnesses.expressions.items()}
     with already_taught(expressions.values()):
         for code, expression in expressions.items():
             expression.learn(table)
-            if not expression.row_wise:
+            if expression.learnt or not expression.row_wise:
                 raise ValueError(
                     f"{code!r} gives a row a value that depends on the other rows, so it would "
                     "differ between partitions. Use center() or standardize(), or compute the "
                     "column before fitting."
                 )
-        parts = [expressions[code] for code in formula.response]
-        outcome = learn_outcome(formula.response_kind, parts, table, specification.levels)
+        outcome = learn_response(specification, expressions, table)
         tallies = {k: _smooth_tally(expressions[k], table, own) for k, own in parents.items()}
         predictors = learn_predictors(specification, expressions, table, None, tallies)
     is_ordinal = outcome.kind == "plain" and (

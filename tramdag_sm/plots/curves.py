@@ -40,7 +40,7 @@ def typical_value(fit: NodeFit, name: str) -> Any:
     sample = fit.require_rows(f"A typical value of {name!r}").sample
     column = sample.table[name]
     codes, levels = factorize(column)
-    totals = np.bincount(codes, sample.weights)
+    totals = np.bincount(codes.astype(np.intp) + 1, sample.weights)[1:]  # a blank is -1
     middle = np.searchsorted(totals.cumsum(), totals.sum() / 2)
     return levels[middle if is_number(column) else totals.argmax()]
 

@@ -48,22 +48,18 @@ def _simulate(fit: NodeFit, entry: Array | None, rng: Seed) -> tuple[Response, A
     """Draw outcomes for fitted rows, each beyond its entry. Also returns their weights."""
     sample = fit.require_rows("").sample
     every = np.tile(np.arange(sample.table.n_rows), -(-DRAWS // sample.table.n_rows))
-    rows = fit.conditional().take(every)
-    above = 1 - np.random.default_rng(rng).random(every.size)
-    if entry is not None:
-        entry = entry[every]
-        above *= rows.link.sf(rows.latent(entry))
-    y = rows.from_latent(rows.link.isf(above))
-    return Response(y, y, entry), np.ones(y.size) if sample.weights is None else sample.weights[
-        every
-    ]
+    entry = None if entry is None else entry[every]
+    y = fit.conditional().take(every).draw(np.random.default_rng(rng), entry)
+    weights = np.ones(y.size) if sample.weights is None else sample.weights[every]
+    return Response(y, y, entry), weights
 
 
 def _kaplan_meier(ax: Axes, response: Response, weights: Array, last: float, name: str) -> None:
     time = np.minimum(response.lower, last)
     seen = (response.upper <= last).astype(int)
     curve = SurvfuncRight(time, seen, entry=response.entry, freq_weights=weights)
-    start = min(0.0, time.min()) if response.entry is None else response.entry.min()
+    start = -np.inf if response.entry is None else response.entry.min()
+    start = min(0.0, time.min()) if start == -np.inf else start
     heights = np.r_[1.0, curve.surv_prob]
     ax.step(
         np.r_[start, curve.surv_times, last], np.r_[heights, heights[-1]], where="post", label=name

@@ -4,6 +4,7 @@ import csv
 import html
 import io
 import math
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -13,6 +14,10 @@ from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.table import SimpleTable
 
 WIDTH = 78
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*(e[+-]?\d+)?|inf)")
+# Some spreadsheets also start a cell after a semicolon or a tab.
+_FORMULA = re.compile(r"""(^|[;\t])(?=[\s"]*[=+\-@])""")
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -43,6 +48,11 @@ def number(value: float, error: float = 0.0) -> str:
 def pvalue(value: float) -> str:
     """Format a p-value; NaN is blank."""
     return "" if math.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def _inert(cell: str) -> str:
+    """Put an apostrophe wherever a spreadsheet could start a formula. Numbers stay numbers."""
+    return cell if _NUMBER.fullmatch(cell) else _FORMULA.sub(r"\1'", " ".join(cell.splitlines()))
 
 
 class TextTable(SimpleTable):
@@ -98,9 +108,9 @@ class TextTable(SimpleTable):
         return "\n".join(line.rstrip() for line in [*title, "=" * total, *lines, "=" * total])
 
     def as_csv(self, **_: Any) -> str:
-        """Return the table as comma-separated values."""
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(self._head + self._body)
+        """Return the table as comma-separated values, none of which a spreadsheet would run."""
+        text, rows = io.StringIO(), (map(_inert, row) for row in self._head + self._body)
+        csv.writer(text, lineterminator="\n").writerows(rows)
         return text.getvalue()
 
     def as_html(self, **_: Any) -> str:

@@ -87,15 +87,23 @@ def row_facts(counts: RowCounts) -> list[tuple[str, str]]:
     return facts + ([("Weights", counts.weighting)] if counts.weighting else [])
 
 
-def empty_level_notes(structure: Structure) -> list[str]:
-    """Mention declared levels that have no rows."""
+def data_notes(structure: Structure) -> list[str]:
+    """Mention what was made of empty levels, aliased columns and blank ends."""
     empty = {factor.name: factor.empty_levels for factor in structure.predictors.factors}
     empty[structure.outcome.name] = structure.outcome.empty_levels
-    return [
+    notes = [
         f"Empty levels of {name}, with no rows, were dropped: {listing(levels)}."
         for name, levels in empty.items()
         if levels
     ]
+    for block in (own for own, _ in structure.predictors.blocks if own.omitted):
+        cause = "the term's other columns and the baseline span it"
+        if len(block.factors) > 1:
+            cause = f"some cells of {block.term} are empty or do not vary, and have no prediction"
+        notes.append(f"Left out: {listing(block.omitted)}, because {cause}.")
+    if count := structure.blank_ends:
+        notes.append(f"Blank ends of the intervals, taken as open: {count:,}.")
+    return notes
 
 
 def penalty_notes(fit: NodeFit) -> list[str]:
@@ -137,4 +145,4 @@ def special_notes(fit: NodeFit) -> list[str]:
         )
     if fit.n_clusters is not None and fit.n_clusters < FEW_CLUSTERS:
         notes.append(f"With only {fit.n_clusters} clusters, the errors are likely too small.")
-    return notes + empty_level_notes(fit.structure)
+    return notes + data_notes(fit.structure)

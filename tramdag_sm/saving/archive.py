@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.saving.upgrades import upgrade
 
-FORMAT, VERSION = "tramdag_sm", 1
+FORMAT, VERSION = "tramdag_sm", 2
 DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 _DIGEST_LENGTH = 64
 
@@ -81,7 +82,7 @@ def _array(content: bytes) -> Array:
 
 
 def unpack(content: bytes, name: str) -> tuple[Any, list[Array]]:
-    """Return a file's document and arrays, once it has proved whole."""
+    """Return a file's document, in the current format, and its arrays; if it proves whole."""
     if not content.startswith(b"PK"):
         hint = " It looks like a pickle, which `load` never runs." * content.startswith(b"\x80")
         raise FileFormatError(f"{name} is not a saved tramdag_sm model.{hint}")
@@ -103,7 +104,7 @@ def unpack(content: bytes, name: str) -> tuple[Any, list[Array]]:
         require(all(m.compress_type == zipfile.ZIP_STORED for m in members), "it is compressed")
         require(sum(m.compress_size for m in members) <= len(content), "its members overlap")
         arrays = [_array(archive.read(f"arrays/{k}.npy")) for k in range(len(members) - 2)]
-        return json.loads(archive.read("model.json")), arrays
+        return upgrade(json.loads(archive.read("model.json")), version), arrays
 
 
 def write_atomically(path: Location, content: bytes, private: bool) -> None:

@@ -13,10 +13,12 @@ from tramdag_sm.estimation.covariance import COV_TYPES, Dependence
 from tramdag_sm.estimation.knots import MAX_ORDER, BaselineChoice
 from tramdag_sm.estimation.links import LINKS
 from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.encoding import Predictors
 from tramdag_sm.fitting.problem import MAX_PARAMS
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.specification import Kind
+from tramdag_sm.formula.column_types import KINDS, ColumnType
 from tramdag_sm.formula.design import MAX_COLUMNS, Block
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.margins import Blend, Margin
@@ -60,6 +62,17 @@ def choice(own: BaselineChoice) -> None:
     require(sized and len(own.prob) == len(own.support or own.prob) == 2, "an option is wrong")
 
 
+def column_type(own: ColumnType) -> None:
+    """Check a variable's type."""
+    _one_of(own.kind, KINDS)
+
+
+def cohort(own: Cohort) -> None:
+    """Check the description of the fitted rows."""
+    named = all(digest.columns.keys() == set(own.variables) for digest in own.digests)
+    require(named and own.weights.keys() <= {"frequency", "sample"}, "its cohort is wrong")
+
+
 def factor(own: Factor) -> None:
     """Check a factor."""
     require(1 <= own.width <= MAX_COLUMNS, f"{own.name!r} has an impossible width")
@@ -81,13 +94,16 @@ def block(own: Block) -> None:
     require(0 < len(own.factors) == len(own.contrasts), wrong)
     if own.reference is not None:
         count = len(own.factors[0].levels or ())
+        require(not own.omitted and not own.omitted_places, wrong)
         require(len(own.factors) == 1 and 0 <= own.reference < count == len(own.names) + 1, wrong)
         return
     for part, contrast in zip(own.factors, own.contrasts, strict=True):
         require((contrast is None) == (part.levels is None), wrong)
         require(contrast is None or len(contrast) == len(part.levels or ()), wrong)
         widths.append(part.width if contrast is None else contrast.shape[1])
-    require(math.prod(widths) == len(own.names), wrong)
+    size, left_out = math.prod(widths), set(own.omitted_places)
+    require(within(own.omitted_places, size) and len(left_out) == len(own.omitted), wrong)
+    require(size == len(own.names) + len(left_out), wrong)
 
 
 def margin(own: Margin) -> None:

@@ -1,6 +1,6 @@
 """The four things that a file can hold: a node or a DAG, each a fit or a posterior."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.network import Network
 from tramdag_sm.estimation.covariance import COV_TYPES, Dependence, Sandwich
 from tramdag_sm.estimation.curvature import BorderedInverse
+from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.specification import Specification
@@ -65,14 +66,35 @@ def view_node(saved: SavedNode, context: Context) -> dict[str, Any]:
     """Give the fit's fields. An implicit sandwich is rebuilt from the rows."""
     fit = saved.state
     covariance = None if isinstance(fit.covariance, Sandwich) else fit.covariance
-    return {**vars(fit), "passes": None, **fit.report, "covariance": covariance}
+    return {
+        **vars(fit),
+        "passes": None,
+        **fit.report,
+        "covariance": covariance,
+        "cohort": fit.cohort,
+    }
 
 
-def build_node(specification: Specification, rows: Rows | None, **fields: Any) -> SavedNode:
+def _unrecorded(
+    counts: RowCounts, nodes: Collection[NodeFit | NodePosterior], named: Specification | None
+) -> Cohort:
+    """Describe the rows as far as a file of format 1 tells: it holds no digest."""
+    variables = list(dict.fromkeys(name for node in nodes for name in node.structure.variables))
+    nodewise = any(node.counts.used < counts.used for node in nodes)
+    options = {"frequency": "freq_weights", "sample": "sample_weights"}
+    weights = {k: getattr(named, own, None) for k, own in options.items() if k in counts.weighting}
+    corrects = any(getattr(node, "cov_type", None) in ("HC1", "cluster") for node in nodes)
+    required = [] if nodewise else variables
+    return Cohort(variables, required, [], weights, nodewise, use_correction=corrects)
+
+
+def build_node(
+    specification: Specification, rows: Rows | None, cohort: Cohort | None, **fields: Any
+) -> SavedNode:
     """Build a fitted node."""
     report = {name: fields.pop(name) for name in REPORT}
     report |= {} if (passes := fields.pop("passes")) is None else {"passes": passes}
-    fit = NodeFit(report=report, **fields)
+    fit = NodeFit(report=report, known_cohort=cohort, **fields)
     family = fit.structure.family
     size, n_outer = family.n_params, family.layout.n_outer
     require(fit.params.size == size and finite(fit.params), "its parameters are wrong")
@@ -87,7 +109,8 @@ def build_node(specification: Specification, rows: Rows | None, **fields: Any) -
     if rows is None or fit.dependence is None:
         complete = fit.covariance is not None and fit.known_null is not None
         require(complete and rows is None and fit.dependence is None, "it lacks its rows")
-        return SavedNode(fit, specification)
+        cohort = cohort or _unrecorded(fit.counts, [fit], specification)
+        return SavedNode(replace(fit, known_cohort=cohort), specification)
     rows.check_dependence(fit.dependence, fit.counts)
     fit = replace(fit, problem=rows.problem(specification, fit.structure, fit.counts))
     if fields["covariance"] is None:
@@ -105,7 +128,8 @@ def _graph(nodes: Mapping[str, SavedNode | SavedPosterior], rows: Rows | None) -
 
 def view_graph(saved: SavedDAG | SavedDAGPosterior, context: Context) -> dict[str, Any]:
     """Give the fields of a DAG's fit or posterior."""
-    return {**vars(saved.state), "nodes": saved.nodes}
+    network = saved.state if isinstance(saved, SavedDAG) else saved.state.network
+    return {**vars(saved.state), "nodes": saved.nodes, "cohort": network.cohort}
 
 
 def build_dag(
@@ -114,6 +138,7 @@ def build_dag(
     joint_covariance: Array | None,
     rows: Rows | None,
     dependence: Dependence | None,
+    cohort: Cohort | None,
 ) -> SavedDAG:
     """Build a fitted DAG."""
     graph, size = _graph(nodes, rows), sum(node.state.params.size for node in nodes.values())
@@ -124,20 +149,23 @@ def build_dag(
         rows.check_dependence(dependence, counts)
     fits = {name: nodes[name].state for name in graph.order}
     sample = None if rows is None else rows.counted(counts)
-    return SavedDAG(Network(graph, fits, counts, sample, dependence, joint), nodes, rows)
+    if cohort is None and rows is None:
+        cohort = _unrecorded(counts, fits.values(), None)
+    return SavedDAG(Network(graph, fits, counts, sample, dependence, joint, cohort), nodes, rows)
 
 
 def view_posterior(saved: SavedPosterior, context: Context) -> dict[str, Any]:
     """Give the posterior's fields."""
     problem = saved.state.problem
-    return {**vars(saved.state), "specification": problem and problem.specification}
+    own = {"specification": problem and problem.specification, "cohort": saved.state.cohort}
+    return {**vars(saved.state), **own}
 
 
 def build_posterior(
-    specification: Specification | None, rows: Rows | None, **fields: Any
+    specification: Specification | None, rows: Rows | None, cohort: Cohort | None, **fields: Any
 ) -> SavedPosterior:
     """Build a node's posterior."""
-    own = NodePosterior(**fields)
+    own = NodePosterior(known_cohort=cohort, **fields)
     steps, structure = own.states.size, own.structure
     fits = own.proposed.shape == (steps, structure.family.n_params)
     fits = fits and own.log_weights.size == steps > 1 and within(own.states, steps)
@@ -146,14 +174,19 @@ def build_posterior(
     if rows is not None and specification is not None:
         specification = bind_specification(specification, structure)
         own = replace(own, problem=rows.problem(specification, structure, own.counts))
+    elif cohort is None:
+        own = replace(own, known_cohort=_unrecorded(own.counts, [own], None))
     return SavedPosterior(own, rows)
 
 
 def build_dag_posterior(
-    nodes: dict[str, SavedPosterior], counts: RowCounts, rows: Rows | None
+    nodes: dict[str, SavedPosterior], counts: RowCounts, rows: Rows | None, cohort: Cohort | None
 ) -> SavedDAGPosterior:
     """Build a DAG's posterior."""
     graph, sample = _graph(nodes, rows), None if rows is None else rows.counted(counts)
     posteriors = {name: nodes[name].state for name in graph.order}
     require(len({own.states.size for own in posteriors.values()}) == 1, "its chains differ")
-    return SavedDAGPosterior(NetworkPosterior(graph, posteriors, counts, sample), nodes, rows)
+    if cohort is None and rows is None:
+        cohort = _unrecorded(counts, posteriors.values(), None)
+    posterior = NetworkPosterior(graph, posteriors, counts, sample, cohort)
+    return SavedDAGPosterior(posterior, nodes, rows)

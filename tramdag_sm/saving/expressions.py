@@ -13,9 +13,10 @@ import pandas as pd
 from tramdag_sm.errors import listing, warn
 from tramdag_sm.fitting.specification import Specification
 from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.column_types import ColumnType
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.namespace import KNOWN
-from tramdag_sm.formula.table import unknown_column
+from tramdag_sm.formula.table import Table, unknown_column
 from tramdag_sm.saving.archive import NamespaceError, require
 from tramdag_sm.saving.codec import Context
 from tramdag_sm.saving.fingerprints import Probe, digest, probe_of
@@ -46,6 +47,14 @@ def view_expression(expression: Expression, context: Context) -> dict[str, Any]:
         else:
             external[path] = digest(value)
             context.namespace[path] = value
+    sizes = (
+        len(v) if isinstance(v, pd.Series) else count_items(v) for v in expression.learnt.values()
+    )
+    require(
+        context.keeps_rows or max(sizes, default=0) <= max(context.most_items, 2),
+        f"{expression.code!r} remembers more than {context.most_items} values of the fitted rows. "
+        "Compute the column before fitting, or save with `remove_data=False`",
+    )
     return {
         "functions": functions,
         "constants": constants,
@@ -110,6 +119,9 @@ def build_expression(
     external: dict[str, str],
     states: list[State],
     probe: Probe | None,
+    optional: list[str],
+    types: dict[str, ColumnType],
+    learnt: dict[str, Any],
 ) -> Expression:
     """Check the code, and bind it to nothing but what the record lists."""
     names = outside_names(code, variables)
@@ -120,11 +132,16 @@ def build_expression(
     if idle := [path for path, called in names.items() if called and not callable(values[path])]:
         require(external.keys() >= set(idle), f"{code!r} calls a constant")
         raise NamespaceError(f"{listing(idle)} in `namespace` must be a function.")
-    expression = Expression(code, variables, scope_of(values), row_wise=row_wise)
-    require(expression.variables == variables, f"{code!r} does not read its variables")
+    expression = Expression(code, variables, scope_of(values))
+    reads = expression.variables == variables and {*optional, *types} <= {*variables}
+    require(reads, f"{code!r} does not read its variables")
+    vars(expression).update(row_wise=row_wise, optional=optional, types=types, learnt=learnt)
     for state, transform in zip(states, expression.states, strict=True):
         state.restore(transform)
     _check_external(expression, external, probe, context)
+    if row_wise and not types and not expression.is_column:  # format 1 kept no summary of the rows
+        made_up = Table(dict.fromkeys(variables, np.arange(1.0, 102.0)), 101)
+        expression.row_wise = not expression.summarises(made_up)
     return expression
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from tramdag_sm.bayes.network import NetworkPosterior
 from tramdag_sm.bayes.posterior import NodePosterior
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.uncertainty import without_rows
+from tramdag_sm.causal.uncertainty import with_cohort, without_rows
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.sample import Sample
 from tramdag_sm.fitting.specification import Specification
@@ -106,7 +106,7 @@ def save_dag(
 ) -> None:
     """Save a fitted DAG."""
     rows = _rows(network.sample, network.nodes.values(), remove_data)
-    network = network if rows else without_rows(network)
+    network = with_cohort(network) if rows else without_rows(network)
     nodes = {k: SavedNode(fit, specifications[k], rows) for k, fit in network.nodes.items()}
     _write(path, SavedDAG(network, nodes, rows), network.nodes.values())
 

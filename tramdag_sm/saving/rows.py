@@ -1,6 +1,6 @@
 """The fitted rows, for a file that keeps them."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,12 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence
-from tramdag_sm.estimation.likelihood import Likelihood
+from tramdag_sm.fitting.node_rows import first_rows, rows_of, shared_episodes
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import RowCounts, Sample, Selection, select_rows
 from tramdag_sm.fitting.specification import Specification
 from tramdag_sm.fitting.structure import OFFSET, Structure
+from tramdag_sm.formula.blanks import Blanks
 from tramdag_sm.formula.table import fetch, to_column
 from tramdag_sm.saving.archive import require
 
@@ -36,7 +37,7 @@ class StoredColumn:
             series = pd.Series(to_column(series))
         if isinstance(series.dtype, pd.CategoricalDtype):
             return cls(None, series.cat.codes, series.cat.categories.tolist(), series.cat.ordered)
-        if series.dtype.kind == "f":
+        if series.dtype.kind == "f":  # the model's types restore single precision
             return cls(series.to_numpy(float, na_value=np.nan))
         if series.dtype.kind == "i" and not series.hasnans:
             return cls(None, series.to_numpy(np.int64))
@@ -70,12 +71,14 @@ class Rows:
     sample_column: str | None
     sample_values: Array | None
     offset: Array | None
+    #: The places of each person's first row, if the models have a subject.
+    first: Array | None
 
     @classmethod
-    def of(cls, sample: Sample, structures: Iterable[Structure]) -> "Rows":
+    def of(cls, sample: Sample, structures: Sequence[Structure]) -> "Rows":
         """Take from ``sample`` what the models read."""
         selection, index = sample.selection, sample.index
-        names = [name for structure in structures for name in _variables(structure)]
+        names = [name for structure in structures for name in structure.variables]
         weights: list[Any] = []
         for option in (selection.freq_weights, selection.sample_weights):
             if option is None or isinstance(option, str):
@@ -84,6 +87,7 @@ class Rows:
             else:
                 weights += [None, sample.values(option, "weights").to_numpy(float)]
         columns = {name: fetch(sample.frame, name).iloc[sample.positions] for name in names}
+        first = first_rows(sample, shared_episodes(own.episodes for own in structures))
         return cls(
             [StoredColumn.of(pd.Series(index.get_level_values(k))) for k in range(index.nlevels)],
             list(index.names),
@@ -95,6 +99,7 @@ class Rows:
             weights[2],
             weights[3],
             sample.table.columns.get(OFFSET),
+            None if isinstance(first, slice) else first,
         )
 
     @cached_property
@@ -109,13 +114,15 @@ class Rows:
             self.missing,
             extra={} if self.offset is None else {OFFSET: self.offset},
         )
-        return select_rows(frame, self.shared, selection)
+        # Every row was used, so none of its blanks counts as missing.
+        blanks = Blanks(frozenset(name for name in self.shared if fetch(frame, name).hasnans))
+        return select_rows(frame, self.shared, replace(selection, blanks=blanks))
 
     def counted(self, counts: RowCounts, structure: Structure | None = None) -> Sample:
         """Return all rows or one node's, with the ``counts`` that recall those left out."""
         sample = self.sample
-        if structure is not None and self.missing == "nodewise":
-            sample = select_rows(sample.frame, _variables(structure), sample.selection)
+        if structure is not None:
+            sample = rows_of(structure, sample, slice(None) if self.first is None else self.first)
         require(sample.table.n_rows == counts.used, "its rows are not those that were fitted")
         return replace(sample, counts=counts)
 
@@ -123,20 +130,14 @@ class Rows:
         self, specification: Specification, structure: Structure, counts: RowCounts
     ) -> Problem:
         """Encode a node's rows under its structure; nothing is learnt anew."""
-        sample = self.counted(counts, structure)
-        covariates = structure.predictors.encode(sample.table, structure.coordinates)
-        response = structure.outcome.response(sample.table)
-        if structure.family.tridiagonal:  # a row must touch only neighbouring cutpoints
-            spans = (response.lower < response.upper) & (response.upper < np.inf)
-            require(not spans.any(), "its rows span several levels")
-        likelihood = Likelihood.of(structure.family, covariates, response, sample.weights)
         given = {
             "freq_weights": self.freq_values,
             "sample_weights": self.sample_values,
             "offset": self.offset,
         }
         options: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
-        return Problem(replace(specification, **options), structure, sample, likelihood)
+        sample = self.counted(counts, structure)
+        return Problem.of_structure(structure, sample, replace(specification, **options))
 
     def check_dependence(self, dependence: Dependence, counts: RowCounts) -> None:
         """Raise unless ``dependence`` suits so many of these rows."""
@@ -145,8 +146,3 @@ class Rows:
             shaped = groups.shape in ((1, counts.used), (2, counts.used))
             limit = len(self.sample.frame)
             require(shaped and 0 <= groups.min() <= groups.max() < limit, "its clusters are wrong")
-
-
-def _variables(structure: Structure) -> list[str]:
-    names = structure.outcome.variables + structure.predictors.variables
-    return [name for name in dict.fromkeys(names) if name != OFFSET]

@@ -1,8 +1,8 @@
-"""Format 1: every record and field. docs/saving.md says what they mean.
+"""Format 2: every record and field. docs/saving.md says what they mean.
 
 Files in this format must open in every later release. When a class changes, keep its record
 as it is and adapt ``view`` and ``build``. To store more, raise ``archive.VERSION`` and
-convert older documents as they are read.
+add a step to ``upgrades``.
 """
 
 from typing import Any
@@ -13,10 +13,12 @@ from tramdag_sm.estimation.covariance import Dependence
 from tramdag_sm.estimation.curvature import BorderedInverse, DenseInverse
 from tramdag_sm.estimation.knots import BaselineChoice
 from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.fitting.cohort import Cohort, Digest
 from tramdag_sm.fitting.encoding import Predictors
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.specification import Kind, Specification
 from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.column_types import ColumnType
 from tramdag_sm.formula.design import Block
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.factors import Factor
@@ -42,10 +44,11 @@ def _record(kind: type, fields: str, **how: Any) -> Record:
 SCHEMA = {
     "state": _record(State, "transform:text values:{value} remainders:{value}"),
     "probe": _record(Probe, "inputs:{[value]} totals:f1"),
+    "type": _record(ColumnType, "kind:text levels:[value]? ordered:flag", check=checks.column_type),
     "expression": _record(
         Expression,
         """code:text variables:[text] row_wise:flag functions:{text} constants:{value}
-        external:{text} states:[state] probe:probe?""",
+        external:{text} states:[state] probe:probe? optional:[text] types:{type} learnt:{value}""",
         build=build_expression,
         view=view_expression,
         builds_in_context=True,
@@ -58,12 +61,13 @@ SCHEMA = {
     "outcome": _record(
         Outcome,
         """kind:text expressions:[expression] name:text labels:[value]? storage:text
-        empty_levels:[value]""",
+        empty_levels:[value] starts_at_zero:flag""",
         check=checks.outcome,
     ),
     "block": _record(
         Block,
-        "term:text names:[text] factors:[factor] contrasts:[f2?] reference:int?",
+        """term:text names:[text] factors:[factor] contrasts:[f2?] reference:int? omitted:{{real}}
+        omitted_places:[int]""",
         check=checks.block,
     ),
     "margin": _record(
@@ -90,7 +94,7 @@ SCHEMA = {
     "predictors": _record(
         Predictors,
         """shift:[block|smooth_block] scale:[block] strata:strata shapes:[ramp|blend] offset:text?
-        smooths:[smooth_term]""",
+        smooths:[smooth_term] as_written:flag""",
         build=structures.build_predictors,
         view=structures.view_predictors,
         check=checks.predictors,
@@ -109,7 +113,8 @@ SCHEMA = {
     "structure": _record(
         Structure,
         """kind:kind formula:text outcome:outcome predictors:predictors baselines:[baseline]
-        tridiagonal:flag centre:f1 spread:f1 ranges:{[real]} follow_up:real""",
+        tridiagonal:flag centre:f1 spread:f1 ranges:{[real]} follow_up:real subject:text?
+        blank_ends:int per_person:flag""",
         build=structures.build_structure,
         view=structures.view_structure,
     ),
@@ -119,7 +124,7 @@ SCHEMA = {
     "formula": _record(
         Formula,
         """text:text response_kind:text response:[text] shift:[[text]] scale:[[text]]
-        strata:[text] smooths:[smooth]""",
+        strata:[text] smooths:[smooth] keeps_order:flag""",
         build=structures.build_formula,
     ),
     "choice": _record(
@@ -132,7 +137,7 @@ SCHEMA = {
     "specification": _record(
         Specification,
         """kind:kind formula:formula choice:choice levels:[value]? freq_weights:text?
-        sample_weights:text? offset:text? missing:text ridge:value""",
+        sample_weights:text? offset:text? missing:text ridge:value subject:text?""",
         view=structures.view_specification,
     ),
     "dense": _record(DenseInverse, "matrix:f2", build=structures.build_dense),
@@ -151,12 +156,20 @@ SCHEMA = {
     "rows": _record(
         Rows,
         """index:[column] index_names:[value] columns:{column} shared:[text] missing:text
-        freq_column:text? freq_values:f1? sample_column:text? sample_values:f1? offset:f1?""",
+        freq_column:text? freq_values:f1? sample_column:text? sample_values:f1? offset:f1?
+        first:i1?""",
     ),
     "dependence": _record(
         Dependence,
-        "cov_type:text groups:i2? maxlags:int use_correction:flag",
+        "cov_type:text groups:i2? maxlags:int use_correction:flag columns:[text]",
         check=checks.dependence,
+    ),
+    "digest": _record(Digest, "count:int rows:int columns:{int}"),
+    "cohort": _record(
+        Cohort,
+        """variables:[text] required:[text] digests:[digest] weights:{text?} nodewise:flag
+        clusters:[text] maxlags:int use_correction:flag""",
+        check=checks.cohort,
     ),
     "node": _record(
         contents.SavedNode,
@@ -164,13 +177,14 @@ SCHEMA = {
         inverse:dense|bordered covariance:dense|bordered? cov_type:text n_clusters:int?
         counts:counts df:real df_model:real separated:[int] collinear:[int] penalties:penalties?
         history:{f1}? method:text converged:flag stop_reason:text iterations:int grad_norm:real
-        decrement:real seconds:real passes:int? rows:rows? dependence:dependence?""",
+        decrement:real seconds:real passes:int? rows:rows? dependence:dependence? cohort:cohort?""",
         build=contents.build_node,
         view=contents.view_node,
     ),
     "dag": _record(
         contents.SavedDAG,
-        "nodes:{node} counts:counts joint_covariance:f2? rows:rows? dependence:dependence?",
+        """nodes:{node} counts:counts joint_covariance:f2? rows:rows? dependence:dependence?
+        cohort:cohort?""",
         build=contents.build_dag,
         view=contents.view_graph,
     ),
@@ -178,13 +192,13 @@ SCHEMA = {
         contents.SavedPosterior,
         """structure:structure counts:counts proposed:f2 log_weights:f1 states:i1 method:text
         ranks:[int] evaluations:int prior_sd:real? failure:text? specification:specification?
-        rows:rows?""",
+        rows:rows? cohort:cohort?""",
         build=contents.build_posterior,
         view=contents.view_posterior,
     ),
     "dag_posterior": _record(
         contents.SavedDAGPosterior,
-        "nodes:{posterior} counts:counts rows:rows?",
+        "nodes:{posterior} counts:counts rows:rows? cohort:cohort?",
         build=contents.build_dag_posterior,
         view=contents.view_graph,
     ),

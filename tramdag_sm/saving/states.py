@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from patsy import mgcv_cubic_splines, splines, state
+from patsy import mgcv_cubic_splines, state
 
+from tramdag_sm.formula.splines import ExtendedBS
 from tramdag_sm.saving.archive import require
 from tramdag_sm.saving.codec import Context
 from tramdag_sm.saving.values import count_items
@@ -18,7 +19,7 @@ TRANSFORMS: dict[type, tuple[str, dict[str, str]]] = {
         "standardize",
         {"count": "current_n", "mean": "current_mean", "squares": "current_M2"},
     ),
-    splines.BS: ("bs", {"degree": "_degree", "knots": "_all_knots"}),
+    ExtendedBS: ("bs", {"degree": "_degree", "knots": "_all_knots"}),
     mgcv_cubic_splines.CR: ("cr", _CUBIC),
     mgcv_cubic_splines.CC: ("cc", _CUBIC),
     mgcv_cubic_splines.TE: ("te", {"constraints": "_constraints"}),

@@ -38,6 +38,7 @@ TAGGED: dict[str, tuple[type, Callable[[Any], Any], Callable[..., Any]]] = {
     "set": (set, lambda v: sorted(v, key=repr), lambda *items: set(items)),
     "dict": (dict, lambda v: [list(pair) for pair in v.items()], lambda *pairs: dict(pairs)),
     "array": (np.ndarray, _array_parts, np.array),
+    "series": (pd.Series, lambda v: [v.tolist(), v.index.tolist()], pd.Series),
     "bytes": (bytes, lambda v: [v.hex()], bytes.fromhex),
     "decimal": (Decimal, lambda v: [str(v)], Decimal),
     "interval": (pd.Interval, lambda v: [v.left, v.right, v.closed], pd.Interval),
@@ -84,6 +85,8 @@ def count_items(value: Any) -> float:
         return value.size
     if type(value) is np.ndarray and value.dtype.kind == "O":
         value = value.tolist()
+    if type(value) is pd.Series:
+        return math.inf
     if type(value) is dict:
         return max(count_items(list(value)), count_items(list(value.values())))
     if type(value) in (list, tuple, set):

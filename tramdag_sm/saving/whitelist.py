@@ -15,14 +15,16 @@ _PATSY = """I C Treatment Poly Sum Helmert Diff ContrastMatrix center standardiz
     te"""
 _NUMPY = """abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh around array
     asarray cbrt ceil clip column_stack cos cosh deg2rad digitize divide exp exp2 expm1 fabs
-    float64 floor floor_divide fmax fmin heaviside hypot int64 interp isclose isfinite isin
-    isnan log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor max
-    maximum mean median min minimum mod multiply negative power rad2deg reciprocal rint round
-    select sign sin sinh sqrt square std subtract sum tan tanh trunc where"""
-_ATTRIBUTES = """abs add astype between cat clip codes contains day dayofweek dayofyear days div
-    dt endswith eq fillna ge gt hour isin isna le len lower lt map mask max mean median min
-    month mul ne notna pow quantile quarter rank replace round startswith std str strip sub sum
-    to_numpy total_seconds upper values var weekday where year"""
+    float64 floor floor_divide fmax fmin heaviside hypot int64 interp isclose isfinite isin isnan
+    log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor max maximum mean
+    median min minimum mod multiply nan_to_num nanmax nanmean nanmedian nanmin nanstd negative
+    percentile power quantile rad2deg reciprocal rint round select sign sin sinh sqrt square std
+    subtract sum tan tanh trunc where"""
+_ATTRIBUTES = """abs add astype between cat clip codes combine_first contains day dayofweek
+    dayofyear days div dt endswith eq fillna ge groupby gt hour iat iloc isin isna isnull le len
+    lower lt map mask max mean median min mode month mul ne notna notnull pow quantile quarter
+    rank replace round startswith std str strip sub sum to_numpy total_seconds upper values var
+    weekday where year"""
 
 #: The functions that a file may name.
 FUNCTIONS: dict[str, Any] = {name: KNOWN[name] for name in _PATSY.split()} | {
@@ -67,7 +69,10 @@ def outside_names(code: str, columns: Collection[str]) -> dict[str, bool]:
     names: dict[str, bool] = {}
     try:
         for path, called in () if code in columns else _names(parse_code(code), columns, False):
-            require(not path.startswith(("_column", "_state")), f"uses the name {path}")
+            require(
+                not path.startswith(("_column", "_state", "_memory", "_known")),
+                f"uses the name {path}",
+            )
             require("__" not in (part[:2] for part in path.split(".")), f"uses the name {path}")
             names[path] = called or names.get(path, False)
     except ValueError as error:

@@ -1,0 +1,157 @@
+"""Which nodes an average integrates over, and which variables the rows supply."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.interventions import IntervenedGraph, Needs
+from tramdag_sm.estimation.threads import row_blocks
+from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.blanks import Blanks
+from tramdag_sm.formula.table import Table
+
+_MAX_SUMMED, _MAX_SUMMED_BESIDE_DRAWN = 512, 8  # combinations of levels
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What to compute on the way to the variables ``wanted``. It holds no rows."""
+
+    intervened: IntervenedGraph
+    structures: Mapping[str, Structure]
+    wanted: Sequence[str]
+    #: The nodes whose values come from their models, and not from the rows.
+    modelled: frozenset[str]
+    #: The nodes that some rows lack, under ``missing="nodewise"``. There they are modelled.
+    incomplete: frozenset[str] = frozenset()
+    #: Whether a rule is random, so that each row needs many points.
+    has_random_rule: bool = False
+    #: Whether a target needs the outcome's value, and not just its distribution.
+    needs_value: bool = False
+    #: Those of `variables` that the population has no column for.
+    absent: frozenset[str] = frozenset()
+
+    @cached_property
+    def needs(self) -> Needs:
+        """The variables that are drawn, supplied and set."""
+        return self.intervened.trace(self.wanted, self.modelled)
+
+    @cached_property
+    def outcome(self) -> str:
+        """The last node."""
+        return self.needs.drawn[-1]
+
+    @cached_property
+    def draws_outcome(self) -> bool:
+        """Whether the outcome is integrated over too."""
+        read = (self.outcome in self.intervened.reads[name] for name in self.needs.assigned)
+        return self.needs_value or any(read)
+
+    @cached_property
+    def steps(self) -> list[str]:
+        """The nodes that are integrated over."""
+        return self.needs.drawn if self.draws_outcome else self.needs.drawn[:-1]
+
+    @cached_property
+    def summed(self) -> dict[str, int]:
+        """The steps that are summed over, with their numbers of levels."""
+        discrete = (name for name in self.steps if self.structures[name].is_discrete)
+        sizes = {name: self.structures[name].atoms.size for name in discrete}
+        all_discrete = len(sizes) == len(self.steps) and not self.has_random_rule
+        if all_discrete and math.prod(sizes.values()) <= _MAX_SUMMED:
+            return sizes
+        chosen: dict[str, int] = {}
+        for name, size in sizes.items():
+            if size * math.prod(chosen.values()) <= _MAX_SUMMED_BESIDE_DRAWN:
+                chosen[name] = size
+        return chosen
+
+    @cached_property
+    def drawn(self) -> list[str]:
+        """The steps that take Sobol points. A random rule counts as one, for its many points."""
+        return [k for k in self.steps if k not in self.summed] + ["\0rule"] * self.has_random_rule
+
+    @cached_property
+    def _tolerated(self) -> Blanks:
+        """The missing values that the terms deal with themselves."""
+        used = self.needs.drawn if self.incomplete else self.structures
+        blanks = Blanks.of(own for name in used for own in self.structures[name].readers(False))
+        return replace(blanks, allowed=blanks.allowed.difference(self.wanted))
+
+    @cached_property
+    def fills(self) -> bool:
+        """Whether a node that the rows supply may be missing in some, and so modelled there."""
+        return bool(self.incomplete.intersection(self.needs.supplied) - self._tolerated.allowed)
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The columns that some row may have to supply."""
+        graph, supplied = self.intervened.graph, self.needs.supplied
+        further = graph.ancestors(supplied) - self.modelled if self.fills else ()
+        return [name for name in graph.variables if name in supplied or name in further]
+
+    @cached_property
+    def nodes(self) -> list[str]:
+        """The nodes on whose parameters the answer may depend."""
+        filled = [name for name in self.variables if name in self.structures and self.fills]
+        return [*filled, *self.needs.drawn]
+
+    @property
+    def blanks(self) -> Blanks:
+        """The missing values with which a row still counts."""
+        if not self.fills:
+            return self._tolerated
+        return Blanks(frozenset(self.variables), (*self._tolerated.readers, _Fillable(self)))
+
+    def _lacking(self, blank: set[str]) -> "Plan | None":
+        """Return the plan for rows without some values; None if no model can supply them."""
+        plan, graph = self, self.intervened.graph
+        while absent := blank.intersection(plan.needs.supplied) - self._tolerated.allowed:
+            if not absent <= self.structures.keys():
+                return None
+            # What a row holds downstream of a drawn value would not go with that value.
+            plan = replace(plan, modelled=plan.modelled | absent | graph.descendants(absent))
+        return plan
+
+    def patterns(self, table: Table, rows: Array) -> Iterator[tuple["Plan | None", Array]]:
+        """Split ``rows`` by the values that they lack, each part with its plan."""
+        if not self.fills:
+            yield self, rows
+            return
+        given = [name for name in self.variables if name in table.columns]
+        flags = pd.DataFrame({name: pd.isna(table[name][rows]) for name in given})
+        for own in flags.groupby(given).indices.values():
+            blank = set(self.variables).difference(flags.columns[~flags.iloc[own[0]]])
+            yield self._lacking(blank), rows[own]
+
+    def blocks(self, table: Table, rows: Array) -> Iterator[tuple["Plan", Array]]:
+        """Cut ``rows`` into blocks that share a plan, and whose points fit in memory."""
+        for plan, own in self.patterns(table, rows):
+            assert plan is not None
+            most = min(2**14 if plan.drawn else 2**16, 2**19 // math.prod(plan.summed.values()))
+            for piece in row_blocks(own.size, most if table.columns else own.size):
+                yield plan, own[piece]
+
+
+@dataclass(frozen=True)
+class _Fillable:
+    """A `Reader` that can use a row if models can supply what the row lacks."""
+
+    plan: Plan
+
+    @property
+    def variables(self) -> list[str]:
+        return [name for name in self.plan.variables if name not in self.plan.absent]
+
+    optional = variables
+
+    def lacking(self, table: Table) -> Array:
+        flags = np.zeros(table.n_rows, bool)
+        for plan, rows in self.plan.patterns(table, np.arange(table.n_rows)):
+            flags[rows] = plan is None
+        return flags

@@ -1,0 +1,205 @@
+"""Recognising the fitted rows when they are passed as a population, and joining them to the fit."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.util import hash_pandas_object
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.network import Network
+from tramdag_sm.errors import listing
+from tramdag_sm.estimation.covariance import Dependence
+from tramdag_sm.estimation.sums import VALUE
+from tramdag_sm.fitting.cohort import row_hashes, weighing
+from tramdag_sm.fitting.dependence import cluster_ways, read_dependence
+from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.node_rows import first_rows, rows_of
+from tramdag_sm.fitting.problem import Problem
+from tramdag_sm.fitting.sample import Sample, Selection, select_rows
+from tramdag_sm.fitting.structure import OFFSET
+from tramdag_sm.formula.blanks import Blanks
+
+_FITTED = "`population` holds the fitted rows"
+
+
+def _columns(keys: Iterable[str | None]) -> str:
+    """Offer the columns that have a readable name, as a remedy."""
+    names = [key for key in keys if key is not None and not key.startswith("#")]
+    return f"the column {listing(names)} too, or " if names else ""
+
+
+def weighted(weights: dict[str, Any], **options: Any) -> Selection:
+    """Make a selection from weights by their kind."""
+    return Selection(weights.get("frequency"), weights.get("sample"), **options)
+
+
+def fitted_weights(network: Network, columns: Collection[str], given: Any) -> dict[str, Any]:
+    """Find the fit's weights among ``columns``, or else take them to be the ``given`` ones."""
+    weights, found = network.cohort.weights, weighing(network.cohort.weights, columns)
+    absent = [kind for kind in weights if kind not in found]
+    if len(absent) > (given is not None):
+        raise ValueError(
+            f"{_FITTED}, but not their {absent[0]} weights, which this result lacks too. Pass "
+            f"{_columns([weights[absent[0]]])}`population_weights=`, or save the fit with "
+            "`remove_data=False`."
+        )
+    return found | dict.fromkeys(absent, given)
+
+
+def fitted_clusters(network: Network, columns: Collection[str], given: Any) -> Any:
+    """Return the ``given`` clusters, or the fit's columns if they are among ``columns``."""
+    return network.cohort.cluster_columns(columns) or None if given is None else given
+
+
+def covariance_options(network: Network, columns: Collection[str], groups: Any) -> dict[str, Any]:
+    """Return the fit's ``cov_kwds``, after asking for whatever its rows' scores need."""
+    cohort, cov_type = network.cohort, network.cov_type
+    if absent := [name for name in network.variables if name not in columns]:
+        raise ValueError(f"{_FITTED}, whose interval also needs the columns {listing(absent)}.")
+    options = {"use_correction": cohort.use_correction, "maxlags": cohort.maxlags}
+    if cov_type != "cluster":
+        return options
+    if (groups := fitted_clusters(network, columns, groups)) is None:
+        named = _columns(cohort.clusters)
+        raise ValueError(
+            f"{_FITTED}, whose interval needs their clusters. Pass {named}`population_groups=` "
+            "as for `cov_kwds['groups']`, or save the fit with `remove_data=False`."
+        )
+    return options | {"groups": groups}
+
+
+def require_same_covariance(again: NodeFit, fit: NodeFit) -> None:
+    """Refuse rows whose weights, clusters or order are not those of the fit."""
+    ends = np.array([np.arange(fit.params.size) == k for k in (0, fit.params.size - 1)], float)
+    found, known = (own.variance_of(ends).diagonal() for own in (again, fit))
+    if not np.allclose(found, known, 1e-3, 0.0):
+        raise ValueError(
+            f"{_FITTED}, but not with the fit's "
+            f"{'weights and order' if fit.cov_type == 'HAC' else 'weights and clusters'}, which "
+            "the interval needs. Pass them as they were fitted; other weights to average by go in "
+            "`population_weights=`."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Recognised:
+    """The fitted rows in a frame of the user's."""
+
+    frame: pd.DataFrame
+    #: For each row of the frame, its place among the fitted rows; -1 if it was not used.
+    places: Array
+    #: Selects the fitted rows, with the fit's weights.
+    selection: Selection
+    groups: Any = None
+
+    def _problems(self, network: Network) -> tuple[Sample, dict[str, Problem]]:
+        nodewise = network.cohort.nodewise
+        missing, blanks = "nodewise" if nodewise else "drop", Blanks.of(network.readers)
+        selection = replace(self.selection, missing=missing, blanks=blanks)
+        sample = select_rows(self.frame, [] if nodewise else network.variables, selection)
+        first = first_rows(sample, network.episodes)
+        return sample, {
+            name: Problem.of_structure(own, rows_of(own, sample, first))
+            for name, own in network.structures.items()
+        }
+
+    def has_likelihood_of(self, network: Network) -> bool:
+        """Whether the rows give every node the log-likelihood of its fit."""
+        problems, fits = self._problems(network)[1], network.nodes
+        found = [
+            problems[k].likelihood.evaluate(fit.params, VALUE).loglik for k, fit in fits.items()
+        ]
+        return bool(np.allclose(found, [fit.loglik for fit in fits.values()], 1e-9, 1e-7))
+
+    def join(self, network: Network) -> Network:
+        """Return ``network`` with these rows, as it was before they were removed."""
+        options = covariance_options(network, self.frame.columns, self.groups)
+        sample, problems = self._problems(network)
+        dependence = read_dependence(sample, network.cov_type, options)
+        nodes = {}
+        for name, fit in network.nodes.items():
+            own: Dependence = dependence.take(sample.places(problems[name].sample))
+            nodes[name] = replace(fit, problem=problems[name], dependence=own)
+            if network.is_robust:
+                require_same_covariance(nodes[name].with_dependence(own), fit)
+        return replace(network, nodes=nodes, sample=sample, dependence=dependence)
+
+
+def _keys(frame: pd.DataFrame, positions: Array | slice, names: list[str], labels: bool) -> Any:
+    """Key some rows by their values, and equal rows by their turn."""
+    index = frame.index[positions]
+    hashes = row_hashes((frame[name].iloc[positions] for name in names), len(index))[0]
+    keys = pd.Series(hashes + hash_pandas_object(index).to_numpy() if labels else hashes)
+    return pd.MultiIndex.from_arrays([keys, keys.groupby(keys).cumcount()])
+
+
+def _matched(network: Network, sample: Sample, frame: pd.DataFrame) -> Recognised | None:
+    """Find each row that the fit still holds in ``frame``."""
+    cohort, complete = network.cohort, network.cohort.complete(frame)
+    shared = frame.columns.intersection(sample.frame.columns)
+    names = [name for name in cohort.variables if name in shared]
+    telling = [*weighing(cohort.weights, shared).values(), *cohort.cluster_columns(shared)]
+    # Rows that are equal in the models' columns may still differ in label, weight or cluster.
+    for columns, labels in ((names + telling, True), (names + telling, False), (names, False)):
+        fitted = _keys(sample.frame, sample.positions, columns, labels)
+        if ((found := _keys(frame, complete, columns, labels).get_indexer(fitted)) >= 0).all():
+            break
+    else:
+        return None
+    places = np.full(len(frame), -1)
+    places[complete[found]] = np.arange(found.size)
+    options = {
+        "frequency": sample.selection.freq_weights,
+        "sample": sample.selection.sample_weights,
+    }
+    weights = {
+        k: sample.values(v, k).to_numpy()[places] for k, v in options.items() if v is not None
+    }
+    offset = {OFFSET: sample.table[OFFSET][places]} if OFFSET in sample.table.columns else {}
+    weights |= weighing(cohort.weights, frame.columns)
+    return Recognised(frame, places, weighted(weights, subset=places >= 0, extra=offset))
+
+
+def _selected(network: Network, frame: pd.DataFrame, weights: Any, groups: Any) -> Recognised:
+    """Select the rows from ``frame`` as the fit did."""
+    cohort, used = network.cohort, np.zeros(len(frame), bool)
+    used[cohort.complete(frame)] = True
+    selection = weighted(fitted_weights(network, frame.columns, weights), subset=used)
+    if used.sum() > network.counts.used:
+        clusters = fitted_clusters(network, frame.columns, groups)
+        ways = {} if clusters is None else cluster_ways(clusters)
+        names = [k for k in network.variables if k in frame.columns and not cohort.nodewise]
+        strict = replace(selection, extra=ways, blanks=Blanks.of(network.readers))
+        used = select_rows(frame, names, strict).mask
+    places = np.where(used, used.cumsum() - 1, -1)
+    return Recognised(frame, places, replace(selection, subset=used), groups)
+
+
+def recognise(
+    network: Network, frame: pd.DataFrame, weights: Any, groups: Any
+) -> Recognised | None:
+    """Find the fitted rows in ``frame``, if its complete rows are those and no others."""
+    cohort, counts = network.cohort, network.counts
+    if not cohort.digests:  # a file of format 1 knows its rows only by their log-likelihood
+        sizes = counts.used, counts.used + counts.zero_weight
+        if cohort.complete(frame).size not in sizes or not {*cohort.variables} <= {*frame.columns}:
+            return None
+        found = _selected(network, frame, weights, groups)
+        try:
+            return found if found.has_likelihood_of(network) else None
+        except ValueError:  # such as a level that the fit has not seen
+            return None
+    if not cohort.recognises(frame):
+        return None
+    if network.sample is not None:
+        return _matched(network, network.sample, frame)
+    found = _selected(network, frame, weights, groups)
+    if found.places.max() + 1 != counts.used:
+        raise ValueError(
+            f"{_FITTED} and some that the fit dropped, but not the weights or clusters that told "
+            "them apart. Pass those as `population_weights=` and `population_groups=`."
+        )
+    return found

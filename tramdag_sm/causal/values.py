@@ -1,0 +1,49 @@
+"""Values that a user gives a variable of the graph, in the form in which the models hold it."""
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.causal.network import Network
+from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.column_types import ColumnType
+from tramdag_sm.formula.table import Column, Table, is_number, level_codes, missing_rows, to_column
+
+_FEW_LEVELS = 30  # an ordinal node with more is a measurement, which may be set to any number
+
+
+def has_levels(structure: Structure) -> bool:
+    """Whether a node takes only a few named or numbered values."""
+    if structure.outcome.labels is not None:
+        return True
+    most = _FEW_LEVELS if structure.kind.name == "Polr" else 2
+    return structure.is_discrete and structure.atoms.size <= most
+
+
+def conformed(network: Network, name: str, column: Column) -> Column:
+    """Give a variable's values their fitted type; an ordinal node's levels get their order."""
+    structure, own = network.structures.get(name), network.types.get(name)
+    if structure is not None and structure.outcome.storage == "category":
+        own = ColumnType("category", structure.outcome.labels, ordered=True)
+    return column if own is None else own.cast(column, name)
+
+
+def checked_column(network: Network, name: str, values: pd.Series, like: Column = None) -> Column:
+    """Check the values that ``name`` is set to. The rows hold it as ``like``, if at all."""
+    if missing_rows(values) is not None:
+        raise ValueError(f"A value that {name!r} is set to is missing (NaN).")
+    column, structure = to_column(values.rename(name)), network.structures.get(name)
+    if is_number(column) and not np.isfinite(column).all():
+        raise ValueError(f"A value that {name!r} is set to is infinite.")
+    if structure is not None and has_levels(structure):
+        column = structure.to_column(structure.atoms[level_codes(column, structure.levels, name)])
+    elif structure is not None:
+        column = structure.outcome.numbers(column)
+    elif isinstance(like, pd.Categorical) and pd.Index(column).isin(like.categories).all():
+        column = pd.Categorical(column, dtype=like.dtype)
+    alone = Table({name: column}, len(column))
+    for child in network.structures.values():
+        child.warn_outside(alone)
+        for factor in child.predictors.factors:  # a child knows the levels of an exogenous parent
+            if factor.expression.is_column and factor.expression.variables == [name]:
+                factor.values(alone)
+    return column if structure is not None else conformed(network, name, column)

@@ -1,0 +1,39 @@
+"""The rows of one node among those of its DAG."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.fitting.episodes import Episodes
+from tramdag_sm.fitting.sample import Sample, select_rows
+from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.blanks import Blanks, Reader
+
+
+def shared_episodes(every: Iterable[Episodes]) -> Episodes:
+    """Return how the rows of a DAG belong to people, from what each node knows of that."""
+    known = sorted(every, key=lambda own: (own.subject is None, not own.parts))
+    if len(subjects := {own.subject for own in known} - {None}) > 1:
+        raise ValueError(f"A DAG's nodes share their rows, and so one `subject`, not {subjects}.")
+    return Episodes(known[0].subject, next((own.parts for own in known if own.parts), ()))
+
+
+def node_rows(sample: Sample, variables: Iterable[str], readers: Iterable[Reader]) -> Sample:
+    """Select the rows of ``sample`` that a node uses: all, unless the fit is nodewise."""
+    if sample.selection.missing != "nodewise":
+        return sample
+    selection = replace(sample.selection, blanks=Blanks.of(readers))
+    return select_rows(sample.frame, variables, selection)
+
+
+def first_rows(sample: Sample, episodes: Episodes) -> Array | slice:
+    """Return the places of the rows to which a node that describes people is fitted."""
+    if episodes.subject is None:
+        return slice(None)
+    return episodes.first_rows(sample.frame, sample.positions)
+
+
+def rows_of(structure: Structure, sample: Sample, first: Array | slice) -> Sample:
+    """Select again the rows from which ``structure`` was learnt; see `first_rows`."""
+    own = sample.take(first) if structure.per_person else sample
+    return node_rows(own, structure.variables, structure.readers())

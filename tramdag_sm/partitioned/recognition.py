@@ -1,0 +1,77 @@
+"""The fitted rows, passed again as a Dask DataFrame."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.population import Request
+from tramdag_sm.causal.recognition import (
+    covariance_options,
+    fitted_clusters,
+    fitted_weights,
+    require_same_covariance,
+    weighted,
+)
+from tramdag_sm.fitting.cohort import Cohort, Digest
+from tramdag_sm.fitting.problem import Problem
+from tramdag_sm.formula.blanks import Blanks
+from tramdag_sm.partitioned.fits import with_own_clusters
+from tramdag_sm.partitioned.learning import rows_by_node
+from tramdag_sm.partitioned.passes import Job, compute, task, total
+from tramdag_sm.partitioned.problem import PartitionedLikelihood, PartitionedProblem
+from tramdag_sm.partitioned.rows import Recipe, project, read_recipe, refuse
+from tramdag_sm.partitioned.sandwich import Clustering, cluster_columns
+
+
+def _digest(cohort: Cohort, frame: pd.DataFrame) -> Digest:
+    return cohort.digest(frame)
+
+
+def digest_of(cohort: Cohort, data: Any) -> Job:
+    """Digest the complete rows, as `Cohort.digest` does."""
+    known = project(data, [name for name in cohort.variables if name in data.columns])
+    return total([task(partial(_digest, cohort), frame) for frame in known.to_delayed()])
+
+
+def fitted_rows(network: Network, request: Request) -> tuple[Any, Recipe]:
+    """Select from the population, which holds the fitted rows, as the fit did."""
+    cohort, columns = network.cohort, request.data.columns
+    weights = fitted_weights(network, columns, request.weights)
+    data, recipe = read_recipe(request.data, weighted(weights))
+    groups = fitted_clusters(network, columns, request.groups)
+    data, clusters = cluster_columns(data, {"groups": groups})
+    needed = [] if cohort.nodewise else [*cohort.required, *network.variables]
+    recipe = recipe.requiring([*(name for name in needed if name in columns), *clusters])
+    missing = "nodewise" if cohort.nodewise else "drop"
+    return data, replace(recipe, missing=missing, blanks=Blanks.of(network.readers))
+
+
+def joined(network: Network, request: Request) -> Network:
+    """Return ``network`` as if it had been fitted to the population."""
+    if network.cov_type == "HAC":
+        refuse("An interval with cov_type='HAC'", "Pass the rows from pandas")
+    options = covariance_options(network, request.data.columns, request.groups)
+    data, recipe = fitted_rows(network, request)
+    data, columns = cluster_columns(data, options)
+    needs = {k: (s.variables, s.readers(), s.per_person) for k, s in network.structures.items()}
+    everyone, rows = rows_by_node(data, recipe, needs, network.episodes)
+    every = list(dict.fromkeys([everyone, *rows.values()]))
+    for own, census in zip(every, compute(*(own.census() for own in every)), strict=True):
+        own.record(census)
+    count = max(fit.n_clusters or 0 for fit in network.nodes.values()) or None
+    corrects = options["use_correction"]
+    clustering = Clustering(
+        network.cov_type, None, 0, corrects, columns, rows=everyone, count=count
+    )
+    nodes = {}
+    for name, fit in network.nodes.items():
+        likelihood = PartitionedLikelihood(fit.structure, rows[name], 0.0)
+        unparsed = Problem.unparsed(fit.structure)
+        problem = PartitionedProblem(unparsed, fit.structure, rows[name], likelihood, everyone)
+        nodes[name] = replace(fit, problem=problem)
+        if network.is_robust:
+            require_same_covariance(with_own_clusters(nodes[name], clustering), fit)
+    return replace(network, nodes=nodes, sample=None, dependence=clustering)

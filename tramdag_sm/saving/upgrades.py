@@ -1,0 +1,43 @@
+"""Bringing the document of an older file up to the current format, as plain JSON."""
+
+from collections.abc import Callable
+from typing import Any
+
+Document = dict[str, Any]
+
+#: The fields that format 2 added, with the values under which a model of format 1 is unchanged.
+_ADDED_IN_2: dict[str, dict[str, Any]] = {
+    "expression": {"optional": [], "types": {}, "learnt": {}},
+    "outcome": {"starts_at_zero": False},
+    "block": {"omitted": {}, "omitted_places": []},
+    "structure": {"subject": None, "blank_ends": 0, "per_person": False},
+    "formula": {"keeps_order": False},
+    "specification": {"subject": None},
+    "rows": {"first": None},
+    "dependence": {"columns": []},
+    **{name: {"cohort": None} for name in ("node", "dag", "posterior", "dag_posterior")},
+}
+
+
+def _from_1(document: Document) -> Document:
+    records = document["records"]
+
+    def upgraded(record: dict[str, Any]) -> dict[str, Any]:
+        if record["record"] != "predictors":
+            return record | _ADDED_IN_2.get(record["record"], {})
+        # patsy moves categories and interactions, and keeps the order of plain numbers.
+        terms = [records[k].get("factors", ()) for k in record["shift"]]
+        plain = all(len(own) == 1 and records[own[0]]["levels"] is None for own in terms)
+        return record | {"as_written": plain or len(terms) == 1}
+
+    return document | {"records": list(map(upgraded, records))}
+
+
+_STEPS: dict[int, Callable[[Document], Document]] = {1: _from_1}
+
+
+def upgrade(document: Document, version: int) -> Document:
+    """Convert a document of the format ``version``, one step at a time."""
+    while version in _STEPS:
+        document, version = _STEPS[version](document), version + 1
+    return document
