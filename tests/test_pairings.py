@@ -1,11 +1,10 @@
 """Every pairing of class, response, term, weights and covariance, through every kind of use.
 
-Each draw either holds the invariants below, or is refused for one of the stated reasons.
+Each draw either holds the invariants below, or is refused for the one reason that applies to it.
 """
 
-import re
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pandas as pd
@@ -17,15 +16,6 @@ from numpy.testing import assert_allclose
 import tramdag_sm
 from tramdag_sm import BoxCox, Colr, Coxph, Lehmann, Lm, Polr, Survreg, TramDAG
 
-REFUSALS = "|".join(
-    [
-        "not positive, and this model takes its logarithm",
-        "needs a numeric outcome",
-        "HAC errors need rows in time order",
-        "two ways of clusters",
-        "takes no `sample_weights`",
-    ]
-)
 RESPONSES = {
     "y": "y",
     "zeros": "zeros",
@@ -97,16 +87,52 @@ def cohort(n=300):
 DATA = cohort()
 
 
+def refusal(case, covariance=None):
+    """The reason for which a model cannot be fitted, if there is one."""
+    model, response, _, _, weights = case
+    if response == "grade" and model in (Lm, Survreg):
+        return "needs a numeric outcome"
+    if response == "zeros" and model is Survreg:
+        return "not positive, and this model takes its logarithm"
+    if covariance is None:
+        return "takes no `sample_weights`" if "sample_weights" in weights else None
+    if "freq_weights" in weights and covariance.get("cov_type") == "HAC":
+        return "HAC errors need rows in time order"
+    return None
+
+
 @contextmanager
-def right_or_refused():
-    with warnings.catch_warnings():
+def right_or_refused(reason):
+    with (
+        warnings.catch_warnings(),
+        pytest.raises(ValueError, match=reason) if reason else nullcontext(),
+    ):
         warnings.simplefilter("error")
         warnings.simplefilter("ignore", tramdag_sm.ExtrapolationWarning)
-        try:
-            yield
-        except ValueError as error:
-            if not re.search(REFUSALS, str(error)):
-                raise
+        yield
+
+
+def check_error(res, effect, level, share):
+    """Hold an effect's error to that from numerical derivatives, and from its rows' spread."""
+    both, signs = (
+        pd.concat([DATA.assign(t=0), DATA.assign(t=1)]),
+        np.r_[-share, share] / share.sum(),
+    )
+
+    def differences(params):
+        return res.model.predict(params, both, "cdf", level).to_numpy() * signs
+
+    values, vectors = np.linalg.eigh(res.cov_params())
+    steps = 1e-5 * (vectors * np.sqrt(values.clip(0))).T
+    base = differences(res.params)
+    fitted = (
+        np.linalg.norm([(differences(res.params + step) - base).sum() for step in steps]) / 1e-5
+    )
+    members = base[: len(DATA)] + base[len(DATA) :] - effect.estimate * share / share.sum()
+    if res.cov_type == "nonrobust":
+        assert_allclose(effect.bse, np.hypot(fitted, np.linalg.norm(members / share**0.5)), 1e-3)
+    else:  # the two parts are correlated; neither clusters nor lags double the rows' own here
+        assert abs(effect.bse - fitted) < 2 * np.linalg.norm(members) < 0.5 * fitted
 
 
 def event_of(response):
@@ -133,7 +159,7 @@ def folder(tmp_path_factory):
 def test_a_node(folder, case, covariance):
     model, response, terms, offset, weights = case
     event, level = event_of(response)
-    with right_or_refused():
+    with right_or_refused(refusal(case, covariance)):
         res = model(terms.format(response), DATA, offset=offset, **weights).fit(**covariance)
         share = DATA.w.to_numpy() if weights else np.ones(len(DATA))
         total = res.loglikeobs(DATA) @ share
@@ -144,7 +170,7 @@ def test_a_node(folder, case, covariance):
         risks = [res.predict(DATA.assign(t=t), "cdf", level) for t in (0, 1)]
         effect = res.effect(event, "t")
         assert_allclose(effect.estimate, np.average(risks[1] - risks[0], weights=share))
-        assert 0.005 < effect.bse < 0.2
+        check_error(res, effect, level, share)
         bands = res.get_prediction(DATA.head(4), "cdf", level).conf_int()
         assert (
             np.diff(np.c_[bands[:, 0], res.predict(DATA.head(4), "cdf", level), bands[:, 1]]) >= 0
@@ -156,8 +182,10 @@ def test_a_node(folder, case, covariance):
         answers = [r.effect(event, "t", population=DATA.head(50)) for r in (res, twin)]
         pd.testing.assert_frame_equal(*(answer.summary_frame() for answer in answers))
 
-        resampled = res.effect(event, "t", method="bootstrap", n_boot=30)
-        assert 0.5 < resampled.bse / effect.bse < 2
+        is_two_way = covariance.get("cov_kwds", {}).get("groups") == ["id", "site"]
+        with right_or_refused("two ways of clusters" if is_two_way else None):
+            resampled = res.effect(event, "t", method="bootstrap", n_boot=100)
+            assert 0.75 < resampled.bse / effect.bse < 1.3  # its Monte Carlo error is 7%
 
 
 @settings(max_examples=35)
@@ -166,7 +194,7 @@ def test_a_dag(folder, case, covariance):
     model, response, terms, offset, weights = case
     (event, level), name = event_of(response), RESPONSES[response]
     dag = TramDAG(["t ~ x", "m ~ t + x", model(terms.format(response), offset=offset)])
-    with right_or_refused():
+    with right_or_refused(refusal(case, covariance)):
         fit = dag.fit(DATA, **weights, **covariance)
         parts = fit.mediation(event, "t").summary_frame()
         assert_allclose(parts.estimate["total"], parts.estimate[1:].sum())
@@ -192,13 +220,13 @@ def test_a_dag(folder, case, covariance):
 def test_a_posterior(folder, case):
     model, response, terms, offset, weights = case
     event, _ = event_of(response)
-    with right_or_refused():
+    with right_or_refused(refusal(case)):
         bound = model(terms.format(response), DATA, offset=offset, **weights)
         res, post = bound.fit(), bound.fit_bayes(draws=1000, rng=0)
         assert abs(post.params["t"] - res.params["t"]) < 0.6 * res.bse["t"]
         effect, classical = post.effect(event, "t", draws=100), res.effect(event, "t")
         assert abs(effect.estimate - classical.estimate) < 0.7 * classical.bse
-        assert 0.6 < effect.bse / classical.bse < 1.5
+        assert 0.75 < effect.bse / classical.bse < 1.3
         pd.testing.assert_frame_equal(reloaded(post, folder).summary_frame(), post.summary_frame())
 
 
