@@ -14,6 +14,7 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.rules import POSITION, Rule, read_rule
 from tramdag_sm.causal.values import checked_column
 from tramdag_sm.errors import unknown
+from tramdag_sm.formula.column_types import ColumnType
 from tramdag_sm.formula.table import Column, Table
 
 
@@ -203,7 +204,7 @@ class Interventions:
             if (name, id(value)) in made:
                 continue
             like = table.columns.get(name)
-            if name not in network.types and name in source.columns:  # a file of format 1
+            if network.types.get(name) == ColumnType("unrecorded") and name in source.columns:
                 like = source[name].array
             if is_constant(value):
                 column = checked_column(network, name, pd.Series([value]), like)

@@ -75,13 +75,18 @@ def require_same_covariance(again: NodeFit, fit: NodeFit) -> None:
     """Refuse rows whose weights, clusters or order are not those of the fit."""
     ends = np.array([np.arange(fit.params.size) == k for k in (0, fit.params.size - 1)], float)
     found, known = (own.variance_of(ends).diagonal() for own in (again, fit))
-    if not np.allclose(found, known, 1e-3, 0.0):
-        raise ValueError(
-            f"{_FITTED}, but not with the fit's "
-            f"{'weights and order' if fit.cov_type == 'HAC' else 'weights and clusters'}, which "
-            "the interval needs. Pass them as they were fitted; other weights to average by go in "
-            "`population_weights=`."
-        )
+    if np.allclose(found, known, 1e-3, 0.0):
+        return
+    wanted = "weights and order" if fit.cov_type == "HAC" else "weights and clusters"
+    unrecorded = (
+        " A file of format 1 holds no `maxlags` or `use_correction`: refit, or leave the outcome's "
+        "column out to hold the rows fixed."
+    )
+    raise ValueError(
+        f"{_FITTED}, but not with the fit's {wanted}, which the interval needs. Pass them as they "
+        "were fitted; other weights to average by go in `population_weights=`."
+        + unrecorded * (not fit.cohort.digests)
+    )
 
 
 @dataclass(frozen=True, eq=False)

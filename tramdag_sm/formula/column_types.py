@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.errors import listing
-from tramdag_sm.formula.table import Column, find_levels, is_number, level_codes, to_column
+from tramdag_sm.formula.table import Column, find_levels, is_number, level_codes, to_column, widened
 
-KINDS = ("float32", "float", "int", "bool", "text", "category", "date", "other")
+#: A file of format 1 records no type, and its fit took every float in double precision.
+KINDS = ("float32", "float", "int", "bool", "text", "category", "date", "other", "unrecorded")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class ColumnType:
 
     def cast(self, column: Column, name: str) -> Column:
         """Give values of the column ``name`` this type, as far as that keeps their meaning."""
+        if self.kind == "unrecorded":
+            return widened(column)
         if self.kind == "category":
             return self._as_category(column, name)
         if isinstance(column, pd.Categorical):

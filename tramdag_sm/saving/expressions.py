@@ -139,9 +139,10 @@ def build_expression(
     for state, transform in zip(states, expression.states, strict=True):
         state.restore(transform)
     _check_external(expression, external, probe, context)
-    if row_wise and not types and not expression.is_column:  # format 1 kept no summary of the rows
+    if not types:  # format 1, which kept no summary of the rows either
         made_up = Table(dict.fromkeys(variables, np.arange(1.0, 102.0)), 101)
-        expression.row_wise = not expression.summarises(made_up)
+        expression.row_wise &= expression.is_column or not expression.summarises(made_up)
+        expression.types = dict.fromkeys(variables, ColumnType("unrecorded"))
     return expression
 
 
