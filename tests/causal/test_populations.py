@@ -155,6 +155,18 @@ def test_other_weights_on_the_fitted_rows_keep_their_clusters(data, reload):
             assert_allclose(answer(found), expected)
 
 
+def test_the_unit_of_other_weights_does_not_matter(data, reload):
+    dd, res = pytest.importorskip("dask.dataframe"), Lm("y ~ t * z", data, freq_weights="w").fit()
+    rows = data.assign(share=data.w / data.w.sum())
+    for own in (res, reload(res)):
+        for given in (rows, dd.from_pandas(rows, npartitions=2)):
+            found = own.effect("t", population=given, population_weights="share")
+            assert_allclose(answer(found), by_hand(data, "w", repeats=True), rtol=1e-6)
+    with pytest.raises(ValueError, match="needs their frequency weights"):
+        reload(res).effect("t", population=rows.drop(columns="w"), population_weights="share")
+
+
+@pytest.mark.filterwarnings("ignore::tramdag_sm.FewClustersWarning")
 def test_a_file_asks_for_what_it_lacks(data, reload):
     w, g = data.w.to_numpy(), data.g.to_numpy()
     res = Lm("y ~ t * z", data, sample_weights=w).fit(cov_type="cluster", cov_kwds={"groups": g})
@@ -166,8 +178,7 @@ def test_a_file_asks_for_what_it_lacks(data, reload):
         (data, {"population_weights": w, "population_groups": "half"}, "not with the fit's"),
         (data.drop(columns="y"), {"population_weights": w, "population_groups": g}, "columns 'y'"),
     ):
-        with pytest.raises(ValueError, match=message), np.testing.suppress_warnings() as quiet:
-            quiet.filter(tramdag_sm.FewClustersWarning)
+        with pytest.raises(ValueError, match=message):
             loaded.effect("t", population=rows, **given)
     found = loaded.effect("t", population=data, population_weights=w, population_groups=g)
     assert_allclose(answer(found), expected)

@@ -9,6 +9,7 @@ from scipy import special
 from tramdag_sm import Colr, Lm, Polr, TramDAG
 
 pytestmark = pytest.mark.filterwarnings("ignore::tramdag_sm.CounterfactualWarning")
+RNG = np.random.default_rng(0)
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +88,24 @@ def test_a_rule_reads_other_columns_and_labels(fit, data):
 def test_a_random_rule(fit):
     rng = np.random.default_rng(0)
     check(fit, lambda row: rng.random(len(row)) < 0.2 + 0.5 * row.a0, 0.5)
+    values = [0, lambda row: row.apply(lambda _: rng.random() < 0.3, axis=1)]
+    expected = 0.3 * fit["y"].outcome_params["a1"]
+    assert fit["y"].effect("a1", values=values).estimate == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize("size", [50, 2000])
+def test_a_rule_gives_what_its_values_give(data, size):
+    rows = data[:size].reset_index(drop=True)
+    high, shuffled = rows.lab > 0, rows.sort_values("z").assign(floor=lambda d: d.lab - 0.1)
+    res = Lm("y ~ a1 * lab + z", shuffled).fit()
+    for rule in (
+        lambda row: high,
+        lambda row: high & (row.z > 0),
+        lambda row: row.apply(lambda r: r.a1 if r.z == rows.z[7] else 1, axis=1),
+        lambda row: np.log(row.lab - row.floor) < 0,
+    ):
+        found, expected = (res.effect("a1", values=[0, own]) for own in (rule, 1 * rule(shuffled)))
+        assert found.estimate == pytest.approx(expected.estimate)
 
 
 def test_a_rule_that_keeps_the_natural_value_changes_nothing(fit):
@@ -119,6 +138,9 @@ def test_a_shift_of_the_natural_value_in_a_mediation(fit):
     [
         ({"a1": lambda row: row.y > 0}, "no descendant of 'a1'"),
         ({"a1": lambda row: row.lab > row.lab.median()}, "depends on the other rows"),
+        ({"a1": lambda row: row.lab.rank(method="first") <= 300}, "depends on the other rows"),
+        ({"a1": lambda row: ~row.ward.duplicated()}, "depends on the other rows"),
+        ({"a1": lambda row: np.full(len(row), RNG.random() < 0.5)}, "one random draw for all"),
         ({"a1": lambda row: row.marker > 0, "marker": lambda row: row.a1}, "read each other"),
         ({"a1": lambda row: row.a0 + 1}, "not among the levels"),
     ],

@@ -92,6 +92,8 @@ def test_frequency_weights_count_in_a_summary(data):
     weighted = Lm("y ~ I(x > x.median())", rows, freq_weights="w").fit()
     repeated = smf.ols("y ~ I(x > x.median())", rows.loc[rows.index.repeat(rows.w)]).fit()
     assert weighted.llf == pytest.approx(repeated.llf)
+    with pytest.raises(ValueError, match="would not count `freq_weights`"):
+        Lm("y ~ x.rank()", rows, freq_weights="w")
 
 
 @pytest.mark.parametrize(
@@ -141,6 +143,8 @@ def test_flags_whole_numbers_and_dates_take_the_fitted_type(data):
     res = Lm("y ~ I(~flag) + C(w.astype(str)) + I(day.astype('int64') / 1e8)", rows).fit()
     other = rows.astype({"flag": int, "w": float, "day": "datetime64[ns]"})
     assert_allclose(res.predict(other), res.predict())
+    with pytest.raises(ValueError, match="'day' was a date"):
+        res.predict(rows.assign(day=20200501))
     with pytest.raises(ValueError, match="'year' was numeric"):
         Lm("y ~ I(year == 2003)", data).fit().predict({"year": "2003"})
 
@@ -165,6 +169,11 @@ def test_float32_levels_and_events(data):
     assert_allclose(res.predict(data, "cdf", 0.2), exact.predict(data, "cdf", 0.2))
     shares = [own.effect("dose <= 0.2", "flag").potential_outcomes() for own in (res, exact)]
     assert_allclose(*shares)
+    drawn = res.simulate(draws=30, rng=0)
+    assert (drawn <= 0.2).mean(axis=None) == pytest.approx((data.dose <= 0.2).mean(), abs=0.02)
+    doubled = data.assign(dose=data.dose.astype(float).round(1))
+    banded = Lm("y ~ pd.cut(dose, [0, 0.1, 0.2, 1])", doubled).fit()
+    assert_allclose(banded.predict(data), banded.predict())
 
 
 def test_float32_does_not_round_arithmetic(data):
@@ -186,6 +195,16 @@ FILLS = [
     "word.fillna('unknown')",
     "np.where(flag, packs, 0)",
     "np.where(x > 0, packs, 0)",
+    "np.where(flag, np.log(packs + 1), 0)",
+    "np.where(flag, np.where(packs > 3, 'heavy', 'light'), 'none')",
+    "np.select([~flag, x > 0], [0, packs - 3], 1)",
+    "packs.where(flag, 0)",
+    "packs.mask(~flag, 0)",
+    "packs.replace(np.nan, 0)",
+    "gappy.add(spare, fill_value=0)",
+    "I(gappy.notna() & (gappy > 0))",
+    "np.where((packs > 3) & flag, 1, 0)",
+    "I(~flag | (packs > 3))",
 ]
 
 
@@ -206,12 +225,25 @@ def test_a_filled_blank_keeps_its_row(data, code, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "right", ["I(gappy > 0)", "gappy.fillna(0) + I(gappy**2)", "np.where(w > 0, gappy > 0, 0)"]
+    "right",
+    [
+        "I(gappy > 0)",
+        "gappy.fillna(0) + I(gappy**2)",
+        "np.where(w > 0, gappy > 0, 0)",
+        "both(x, gappy)",
+    ],
 )
 def test_a_blank_is_never_taken_for_false(data, right):
-    res = Lm(f"y ~ {right}", data).fit()
+    res = Lm(f"y ~ {right}", data, eval_env={"both": lambda a, b: a.fillna(0) + (b > 0)}).fit()
     assert res.nobs == data.gappy.count()
     assert (res.predict(data).isna() == data.gappy.isna()).all()
+
+
+def test_and_and_or_have_three_values(data):
+    known = data[["gappy", "spare"]].astype("Float64")
+    for code in ("(gappy > 0) & (spare > 1.5)", "(gappy > 1) | ~(spare > 1)"):
+        unknown = column(code, known).isna()
+        assert (Lm(f"y ~ I({code})", data).fit().predict(data).isna() == unknown).all()
 
 
 def test_filled_blanks_in_a_dag(data):
@@ -231,3 +263,45 @@ def test_b_splines_go_on_as_straight_lines(data):
     res, top = Lm("y ~ bs(x, df=5)", data).fit(), data.x.max()
     inside, edge, *beyond = res.predict({"x": top + np.array([-1e-6, 0, 0.5, 1])})
     assert_allclose(beyond, edge + (edge - inside) / 1e-6 * np.array([0.5, 1]), rtol=1e-4)
+
+
+def test_an_intervention_may_not_choose_a_blank(data):
+    fit = TramDAG(["flag ~ w", Lm("y ~ np.where(flag, packs > 3, 0)")]).fit(data)
+    for use in (lambda: fit.effect("y", "flag"), lambda: fit.sample(99, rng=0)):
+        with pytest.raises(ValueError, match="needs 'packs' where that is missing"):
+            use()
+
+
+def test_a_scan_drops_the_blanks_of_its_candidate(data):
+    res = Lm("y ~ flag + gappy.fillna(0)", data).fit()
+    assert res.effect_modifiers("flag").nobs.tolist() == [data.gappy.count()]
+
+
+def test_a_child_compares_text_in_the_order_of_its_parents_levels(data, tmp_path):
+    nodes = [Polr("edu ~ x", levels=LEVELS), "y ~ I(edu >= 'mid')"]
+    fit, expected = (TramDAG(nodes).fit(rows) for rows in (data.astype({"edu": str}), data))
+    for own in (fit, reloaded(fit, tmp_path)):
+        assert_allclose(*(f.effect("y", "edu", LEVELS).estimate for f in (own, expected)))
+
+
+@pytest.mark.parametrize(
+    "term", ["I(year // 5)", "I(1 * (x > 0.3))", "pd.qcut(x, 4, labels=False)", "np.sign(x)"]
+)
+def test_a_term_with_steps_has_no_marginal_effect(data, term):
+    assert np.isnan(Lm(f"y ~ {term}", data).fit().get_margeff().margeff).all()
+
+
+def test_a_marginal_effect_through_a_comparison_is_a_discrete_change(data):
+    rows = data.assign(t=1 * data.flag)
+    res = Lm("y ~ t + I((t == 1) * x) + w.map({1: 0, 2: 1, 3: 3, 4: 4, 5: 9})", rows).fit()
+    found = res.get_margeff(variables=["t", "w"]).margeff
+    assert_allclose(
+        found, [res.effect("t").estimate, *res.effect("w", values=range(1, 6)).estimate]
+    )
+
+
+def test_smooth_terms_and_blank_indicators_keep_their_slopes(data):
+    res = Lm("y ~ gappy.fillna(0) + gappy.isna() + np.sqrt(x - x.min()) + abs(x)", data).fit()
+    found = res.get_margeff(atexog={"gappy": 0.5}).margeff
+    assert found[0] == pytest.approx(res.outcome_params["gappy.fillna(0)"])
+    assert np.isfinite(found).all()

@@ -144,11 +144,94 @@ def test_an_average_over_episodes_asks_for_the_subject(people, years):
     assert_allclose(averages(res, people)[:2], [0.592, 0.447], atol=1e-3)
 
 
-def test_ages_in_whole_years_are_not_taken_for_episodes():
-    rng, n = np.random.default_rng(0), 3000
-    d = pd.DataFrame({"x": rng.normal(size=n), "a": rng.integers(2, size=n)})
+def cohort_by_age(n):
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"x": rng.normal(size=n).round(), "a": rng.integers(2, size=n)})
     lived, entry = np.ceil(30 * rng.exponential(size=n) / np.exp(d.x)), rng.integers(40, 70, n)
-    d = d.assign(s=entry, t=entry + np.minimum(lived, 5), e=lived <= 5)
-    res = Coxph("Surv(s, t, e) ~ x + a", d).fit()
+    return d.assign(s=entry, t=entry + np.minimum(lived, 5), e=lived <= 5, id=range(n))
+
+
+@pytest.mark.parametrize("n", [300, 5000])
+def test_ages_in_whole_years_are_told_from_episodes(n):
+    dd, d = pytest.importorskip("dask.dataframe"), cohort_by_age(n)
+    res = Survreg("Surv(s, t, e) ~ x + a", d).fit()
     risks = [res.predict(d.assign(a=a), "cdf", 50).mean() for a in (0, 1)]
-    assert res.effect("t <= 50", "a").estimate == pytest.approx(risks[1] - risks[0])
+    for rows in (None, d.drop(columns="id"), dd.from_pandas(d, npartitions=2)):
+        effect = res.effect("t <= 50", "a", population=rows)
+        assert effect.estimate == pytest.approx(risks[1] - risks[0])
+    longer = d[d.t > d.s + 2]
+    split = pd.concat([d.assign(t=d.t.clip(upper=d.s + 2), e=d.e & (d.t <= d.s + 2)), longer])
+    split["s"] += np.r_[np.zeros(n, int), np.full(len(longer), 2)]
+    for rows in (split, dd.from_pandas(split, npartitions=2)):
+        with pytest.raises(ValueError, match="subject="):
+            res.effect("t <= 50", "a", population=rows)
+
+
+def test_a_later_row_never_stands_in_for_a_dropped_first_one(years, tmp_path):
+    rows = years.assign(lab=np.where(np.arange(len(years)) % 2, np.arange(len(years)) % 7, np.nan))
+    res = Survreg("Surv(s, t, e) ~ x + a + lab", rows, subject="id").fit()
+    first = rows[rows.s == 0].dropna()
+    expected = [res.predict(first.assign(a=a), "cdf", 5).mean() for a in (0, 1)]
+    assert_allclose(averages(res)[:2], expected)
+    lost = rows.dropna().id.nunique() - len(first)
+    assert f"earliest row: {lost}." in res.effect("t <= 5", "a").summary().notes[2]
+    split = pytest.importorskip("dask.dataframe").from_pandas(rows, npartitions=2)
+    assert_allclose(res.effect("t <= 5", "a", population=split).estimate, np.diff(expected))
+    res.save(tmp_path / "with", remove_data=False)
+    res.save(tmp_path / "without")
+    assert_allclose(averages(tramdag_sm.load(tmp_path / "with")), averages(res))
+    assert_allclose(averages(tramdag_sm.load(tmp_path / "without"), rows), averages(res))
+    for given in (rows.dropna(), rows[["x", "a", "lab"]]):
+        assert res.effect("t <= 5", "a", population=given).estimate == pytest.approx(
+            np.diff(expected)
+        )
+        with pytest.raises(ValueError, match="Pass the columns 's', 't', 'e', 'id'"):
+            tramdag_sm.load(tmp_path / "without").effect("t <= 5", "a", population=given)
+    with pytest.raises(ValueError, match="Pass the columns 's'"):
+        res.effect("t <= 5", "a", population=rows[["id", "x", "a", "lab"]][:999])
+
+
+def test_a_persons_frequency_counts_people(years):
+    rows, formula = (
+        years[years.id < 400].assign(n=lambda d: 1 + 3 * (d.x > 0)),
+        "Surv(s, t, e) ~ x * a",
+    )
+    copies = pd.concat(rows[rows.n > k].assign(id=lambda d, k=k: 4 * d.id + k) for k in range(4))
+    plain = {"cov_type": "cluster", "cov_kwds": {"use_correction": False}}
+    expected = Survreg(formula, copies, subject="id").fit(**plain)
+    for data in (rows, pytest.importorskip("dask.dataframe").from_pandas(rows, npartitions=2)):
+        res = Survreg(formula, data, subject="id", freq_weights="n").fit(**plain)
+        assert_allclose(res.bse, expected.bse, rtol=1e-6)
+        assert_allclose(*(own.effect("t <= 5", "a").bse for own in (res, expected)), rtol=1e-6)
+
+
+def test_a_dag_scores_a_person_once(years):
+    fit = TramDAG(["a ~ x", Coxph("Surv(s, t, e) ~ x + a", subject="id")]).fit(years)
+    split = pytest.importorskip("dask.dataframe").from_pandas(years, npartitions=2)
+    for scores in (fit.loglikeobs(), fit.loglikeobs(years), fit.loglikeobs(split).compute()):
+        assert_allclose(scores.sum(), [fit["a"].llf, fit["t"].llf])
+
+
+def test_plots_of_episodes():
+    pyplot, rng, n = pytest.importorskip("matplotlib.pyplot"), np.random.default_rng(0), 3000
+    switch, early = rng.exponential(size=n), 10 * rng.exponential(size=n)  # the hazard goes to 1
+    d = pd.DataFrame({"id": range(n), "s": 0.0, "t": np.minimum(early, switch), "x": 0})
+    later = d.assign(s=switch, t=switch + rng.exponential(size=n), x=1, e=True)[early > switch]
+    rows = pd.concat([d.assign(e=early <= switch), later]).assign(a=lambda r: r.id % 2)
+    res = Coxph("Surv(s, t, e) ~ x + a", rows, subject="id").fit()
+    observed, fitted = (np.interp(2, *line.get_data()) for line in res.plot_marginal().lines)
+    assert fitted == pytest.approx(observed, abs=0.015)
+    (curve,) = res.plot_survival({"a": [1]}, average=True).lines
+    expected = res.predict({"x": 0, "a": 1}, "sf", 2).item()
+    assert np.interp(2, *curve.get_data()) == pytest.approx(expected, abs=1e-3)
+    pyplot.close("all")
+
+
+def test_an_end_may_be_left_blank_in_the_formula(people):
+    expected = Survreg("Surv(t, e) ~ x", people).fit().llf
+    for response in (
+        "Interval(t, t.where(e))",
+        "Interval(t, np.where(e, t, np.nan))",
+        "Surv(0, t, e)",
+    ):
+        assert Survreg(f"{response} ~ x", people).fit().llf == pytest.approx(expected)

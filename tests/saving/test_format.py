@@ -6,6 +6,8 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -62,7 +64,9 @@ def test_the_manual_states_the_schema():
 
 
 def test_the_fixtures_hold_every_record():
-    documents = [unpack(file.read_bytes(), "")[0] for file in FIXTURES.glob("*.tram")]
+    documents = [
+        unpack(file.read_bytes(), "")[0] for file in FIXTURES.parent.glob("format_*/*.tram")
+    ]
     assert {r["record"] for document in documents for r in document["records"]} == SCHEMA.keys()
 
 
@@ -93,3 +97,61 @@ def test_files_of_format_1_open(name):
     for key, values in expected.items():
         assert_allclose(found[key], values, rtol=1e-7, atol=1e-10, err_msg=key)
     assert "bwt" in results.summary().as_text()
+
+
+def cohort():
+    """Birth weights with columns of other types, blanks, weights, clusters and episodes."""
+    d = datasets.birthwt().assign(id=lambda d: np.arange(len(d)))
+    bands = pd.cut(d.lwt, [0, 110, 135, 300], labels=["low", "mid", "high"])
+    d = d.assign(band=bands, visits=(d.ftv / 10).astype("float32"), w=1 + d.id % 3)
+    d = d.assign(clinic="c" + (d.id % 30).astype(str), known=d.age.where(d.id % 9 > 0))
+    early = d.assign(start=0, stop=d.bwt.clip(upper=2800), born=d.bwt <= 2800)
+    return d, pd.concat(
+        [early, d[d.bwt > 2800].assign(start=2800, stop=lambda d: d.bwt, born=True)]
+    )
+
+
+def answers_of_format_2(name, results):
+    """As `answers`, and an effect that needs the rows to be recognised."""
+    rows = cohort()["episodes" in name]
+    nodes = getattr(results, "nodes", {"node": results})
+    found = {f"{k} params": node.params.tolist() for k, node in nodes.items()}
+    outcome, population = "stop <= 2500" if "episodes" in name else "bwt <= 2500", rows[::-1]
+    if "posterior" in name:
+        notes = results.effect(outcome, "smoke", population=population, draws=20).summary().notes
+        return found | {"recognised": [float("fitted rows" in notes[0])]}
+    effect = results.effect(outcome, "smoke", population=population)
+    scores = results.loglikeobs(rows[::20]).fillna(0).to_numpy().ravel().tolist()
+    return found | {"effect": [effect.estimate, effect.bse], "scores": scores}
+
+
+@pytest.mark.parametrize(
+    "name", ["node", "episodes", "episodes_with_rows", "posterior", "dag_posterior"]
+)
+def test_files_of_format_2_open(name):
+    folder = FIXTURES.with_name("format_2")
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    found = answers_of_format_2(name, load(folder / f"{name}.tram", {"pd": pd}))
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():
+        assert_allclose(found[key], values, rtol=1e-7, atol=1e-10, err_msg=key)
+
+
+def test_a_file_of_format_1_knows_its_rows_and_asks_for_their_clusters():
+    """`bwt ~ smoke * lwt + I(visits > 0.1)`, with sample weights and clusters."""
+    res, rows = load(FIXTURES / "clustered.tram"), cohort()[0]
+    with pytest.raises(ValueError, match="population_groups="):
+        res.effect("smoke", population=rows)
+    effect = res.effect("smoke", population=rows[::-1], population_groups="clinic")
+    assert_allclose(
+        [effect.estimate, effect.bse], [-214.3806715889982, 113.28563852883826], rtol=1e-7
+    )  # before it was saved
+    assert "given rows" in str(res.effect("smoke", population=rows.assign(bwt=rows.bwt + 1)))
+
+
+def test_a_file_of_format_1_refuses_a_summary_that_it_did_not_keep():
+    """`bwt ~ I(lwt - lwt.min())`, with its rows."""
+    res, rows = load(FIXTURES / "minimum.tram"), cohort()[0]
+    assert_allclose(res.predict(), np.polyval(np.polyfit(rows.lwt, rows.bwt, 1), rows.lwt))
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        res.predict(rows[:5])

@@ -129,6 +129,8 @@ def posterior_effect(
     progress: bool,
 ) -> PosteriorEffect:
     """Answer for an outcome, a treatment and its values; ``options`` are `read_effect`'s."""
+    options = dict(options)
+    progress = options.pop("progress", progress)
     check_keywords("a posterior's effect", options, read_effect.__kwdefaults__ or {})
     query = read_effect(posterior.network, *question, **options)
     return PosteriorEffect(query, posterior, draws, rng, progress)

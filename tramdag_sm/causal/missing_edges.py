@@ -11,7 +11,6 @@ from tramdag_sm.causal.values import has_levels
 from tramdag_sm.fitting.estimate import estimate
 from tramdag_sm.fitting.fit import ChiSquare
 from tramdag_sm.fitting.problem import rebind
-from tramdag_sm.fitting.sample import select_rows
 from tramdag_sm.progress import progress_bar
 
 _MAX_DUMMIES = 10  # an ordinal parent with more levels enters as one number
@@ -34,9 +33,7 @@ def _test(network: Network, parent: str, child: str) -> ChiSquare:
     problem, code = network.nodes[child].require_rows("The test"), _code(network, parent)
     specification, sample = problem.specification, problem.sample
     formula = replace(specification.formula, shift=(*specification.formula.shift, (code,)))
-    if parent not in sample.table.columns:
-        names = [k for k in sample.table.columns if k not in sample.selection.extra]
-        sample = select_rows(sample.frame, [*names, parent], sample.selection)
+    sample = sample.completing(parent)
     fit = estimate(
         rebind(replace(problem, specification=replace(specification, formula=formula)), sample)
     )

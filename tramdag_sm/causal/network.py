@@ -115,7 +115,8 @@ class Network:
         if len(self.nodes) == 1 and self.counts == fit.counts:
             return fit.cohort
         assert self.sample is not None
-        return Cohort.of(self.sample, self.variables, self.dependence)
+        cohort = Cohort.of(self.sample, self.variables, self.episodes)
+        return cohort.with_dependence(self.dependence or Dependence())
 
     @cached_property
     def incomplete(self) -> frozenset[str]:

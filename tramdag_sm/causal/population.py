@@ -12,7 +12,7 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.recognition import Recognised, recognise, weighted
 from tramdag_sm.errors import listing
 from tramdag_sm.fitting.cohort import weighing
-from tramdag_sm.fitting.sample import RowCounts, Sample, Selection, select_rows
+from tramdag_sm.fitting.sample import RowCounts, Sample, Selection, per_row, select_rows
 from tramdag_sm.fitting.structure import OFFSET
 from tramdag_sm.formula.blanks import NO_BLANKS, Blanks
 from tramdag_sm.formula.table import Table, as_frame
@@ -45,7 +45,7 @@ class Request:
         """Return the weights by their kind: those given, or the fit's among ``columns``."""
         if self.weights is None:
             return weighing(network.cohort.weights, columns) if network.counts.weighting else {}
-        return {"frequency" if network.counts.weighting == "frequency" else "sample": self.weights}
+        return {"sample": self.weights}
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +59,8 @@ class Population:
     returned: Recognised | None = None
     #: Whether each row stands for a person who may have had several.
     counts_people: bool = False
+    #: The people who have rows, but whose earliest was dropped.
+    lost_people: int = 0
 
     @property
     def table(self) -> Table:
@@ -87,6 +89,8 @@ class Population:
         notes = [f"Rows dropped from the fit: {' and '.join(causes)}."] if causes else []
         if count := self.sample.counts.missing:
             notes.append(f"Rows dropped from the average: {count:,} for missing values.")
+        if count := self.lost_people:
+            notes.append(f"People dropped from the average with their earliest row: {count:,}.")
         return notes
 
 
@@ -99,13 +103,28 @@ def _select(frame: pd.DataFrame, variables: Sequence[str], selection: Selection)
         raise ValueError(f"`population` must supply {listing(variables)}. {error}") from None
 
 
-def _fitted(whole: Sample, variables: Sequence[str], blanks: Blanks) -> Population:
+def _people(network: Network, rows: Population, first: Array) -> Population:
+    """Keep the rows flagged ``first``."""
+    sample, places, subject = rows.sample, rows.places, network.episodes.subject
+    if first.all():
+        return rows
+    if places is not None:
+        places = first.nonzero()[0] if isinstance(places, slice) else places[first]
+    everyone = sample.values(subject, "subject").nunique() if subject in sample.frame else 0
+    lost = max(everyone - int(first.sum()), 0)
+    return Population(sample.take(first), places, rows.returned, True, lost)
+
+
+def _fitted(
+    network: Network, whole: Sample, variables: Sequence[str], blanks: Blanks
+) -> Population:
     sample = whole
     complete = whole.table.columns.keys() - (whole.selection.blanks.allowed - blanks.allowed)
     if not complete.issuperset(variables):
         sample = select_rows(whole.frame, variables, replace(whole.selection, blanks=blanks))
     counts = replace(sample.counts, missing=whole.counts.used - sample.counts.used)
-    return Population(replace(sample, counts=counts), whole.places(sample))
+    rows = Population(replace(sample, counts=counts), places := whole.places(sample))
+    return _people(network, rows, network.episodes.first_of(whole)[places])
 
 
 def _given(
@@ -114,16 +133,20 @@ def _given(
     frame = request.frame(network)
     if isinstance(request.data, Sample):  # made-up rows, on which a query is only planned
         return Population(_select(frame, variables, Selection()))
-    if not len(frame):
-        raise ValueError("`population` has no rows.")
-    own = weighted(request.weighing(network, frame.columns), blanks=blanks)
     if (found := recognise(network, frame, request.weights, request.groups)) is None:
-        return Population(_select(frame, variables, own))
+        own = weighted(request.weighing(network, frame.columns), blanks=blanks)
+        sample = _select(frame, variables, own)
+        return _people(network, Population(sample), network.episodes.first_of(sample))
     selection = replace(found.selection, blanks=blanks)
     if request.weights is not None:
-        selection = replace(own, subset=selection.subset, extra=selection.extra)
+        # A row still stands for as many as in the fit, which share its new weight.
+        shares = per_row(frame, request.weights, "population_weights")
+        if selection.freq_weights is not None:
+            shares = shares / per_row(frame, selection.freq_weights, "freq_weights")
+        selection = replace(selection, sample_weights=shares)
     sample = _select(frame, variables, selection)
-    return Population(sample, found.places[sample.positions], None if network.sample else found)
+    rows = Population(sample, found.places[sample.positions], None if network.sample else found)
+    return _people(network, rows, found.first(network)[rows.places])
 
 
 def read_population(
@@ -137,23 +160,18 @@ def read_population(
 
     With no variables the answer is the same in every row, unless the query ``needs_rows``.
     """
+    if request.data is not None and not len(request.frame(network)):
+        raise ValueError("`population` has no rows.")
     if not variables and not needs_rows:
-        if request.data is not None and not len(request.frame(network)):
-            raise ValueError("`population` has no rows.")
         return Population(select_rows(pd.DataFrame(index=[0]), [], Selection()))
     if request.data is not None:
         rows = _given(network, variables, blanks, request)
     elif network.sample is not None:
-        rows = _fitted(network.sample, variables, blanks)
+        rows = _fitted(network, network.sample, variables, blanks)
     else:
         wanted = f" with {listing(variables)}" if variables else ""
         raise ValueError(f"{network.why_no_rows}. Pass `population=`, rows{wanted}.")
-    sample, places = replace(rows.sample, table=rows.table.select(variables)), rows.places
-    first = network.episodes.first_rows(sample.frame, sample.positions)
-    if isinstance(first, slice):
-        return replace(rows, sample=sample)
-    places = first if isinstance(places, slice) else None if places is None else places[first]
-    return Population(sample.take(first), places, rows.returned, counts_people=True)
+    return replace(rows, sample=replace(rows.sample, table=rows.table.select(variables)))
 
 
 def read_groups(population: Population, by: Any) -> tuple[pd.Index, list[Array]]:

@@ -16,9 +16,9 @@ from tramdag_sm.estimation.sums import VALUE
 from tramdag_sm.fitting.cohort import row_hashes, weighing
 from tramdag_sm.fitting.dependence import cluster_ways, read_dependence
 from tramdag_sm.fitting.fit import NodeFit
-from tramdag_sm.fitting.node_rows import first_rows, rows_of
+from tramdag_sm.fitting.node_rows import rows_of
 from tramdag_sm.fitting.problem import Problem
-from tramdag_sm.fitting.sample import Sample, Selection, select_rows
+from tramdag_sm.fitting.sample import Sample, Selection, per_row, select_rows
 from tramdag_sm.fitting.structure import OFFSET
 from tramdag_sm.formula.blanks import Blanks
 
@@ -68,7 +68,7 @@ def covariance_options(network: Network, columns: Collection[str], groups: Any) 
             f"{_FITTED}, whose interval needs their clusters. Pass {named}`population_groups=` "
             "as for `cov_kwds['groups']`, or save the fit with `remove_data=False`."
         )
-    return options | {"groups": groups}
+    return options | {"groups": groups, "of_people": cohort.of_people}
 
 
 def require_same_covariance(again: NodeFit, fit: NodeFit) -> None:
@@ -85,7 +85,8 @@ def require_same_covariance(again: NodeFit, fit: NodeFit) -> None:
     raise ValueError(
         f"{_FITTED}, but not with the fit's {wanted}, which the interval needs. Pass them as they "
         "were fitted; other weights to average by go in `population_weights=`."
-        + unrecorded * (not fit.cohort.digests)
+        + unrecorded
+        * (not fit.cohort.digests)
     )
 
 
@@ -100,14 +101,25 @@ class Recognised:
     selection: Selection
     groups: Any = None
 
+    def first(self, network: Network) -> Array:
+        """Flag, among the fitted rows, those that count in an average."""
+        episodes = network.episodes
+        if network.sample is not None:
+            return episodes.first_of(network.sample)
+        flags = episodes.earliest(self.frame, np.flatnonzero(self.places >= 0))
+        if network.cohort.people not in (None, flags.sum()):
+            episodes.refuse_unlinked()
+        return flags
+
     def _problems(self, network: Network) -> tuple[Sample, dict[str, Problem]]:
         nodewise = network.cohort.nodewise
         missing, blanks = "nodewise" if nodewise else "drop", Blanks.of(network.readers)
         selection = replace(self.selection, missing=missing, blanks=blanks)
         sample = select_rows(self.frame, [] if nodewise else network.variables, selection)
-        first = first_rows(sample, network.episodes)
+        if network.episodes.subject is not None:
+            sample = replace(sample, first=self.first(network))
         return sample, {
-            name: Problem.of_structure(own, rows_of(own, sample, first))
+            name: Problem.of_structure(own, rows_of(own, sample, network.episodes))
             for name, own in network.structures.items()
         }
 
@@ -179,6 +191,13 @@ def _selected(network: Network, frame: pd.DataFrame, weights: Any, groups: Any) 
         names = [k for k in network.variables if k in frame.columns and not cohort.nodewise]
         strict = replace(selection, extra=ways, blanks=Blanks.of(network.readers))
         used = select_rows(frame, names, strict).mask
+    if weights is not None and selection.freq_weights is weights:
+        total = per_row(frame, weights, "population_weights")[used].sum()
+        if not np.isclose(total, network.counts.nobs):
+            raise ValueError(
+                f"{_FITTED}, whose interval needs their frequency weights, with a sum of "
+                f"{network.counts.nobs:g}. Pass those as `population_weights=`."
+            )
     places = np.where(used, used.cumsum() - 1, -1)
     return Recognised(frame, places, replace(selection, subset=used), groups)
 

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,82 @@ import pandas as pd
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.values import checked_column, conformed
 from tramdag_sm.errors import listing
-from tramdag_sm.fitting.sample import per_row
-from tramdag_sm.formula.table import Column, Table, fetch, same_values, telling_rows, to_column
+from tramdag_sm.fitting.sample import complete_rows, per_row
+from tramdag_sm.formula.table import Column, Table, same_values, telling_rows, to_column
 
 #: The table's column that holds each row's position in the user's frame.
 POSITION = "\0position"
-_TRIAL_ROWS = 128
+_FEW_ROWS, _MOST_ROWS = 128, 20_000  # of a trial
+_REPEATS, _COPIES = 12, 2048
 
-Function = Callable[[pd.DataFrame], Any]
 
+@dataclass(frozen=True)
+class _Function:
+    """The user's function that sets ``name``."""
 
-def _apply(function: Function, name: str, frame: pd.DataFrame) -> pd.Series:
-    columns = list(frame.columns)
-    try:
-        values = function(frame)
-    except (KeyError, AttributeError) as error:
-        raise ValueError(
-            f"The function that sets {name!r} failed on {error}. It can read no descendant of "
-            f"{name!r}, and here it was given {listing(columns) or 'no column'}."
-        ) from error
-    if isinstance(values, pd.Series) and isinstance(values.index, pd.RangeIndex):
-        values = values.array if len(values) == len(frame) else values  # it has lost the labels
-    return per_row(frame, [values] * len(frame) if np.ndim(values) == 0 else values, name)
+    name: str
+    function: Callable[[pd.DataFrame], Any]
+    #: Whether a Series that it returns has lost the rows' labels.
+    is_unlabelled: bool = False
+
+    def raw(self, rows: pd.DataFrame) -> Any:
+        # On a frame without columns, pandas' `apply` would call a function only once.
+        return self.function(rows.copy() if rows.columns.size else rows.assign(row=0))
+
+    def __call__(self, rows: pd.DataFrame) -> Column:
+        try:
+            values = self.raw(rows)
+        except (KeyError, AttributeError) as error:
+            raise ValueError(
+                f"The function that sets {self.name!r} failed on {error}. It can read no "
+                f"descendant of {self.name!r}; it was given {listing(rows.columns) or 'no column'}."
+            ) from error
+        values = values.array if self.is_unlabelled and isinstance(values, pd.Series) else values
+        values = [values] * len(rows) if np.ndim(values) == 0 else values
+        return to_column(per_row(rows, values, self.name))
+
+    def gives(self, rows: pd.DataFrame, expected: Column) -> bool:
+        """Whether it runs on ``rows`` and gives what is ``expected``, if that is not None."""
+        try:
+            values = self(rows)
+        except Exception:  # the user's code may fail in any way on what it was not meant for
+            return False
+        return expected is None or same_values(values, expected)
+
+    def read_among(self, names: Sequence[Any], rows: pd.DataFrame, expected: Column) -> list[Any]:
+        """Find, by halving, the columns that can be neither dropped nor made unusable."""
+        without, spoilt = rows.drop(columns=names), rows.copy()
+        spoilt[names] = np.full((len(rows), len(names)), object())
+        if not names or (self.gives(without, expected) and self.gives(spoilt, expected)):
+            return []
+        if len(names) == 1:
+            return list(names)
+        halves = names[: len(names) // 2], names[len(names) // 2 :]
+        return [name for half in halves for name in self.read_among(half, rows, expected)]
+
+    def require_row_wise(self, rows: pd.DataFrame, values: Column) -> None:
+        """Raise unless the most telling rows get the same ``values`` in frames of their own."""
+        for row in telling_rows([values]):
+            if not self.gives(rows.iloc[[row]], values[[row]]):
+                raise ValueError(
+                    f"The function that sets {self.name!r} gives a row a value that depends on the "
+                    "other rows, which differ from query to query. Compute a median or a rank "
+                    "beforehand, and create any random generator outside the function."
+                )
+
+    def is_random(self, rows: pd.DataFrame, values: Column) -> bool:
+        """Whether its values change from call to call. Refuses one draw for all rows."""
+        calls = (self(rows) for _ in range(_REPEATS))
+        other = next((own for own in calls if not same_values(own, values)), None)
+        if other is None:
+            return False
+        copies = rows.iloc[[np.argmax(np.asarray(other) != np.asarray(values))] * _COPIES]
+        if same_values((own := self(copies))[1:], own[:-1]):
+            raise ValueError(
+                f"The function that sets {self.name!r} makes one random draw for all rows. Make "
+                "one for each, as with `rng.random(len(row))`."
+            )
+        return True
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,104 +95,77 @@ class Rule:
     """A function of a row as it is under the intervention, and of its own natural value."""
 
     network: Network
-    name: str
-    function: Function
+    function: _Function
     #: The graph's variables that it reads.
     reads: list[str]
     #: The other columns that it reads, with the user's index; None if it reads neither.
     others: pd.DataFrame | None
-    #: Whether equal rows can get different values.
     is_random: bool
     #: Its values in some rows as they were observed.
     trial: Column
 
+    @property
+    def name(self) -> str:
+        """The variable that it sets."""
+        return self.function.name
+
     def __call__(self, table: Table) -> Column:
         columns = {name: conformed(self.network, name, table[name]) for name in self.reads}
-        frame = pd.DataFrame(columns, pd.RangeIndex(table.n_rows), copy=True)
+        rows = pd.DataFrame(columns, pd.RangeIndex(table.n_rows))
         if self.others is not None:
-            frame = self.others.iloc[table[POSITION]].assign(**columns)
-        values = _apply(self.function, self.name, frame)
-        return checked_column(self.network, self.name, values, table.columns.get(self.name))
+            rows = self.others.iloc[table[POSITION]].assign(**columns)
+        values = self.function(rows)
+        if not self.is_random and table.n_rows:
+            self.function.require_row_wise(rows, values)
+        like = table.columns.get(self.name)
+        return checked_column(self.network, self.name, pd.Series(values), like)
+
+
+def _spread(rows: pd.DataFrame, most: int) -> pd.DataFrame:
+    return rows.iloc[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
 
 
 def _trial_rows(network: Network, name: str, source: pd.DataFrame) -> pd.DataFrame:
-    """Make up some rows with everything that the rule for ``name`` may read."""
+    """Take rows with all that the rule for ``name`` may read. A node that they lack is made up."""
     graph, structures = network.graph, network.structures
+    later, random = graph.descendants([name]), np.random.default_rng(0)
+    readable = [own for own in graph.variables if own not in later]
+    rows = _spread(source, _MOST_ROWS) if len(source) else pd.DataFrame(index=range(_FEW_ROWS))
+    given = [own for own in readable if own in rows.columns and rows[own].notna().any()]
+    if (complete := complete_rows(rows, given)).size:
+        rows = rows.iloc[complete]
+    columns = {own: to_column(rows[own]) for own in given}
+    for own in (node for node in readable if node in structures and node not in given):
+        values = structures[own].baselines[0].axis.values
+        columns[own] = structures[own].to_column(random.choice(values, len(rows)))
     hidden = {v for own in structures.values() for v in own.outcome.variables} | {*graph.variables}
-    places = np.linspace(0, len(source) - 1, _TRIAL_ROWS).round().astype(int)
-    rows = source.iloc[places] if len(source) else pd.DataFrame(index=range(_TRIAL_ROWS))
-    columns, later, random = {}, graph.descendants([name]), np.random.default_rng(0)
-    for own in (variable for variable in graph.variables if variable not in later):
-        seen = to_column(fetch(source, own).dropna()) if own in source.columns else ()
-        if not len(seen) and own in structures:
-            seen = structures[own].to_column(structures[own].baselines[0].axis.values)
-        if len(seen):
-            # The extremes are among them, since a rule may branch only there.
-            picks = np.append(telling_rows([seen]), random.integers(len(seen), size=_TRIAL_ROWS))
-            columns[own] = conformed(network, own, seen[random.permutation(picks[:_TRIAL_ROWS])])
-    return rows.loc[:, ~rows.columns.isin(hidden)].assign(**columns)
+    typed = {own: conformed(network, own, column) for own, column in columns.items()}
+    return rows.loc[:, ~rows.columns.isin(hidden)].assign(**typed)
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """A rule's calls on made-up rows."""
-
-    function: Function
-    name: str
-    rows: pd.DataFrame
-
-    def values(self, rows: pd.DataFrame) -> Column:
-        return to_column(_apply(self.function, self.name, rows.copy()))
-
-    def survives(self, rows: pd.DataFrame, expected: Column) -> bool:
-        """Whether the rule runs on ``rows`` and, unless it is random, gives what it gave."""
-        try:
-            values = self.values(rows)
-        except Exception:  # the user's code may fail in any way on what it was not meant for
-            return False
-        return expected is None or same_values(values, expected)
-
-    def read_among(self, names: Sequence[Any], expected: Column) -> list[Any]:
-        """Find the columns that can be neither dropped nor made unusable, by halving."""
-        without, spoilt = self.rows.drop(columns=names), self.rows.copy()
-        spoilt[names] = np.full((len(spoilt), len(names)), object())
-        if not names or (self.survives(without, expected) and self.survives(spoilt, expected)):
-            return []
-        if len(names) == 1:
-            return list(names)
-        half = len(names) // 2
-        return self.read_among(names[:half], expected) + self.read_among(names[half:], expected)
-
-    def varies_by_chance(self, read: Sequence[Any], values: Column) -> bool:
-        """Whether copies of one row get different values. Refuses a rule of the other rows."""
-        rows, numeric = self.rows, self.rows[list(read)].select_dtypes("number")
-        picked = telling_rows([values, *(to_column(own) for _, own in numeric.items())])
-        copies = {row: self.values(rows.iloc[[row] * len(rows)]) for row in picked}
-        if not all(same_values(own[1:], own[:-1]) for own in copies.values()):
-            return True
-        if not all(same_values(own[:1], values[[row]]) for row, own in copies.items()):
-            raise ValueError(
-                f"The function that sets {self.name!r} gives a row a value that depends on the "
-                "other rows, which differ from query to query. Compute a summary such as the "
-                "median beforehand, and use that number in the function."
-            )
-        return False
-
-
-def read_rule(network: Network, name: str, function: Function, source: pd.DataFrame) -> Rule:
-    """Find what ``function`` reads by trying it on rows like those of ``source``."""
-    trial = _Trial(function, name, _trial_rows(network, name, source))
-    rows = trial.rows
+def read_rule(network: Network, name: str, given: Callable[..., Any], source: pd.DataFrame) -> Rule:
+    """Find what the function ``given`` reads, by trying it on rows of ``source``."""
+    function, rows = _Function(name, given), _trial_rows(network, name, source)
+    # These are fewer than all, so that the user's own Series is not taken for one made from them.
+    few = _spread(rows, min(_FEW_ROWS, max(len(rows) - 1, 1)))
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        values = trial.values(rows)
-        expected = values if trial.survives(rows, values) else None
-        read = trial.read_among(list(rows.columns.unique()), expected)
-        is_random = expected is None or trial.varies_by_chance(read, values)
-        unlabelled = rows.set_axis(-1 - np.arange(len(rows)))
-        reads_index = not trial.survives(unlabelled, expected)
+        with suppress(KeyError, AttributeError):  # the next call explains
+            if isinstance(found := function.raw(few), pd.Series):
+                is_counted = found.index.equals(pd.RangeIndex(len(few)))
+                function = replace(function, is_unlabelled=is_counted)
+        values = function(few)
+        is_random = function.is_random(few, values)
+        read = function.read_among(list(rows.columns.unique()), few, None if is_random else values)
+        values = function(rows)
+        expected = None if is_random else values
+        if not function.gives(rows[read], expected):  # it reads more in a rare branch
+            read = function.read_among(list(rows.columns.unique()), rows, expected)
+        if not is_random:
+            function.require_row_wise(rows, values)
+        reads_index = not function.gives(rows[read].set_axis(-1 - np.arange(len(rows))), expected)
         values = checked_column(network, name, pd.Series(values))
     extra = [column for column in read if column not in network.graph.variables]
-    others = source[extra] if extra or reads_index else None
     reads = [column for column in read if column not in extra]
-    return Rule(network, name, function, reads, others, is_random, values)
+    others = source[extra] if extra or reads_index else None
+    return Rule(network, function, reads, others, is_random, values)

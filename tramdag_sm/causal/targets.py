@@ -10,7 +10,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.events import Scales, Term
 from tramdag_sm.causal.integration import Cloud
 from tramdag_sm.estimation.expectation import means, means_with_jacobian
-from tramdag_sm.formula.table import level_codes
+from tramdag_sm.formula.table import is_single, level_codes
 
 
 class Target(Protocol):
@@ -64,7 +64,8 @@ class Risk:
     def _numbers(self, cloud: Cloud, name: str) -> Array:
         if name in self.scales:
             return level_codes(cloud.table[name], self.scales[name][0], name).astype(float)
-        return np.asarray(cloud.table[name], dtype=float)
+        column = cloud.table[name]
+        return column if is_single(column) else np.asarray(column, dtype=float)
 
     def _truth(self, numbers: Mapping[str, Array], size: int) -> Array:
         return np.broadcast_to(self.event.evaluate(numbers), size).astype(float)

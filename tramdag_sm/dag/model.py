@@ -15,7 +15,7 @@ from tramdag_sm.errors import check_choice, unknown
 from tramdag_sm.fitting.dependence import check_cov_type, read_dependence, with_clusters
 from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.estimate import SolverOptions, estimate, warn_about
-from tramdag_sm.fitting.node_rows import first_rows, node_rows, shared_episodes
+from tramdag_sm.fitting.node_rows import node_rows, shared_episodes
 from tramdag_sm.fitting.problem import learn_problem, variables_of
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
 from tramdag_sm.fitting.specification import Specification, read_ridge
@@ -56,6 +56,12 @@ def _is_ordinal(column: Column) -> bool:
         return True
     others = column[column != column[0]]
     return bool((others == others[:1]).all())
+
+
+def _as_ordinal(model: TransformationModel) -> TransformationModel:
+    ordinal = Polr(model.formula, eval_env=model.specification.namespace)
+    ordinal.specification = replace(ordinal.specification, orders=model.specification.orders)
+    return ordinal
 
 
 class TramDAG(BayesMethods):
@@ -109,6 +115,14 @@ class TramDAG(BayesMethods):
         parents = {name: _possible_parents(model.specification) for name, model in models.items()}
         self.nodes = {name: models[name] for name in Graph(parents).order}
         self._refuse_censored_parents(parents)
+        levels = {name: model.specification.levels for name, model in models.items()}
+        orders = {
+            name: list(own)
+            for name, own in levels.items()
+            if own is not None and all(isinstance(level, str) for level in own)
+        }
+        for model in models.values():
+            model.specification = replace(model.specification, orders=orders)
 
     def _refuse_censored_parents(self, parents: Mapping[str, list[str]]) -> None:
         for name, model in self.nodes.items():
@@ -141,15 +155,21 @@ class TramDAG(BayesMethods):
         names = people.subjects if selection.missing == "nodewise" else shared
         sample = select_rows(frame, names, replace(selection, blanks=blanks))
         sample, models = with_clusters(sample, cov_keywords), {}
-        persons = sample.take(first_rows(sample, people))
         for name, model in self.nodes.items():
             per_person = people.describes_once(episodes[name])
-            own = node_rows(persons if per_person else sample, needed[name], readers[name])
+            own = sample.take(people.first_of(sample)) if per_person else sample
+            own = node_rows(own, needed[name], readers[name])
             specification = model.specification
             plain = specification.formula.response_kind == "plain"
             if name in self._bare and plain and _is_ordinal(own.table[name]):
-                model = Polr(model.formula, eval_env=specification.namespace)
-            problem = learn_problem(model.specification, expressions[name], own)
+                model = _as_ordinal(model)
+            try:
+                problem = learn_problem(model.specification, expressions[name], own)
+            except ValueError as error:
+                if not per_person:
+                    raise
+                hint = f"{name!r} is fitted to each person's first row, unless it has `subject=`."
+                raise ValueError(f"{error} {hint}") from error
             models[name] = copy.copy(model)
             models[name]._attach(problem.among(people.subject, per_person))
         return sample, models
@@ -223,7 +243,7 @@ class TramDAG(BayesMethods):
         keywords: Mapping[str, Any],
     ) -> TramDAGResults:
         ordinal = {
-            name: Polr(model.formula, eval_env=model.specification.namespace)
+            name: _as_ordinal(model)
             for name, model in self.nodes.items()
             if name in self._bare and model.specification.formula.response_kind == "plain"
         }

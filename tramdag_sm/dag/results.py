@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tramdag_sm.causal.network import Network
@@ -12,6 +13,7 @@ from tramdag_sm.dag.causal_methods import CausalMethods
 from tramdag_sm.dag.plot_methods import PlotMethods
 from tramdag_sm.dag.save_methods import DAGSaveMethods
 from tramdag_sm.errors import unknown
+from tramdag_sm.formula.table import as_frame
 from tramdag_sm.nodes.model import TransformationModel
 from tramdag_sm.nodes.results import TransformationResults
 from tramdag_sm.partitioned.passes import is_partitioned
@@ -97,16 +99,26 @@ class TramDAGResults(CausalMethods, PlotMethods, DAGSaveMethods):
         return edge_frame(self.network.nodes, alpha)
 
     def loglikeobs(self, data: Any = None) -> pd.DataFrame:
-        """Return each row's log score under each node; by default the fitted rows'."""
-        if data is None and isinstance(self.network.dependence, Clustering):
-            data = self.network.dependence.rows.lazy_frame()
+        """Return each row's log score under each node; by default the fitted rows'.
+
+        A node that describes people scores only each person's earliest row.
+        """
+        network, episodes, first = self.network, self.network.episodes, None
+        once = [name for name, own in network.structures.items() if own.per_person]
+        if data is None and isinstance(network.dependence, Clustering):
+            data = network.dependence.rows.lazy_frame()
         if is_partitioned(data):
-            return score_nodes_lazily(self.network.structures, self.network.params, data)
-        if data is None and (sample := self.network.sample) is not None:
+            return score_nodes_lazily(network.structures, network.params, data, episodes)
+        if data is None and (sample := network.sample) is not None:
             data = sample.frame.iloc[sample.positions]
+            first = episodes.first_of(sample) if once else None
         scores = {name: results.loglikeobs(data) for name, results in self.nodes.items()}
         index = next(iter(scores.values())).index
-        return pd.DataFrame({name: values.to_numpy() for name, values in scores.items()}, index)
+        frame = pd.DataFrame({name: values.to_numpy() for name, values in scores.items()}, index)
+        if once:
+            first = episodes.earliest(as_frame(data), slice(None)) if first is None else first
+            frame.loc[~first, once] = np.nan
+        return frame
 
     def summary(self, alpha: float = 0.05, details: bool = True) -> Report:
         """Summarise the nodes and the edges.

@@ -41,6 +41,8 @@ class Dependence:
     use_correction: bool = False
     #: The data's columns that hold the clusters, if they were not given as values.
     columns: tuple[str, ...] = ()
+    #: Whether the clusters are subjects, whose frequency weight counts people and not rows.
+    of_people: bool = False
 
     def take(self, rows: Array | slice) -> "Dependence":
         """Select rows."""
@@ -91,6 +93,8 @@ class Dependence:
         n = scores.shape[0]
         n_rows = n if counts is None else float(counts.sum())
         if self.groups is not None:
+            if self.of_people and counts is not None:
+                scores = sparse.diags(counts**-0.5) @ scores
             return self.cluster_products(partial(sum_rows, scores), n_rows, n_params)
         lags = np.arange(-self.maxlags, self.maxlags + 1)
         # Bartlett's weights; with no lags this is the plain heteroscedastic sandwich.

@@ -44,6 +44,8 @@ def score_variance(
     covariates = likelihood.covariates
     n_rows = covariates.n_rows if counts is None else float(counts.sum())
     if dependence.groups is not None:
+        if dependence.of_people and counts is not None:
+            likelihood = likelihood.take(slice(None), counts**-0.5)
         totals_by = partial(_cluster_scores, likelihood, params)
         return dependence.cluster_products(totals_by, n_rows, n_params)
     if dependence.maxlags or not likelihood.has_score_products:

@@ -10,6 +10,7 @@ from pandas.util import hash_array
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence
+from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.sample import Sample, Selection, column_key, complete_rows, find_column
 from tramdag_sm.fitting.structure import AS_VALUES, OFFSET
 from tramdag_sm.formula.table import fetch
@@ -98,28 +99,30 @@ class Cohort:
     #: By kind of weights, as in `RowCounts.weighting`: their `column_key`, if they have one.
     weights: dict[str, str | None]
     nodewise: bool = False
+    #: As `Episodes.count`, if it is known.
+    people: int | None = None
     #: The `column_key` of each way of clustering; none if those were other values.
     clusters: list[str] = field(default_factory=list)
     maxlags: int = 0
     use_correction: bool = False
+    of_people: bool = False
 
     @classmethod
-    def of(
-        cls, sample: Sample, variables: Iterable[str], dependence: Dependence | None
-    ) -> "Cohort":
+    def of(cls, sample: Sample, variables: Iterable[str], episodes: Episodes) -> "Cohort":
         """Describe the rows of ``sample``, of which some models read ``variables``."""
         selection = sample.selection
         own = (name for name in sample.table.columns if name not in selection.extra)
         variables = [name for name in dict.fromkeys([*own, *variables]) if name != OFFSET]
         required = required_columns(sample.table.columns, selection)
         found, weights = list(digests(sample, variables)), weight_columns(sample)
-        cohort = cls(variables, required, found, weights, selection.missing == "nodewise")
-        return cohort.with_dependence(dependence or Dependence())
+        nodewise = selection.missing == "nodewise"
+        return cls(variables, required, found, weights, nodewise, episodes.count(sample))
 
     def with_dependence(self, own: Dependence) -> "Cohort":
         """Take note of another covariance."""
         names = [] if any(name.endswith(AS_VALUES) for name in own.columns) else list(own.columns)
-        return replace(self, clusters=names, maxlags=own.maxlags, use_correction=own.use_correction)
+        options = {k: getattr(own, k) for k in ("maxlags", "use_correction", "of_people")}
+        return replace(self, clusters=names, **options)
 
     def cluster_columns(self, columns: Collection[str]) -> list[str]:
         """Return the columns of the clusters, if all of them are among ``columns``."""

@@ -34,7 +34,8 @@ def check_cov_type(
     check_keywords(f"cov_type={cov_type!r}", keywords, known)
     if known and keywords.get(known[0]) is None:
         raise ValueError(f"cov_type={cov_type!r} needs cov_kwds={{{known[0]!r}: ...}}.")
-    return cov_type, keywords
+    of_people = isinstance(groups := keywords.get("groups"), str) and groups == subject
+    return cov_type, keywords | {"of_people": of_people}
 
 
 def cluster_ways(groups: Any) -> dict[str, Any]:
@@ -79,7 +80,8 @@ def read_dependence(sample: Sample, cov_type: str, keywords: Mapping[str, Any]) 
         codes = np.array([pd.factorize(sample.values(way, name))[0] for name, way in ways])
         names = [column_key(sample.frame, way) for _, way in ways]
         columns = () if None in names else tuple(map(str, names))
-        dependence = Dependence(cov_type, codes, 0, keywords.get("use_correction", True), columns)
+        corrects, of_people = keywords.get("use_correction", True), keywords["of_people"]
+        dependence = Dependence(cov_type, codes, 0, corrects, columns, of_people)
         check_cluster_count(dependence.n_clusters or 0)
         return dependence
     if cov_type == "HAC":

@@ -8,15 +8,24 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.fitting.sample import Sample, complete_rows
 from tramdag_sm.formula.expression import Expression, bare_values
 from tramdag_sm.formula.table import Table, fetch, to_column
 
-_FEW_ROWS = 10
+_ENOUGH_ROWS = 2000
 
 
-def mostly_continued(counts: pd.DataFrame) -> bool:
-    """Whether most delayed rows start where a censored one stops; see `Episodes.counts`."""
-    return bool(counts.min(axis=1).sum() > counts["starting"].sum() / 2)
+def doubtful_times(counts: pd.DataFrame) -> pd.Index | None:
+    """Judge from `Episodes.counts` whether most delayed rows continue a censored one.
+
+    Returns None if they do not. Coarse times, such as ages in whole years, also meet by chance;
+    then it returns some times at which to look closer, and otherwise none.
+    """
+    shared = counts.min(axis=1)[lambda own: own > 0].sort_index()
+    if shared.sum() <= counts["starting"].sum() / 2:
+        return None
+    is_certain = shared.sum() == counts["starting"].sum() or shared.mean() < 2
+    return shared.index[:0] if is_certain else shared.index[shared.cumsum() - shared < _ENOUGH_ROWS]
 
 
 @dataclass(frozen=True)
@@ -46,79 +55,89 @@ class Episodes:
         """Whether a node of a DAG with these episodes describes people, and not their episodes."""
         return self.subject is not None and node.subject is None and not node.parts
 
-    def _part(self, k: int, frame: pd.DataFrame, positions: Array | slice) -> Array | None:
+    def _part(self, k: int, frame: pd.DataFrame) -> Array | None:
         """Read the start, the stop or the event, if the frame has its columns."""
         if not self.parts or not all(name in frame.columns for name in self.parts[k].variables):
             return None
-        series = {name: fetch(frame, name).iloc[positions] for name in self.parts[k].variables}
-        columns = {name: to_column(own) for name, own in series.items()}
-        table = Table(columns, len(frame.index[positions]))
-        values = pd.Series(bare_values(self.parts[k].evaluate(table, strict=False)))
-        return values.to_numpy(float, na_value=np.nan)
+        columns = {name: to_column(fetch(frame, name)) for name in self.parts[k].variables}
+        values = self.parts[k].evaluate(Table(columns, len(frame)), strict=False)
+        return pd.Series(bare_values(values)).to_numpy(float, na_value=np.nan)
 
-    def _times(self, frame: pd.DataFrame, positions: Array | slice) -> tuple[Array, Array] | None:
+    def _times(self, frame: pd.DataFrame) -> tuple[Array, Array]:
         """Return the delayed rows' starts and the censored rows' stops; NaN in the others."""
-        start, stop, event = (self._part(k, frame, positions) for k in range(3))
+        start, stop, event = (self._part(k, frame) for k in range(3))
         if start is None or stop is None or event is None:
-            return None
+            return np.full(len(frame), np.nan), np.full(len(frame), np.nan)
         return np.where(start != 0, start, np.nan), np.where(event == 0, stop, np.nan)
 
     def counts(self, frame: pd.DataFrame, positions: Array | slice) -> pd.DataFrame:
         """Count, at each time, the delayed rows that start and the censored rows that stop."""
-        times = self._times(frame, positions) or (np.empty(0), np.empty(0))
-        starting, stopping = (pd.Series(own).value_counts() for own in times)
+        starting, stopping = (pd.Series(t[positions]).value_counts() for t in self._times(frame))
         return pd.DataFrame({"starting": starting, "stopping": stopping}).fillna(0.0)
 
-    def _are_strangers(self, frame: pd.DataFrame, positions: Array | slice) -> bool:
-        """Whether the times only coincide, as ages in whole years do.
+    def rows_at(self, times: pd.Index, frame: pd.DataFrame) -> pd.DataFrame:
+        """Select the rows that start, or are censored, at these ``times``."""
+        return frame[np.isin(self._times(frame), times).any(axis=0)]
 
-        Then some late rows continue none, and nothing that tells rows apart carries over.
-        """
-        counts, times = self.counts(frame, positions), self._times(frame, positions)
-        shared = counts.min(axis=1)
-        if times is None or shared.max() < _FEW_ROWS or shared.equals(counts["starting"]):
-            return False
-        rows = np.arange(len(frame))[positions]
-        later, earlier = (frame.iloc[rows[own == shared.idxmax()]] for own in times)
-        pairs = zip(later.astype(str).items(), earlier.astype(str).items(), strict=True)
-        carried = [
-            new.isin(old).sum() > shared.max() / 2
-            for (_, new), (_, old) in pairs
-            if new.nunique() > 0.9 * len(new)
-        ]
-        return bool(carried) and not any(carried)
+    def carries_over(self, times: pd.Index, rows: pd.DataFrame) -> bool:
+        """Whether some column that tells rows apart links those that stop and start at a time."""
+        sides = [(own[kept := np.isin(own, times)], rows[kept]) for own in self._times(rows)]
+        counts = self.counts(rows, slice(None)).loc[times]
+        for k in range(rows.shape[1]):
+            later, earlier = (
+                set(zip(t, map(str, own.iloc[:, k]), strict=True)) for t, own in sides
+            )
+            is_telling = len(later) + len(earlier) > 0.9 * counts.to_numpy().sum()
+            if is_telling and len(later & earlier) > counts.min(axis=1).sum() / 2:
+                return True
+        return False
 
     def refuse_unlinked(self) -> NoReturn:
         """Say that an average needs to know which rows are one person's."""
-        start, stop = (part.code for part in self.parts[:2])
         remedy = (
-            f"Pass the column {self.subject!r} too"
+            f"Pass the columns {', '.join(map(repr, self.columns))}, and any rows that the fit "
+            "dropped"
             if self.subject is not None
             else "Give the model `subject=`, the column that names each row's person"
         )
         raise ValueError(
-            f"Most delayed rows start ({start!r}) where a censored one stops ({stop!r}), so a "
-            "person seems to have several rows, and an average over rows would favour those who "
-            f"live longest. {remedy}, or average over a frame with one row for each person."
+            "These rows seem to be episodes, of which one person has several, and an average over "
+            f"rows would favour those who live longest. {remedy}."
         )
 
-    def counted_once(self, frame: pd.DataFrame, positions: Array | slice, weights: Any) -> Array:
-        """Return the rows' weights, which are zero but for each person's first row."""
-        weights = np.broadcast_to(1.0 if weights is None else weights, len(frame.index[positions]))
-        counted, rows = np.zeros(weights.size), np.arange(len(frame))[positions]
-        usable = np.flatnonzero(weights != 0)
-        first = usable[self.first_rows(frame, rows[usable])]
-        counted[first] = weights[first]
-        return counted
+    def are_unlinked(self, frame: pd.DataFrame, positions: Array | slice) -> bool:
+        """Whether rows continue one another, and ``frame`` does not say whose they are."""
+        if not self.parts or self.subject in frame.columns:
+            return False
+        if (times := doubtful_times(self.counts(frame, positions))) is None:
+            return False
+        return times.empty or self.carries_over(times, self.rows_at(times, frame.iloc[positions]))
 
-    def first_rows(self, frame: pd.DataFrame, positions: Array | slice) -> Array | slice:
-        """Return the places among ``positions`` of each person's earliest row."""
-        if self.subject is None or self.subject not in frame.columns:
-            is_split = self.parts and mostly_continued(self.counts(frame, positions))
-            if is_split and not self._are_strangers(frame, positions):
+    def earliest(self, frame: pd.DataFrame, positions: Array | slice, subset: Any = None) -> Array:
+        """Flag the rows at ``positions`` that are a person's earliest in ``subset``.
+
+        A later row never stands in for one that was dropped: only survivors have one.
+        """
+        if self.subject not in frame.columns:
+            if self.are_unlinked(frame, positions):
                 self.refuse_unlinked()
-            return slice(None)
-        people, start = fetch(frame, self.subject).iloc[positions], self._part(0, frame, positions)
-        order = np.arange(len(people)) if start is None else start.argsort(kind="stable")
-        people = people.iloc[order]
-        return np.sort(order[(~people.duplicated() | people.isna()).to_numpy()])
+            return np.ones(len(frame), bool)[positions]
+        order, start = complete_rows(frame, [], subset), self._part(0, frame)
+        people, flags = fetch(frame, str(self.subject)), np.zeros(len(frame), bool)
+        if start is not None:
+            order = order[start[order].argsort(kind="stable")]
+        elif self.parts and people.dropna().duplicated().any():
+            self.refuse_unlinked()
+        flags[order] = ~people.iloc[order].duplicated() | people.iloc[order].isna()
+        return flags[positions]
+
+    def first_of(self, sample: Sample) -> Array:
+        """Flag the rows of ``sample`` that count in an average."""
+        if sample.first is not None:
+            return sample.first
+        return self.earliest(sample.frame, sample.positions, sample.selection.subset)
+
+    def count(self, sample: Sample) -> int:
+        """Count the rows that count in an average; none if they are unlinked episodes."""
+        unlinked = self.are_unlinked(sample.frame, sample.positions)
+        return 0 if unlinked else int(self.first_of(sample).sum())

@@ -13,7 +13,6 @@ from tramdag_sm.fitting.curves import smooth_frame
 from tramdag_sm.fitting.estimate import estimate, warn_about
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.problem import learn_problem
-from tramdag_sm.fitting.sample import select_rows
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.syntax import Smooth, possible_columns
 
@@ -45,10 +44,8 @@ def _test(fit: NodeFit, treatment: str, candidate: str) -> list[float]:
     shift += [] if {treatment} in map(reads, shift) else [term.codes[1:]]
     smooths = [s for s in formula.smooths if s.function == "ci" or reads(s.codes) != pair]
     formula = replace(formula, shift=tuple(shift), smooths=(*smooths, term))
-    if candidate not in sample.table.columns:
-        names = [name for name in sample.table.columns if name not in sample.selection.extra]
-        sample = select_rows(sample.frame, [*names, candidate], sample.selection)
-        dependence = dependence and dependence.take(problem.sample.places(sample))
+    sample = sample.completing(candidate)
+    dependence = dependence and dependence.take(problem.sample.places(sample))
     specification = replace(problem.specification, formula=formula)
     larger = learn_problem(specification, specification.expressions(sample.table.columns), sample)
     refit = estimate(larger).with_dependence(dependence or Dependence())

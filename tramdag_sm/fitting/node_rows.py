@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tramdag_sm.arrays import Array
 from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.sample import Sample, select_rows
 from tramdag_sm.fitting.structure import Structure
@@ -23,17 +22,11 @@ def node_rows(sample: Sample, variables: Iterable[str], readers: Iterable[Reader
     if sample.selection.missing != "nodewise":
         return sample
     selection = replace(sample.selection, blanks=Blanks.of(readers))
-    return select_rows(sample.frame, variables, selection)
+    own = select_rows(sample.frame, variables, selection)
+    return own if sample.first is None else replace(own, first=sample.first[sample.places(own)])
 
 
-def first_rows(sample: Sample, episodes: Episodes) -> Array | slice:
-    """Return the places of the rows to which a node that describes people is fitted."""
-    if episodes.subject is None:
-        return slice(None)
-    return episodes.first_rows(sample.frame, sample.positions)
-
-
-def rows_of(structure: Structure, sample: Sample, first: Array | slice) -> Sample:
-    """Select again the rows from which ``structure`` was learnt; see `first_rows`."""
-    own = sample.take(first) if structure.per_person else sample
+def rows_of(structure: Structure, sample: Sample, episodes: Episodes) -> Sample:
+    """Select again the rows from which ``structure`` was learnt."""
+    own = sample.take(episodes.first_of(sample)) if structure.per_person else sample
     return node_rows(own, structure.variables, structure.readers())

@@ -83,7 +83,7 @@ class Problem:
     @cached_property
     def cohort(self) -> Cohort:
         """How the rows were chosen, and their digest."""
-        return Cohort.of(self.sample, self.structure.variables, None)
+        return Cohort.of(self.sample, self.structure.variables, self.structure.episodes)
 
     @cached_property
     def gram(self) -> Array:
@@ -311,6 +311,12 @@ def learn_problem(
     outcome = learn_response(specification, expressions, teaching)
     repeats = sample.repeats if teaching is table else None
     predictors = learn_predictors(specification, expressions, teaching, repeats)
+    if sample.repeats is not None and (sample.repeats != 1).any():
+        for code in (code for code, own in expressions.items() if not own.row_wise):
+            raise ValueError(
+                f"{code!r} gives a row a value that depends on the other rows, and would not "
+                "count `freq_weights`. Compute the column before fitting."
+            )
     response, strata = outcome.response(table), predictors.strata
     marginals = stratum_marginals(response, strata.codes(table), strata.cells.size, sample.repeats)
     family = learn_family(specification, outcome, predictors, marginals)

@@ -26,7 +26,10 @@ def random_weights(sample: Sample, dependence: Dependence, random: np.random.Gen
                 "Resampling two ways of clusters counts the rows' own noise three times. Use the "
                 "fit's two-way errors, or cluster one way."
             )
-        factors = random.exponential(size=dependence.groups.max() + 1)[dependence.groups[0]]
+        copies = np.ones(dependence.groups.max() + 1)
+        if dependence.of_people and sample.repeats is not None:
+            copies[dependence.groups[0]] = sample.repeats
+        factors = (random.gamma(copies) / copies)[dependence.groups[0]]
     elif sample.repeats is not None:
         factors = random.gamma(sample.repeats) / sample.repeats
     else:

@@ -136,6 +136,13 @@ class Sample:
     #: Frequency times sample weights; the latter are scaled to a mean of one.
     weights: Array | None
     counts: RowCounts
+    #: Flags each person's earliest row, where ``frame`` no longer has the rows that tell.
+    first: Array | None = None
+
+    @property
+    def row_weights(self) -> Array:
+        """The weights, which are ones if there are none."""
+        return np.ones(self.table.n_rows) if self.weights is None else self.weights
 
     @cached_property
     def index(self) -> pd.Index:
@@ -161,10 +168,12 @@ class Sample:
         flags[self.positions] = True
         return flags
 
-    def take(self, rows: Array | slice) -> "Sample":
-        """Keep some of the rows, by their places among these. None counts as dropped."""
-        if isinstance(rows, slice):
+    def take(self, flags: Array) -> "Sample":
+        """Keep the rows that are flagged. The others do not count as dropped."""
+        if flags.all():
             return self
+        if not (rows := flags.nonzero()[0]).size and not self.selection.is_part:
+            raise ValueError("No person's earliest row is complete.")
         positions = np.arange(len(self.frame))[self.positions][rows]
         repeats, weights = (None if w is None else w[rows] for w in (self.repeats, self.weights))
         nobs = rows.size if repeats is None else float(repeats.sum())
@@ -182,6 +191,15 @@ class Sample:
             return slice(None)
         every = np.arange(len(self.frame))
         return np.searchsorted(every[self.positions], every[part.positions])
+
+    def completing(self, name: str) -> "Sample":
+        """Select again if need be, so that every row has a value in the column ``name``."""
+        blanks = self.selection.blanks
+        if name in self.table.columns and name not in blanks.allowed:
+            return self
+        names = [own for own in self.table.columns if own not in self.selection.extra]
+        blanks = replace(blanks, allowed=blanks.allowed - {name})
+        return select_rows(self.frame, [*names, name], replace(self.selection, blanks=blanks))
 
     def requiring(self, extra: Mapping[str, Any]) -> "Sample":
         """Select again, also dropping the rows where some ``extra`` value is missing."""

@@ -11,6 +11,7 @@ from tramdag_sm.errors import check_choice, unknown
 from tramdag_sm.estimation.knots import MAX_ORDER, BaselineChoice
 from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.formula.blanks import Reader
+from tramdag_sm.formula.column_types import ColumnType
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.outcome import response_readers
@@ -48,14 +49,20 @@ class Specification:
     ridge: Any = None
     #: The column that names the person to whom a row belongs.
     subject: str | None = None
+    #: In a DAG, the ``levels`` of the other nodes, which comparisons follow.
+    orders: Mapping[str, list[Any]] = field(default_factory=dict)
 
     def expressions(self, columns: Collection[str]) -> dict[str, Expression]:
         """Bind each factor's code to the data's ``columns``."""
         codes = (*self.formula.response, *self.formula.covariate_codes)
         bound = {code: Expression(code, columns, self.namespace) for code in codes}
         for code in self.formula.response if self.formula.response_kind == "Interval" else ():
-            end = bound[code]  # a blank leaves it open
+            end = bound[code]
+            end.is_end = True
             end.optional = [k for k in end.variables if k in end.optional or k not in end.compared]
+        for own in bound.values():
+            ordered = (name for name in own.compared if name in self.orders)
+            own.types = {name: ColumnType("category", self.orders[name], True) for name in ordered}
         return bound
 
     def episodes(self, expressions: Mapping[str, Expression]) -> Episodes:

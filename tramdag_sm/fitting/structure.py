@@ -94,7 +94,8 @@ class Structure:
 
     def to_column(self, numbers: Array) -> Column:
         """Convert values of the outcome from the engine's numbers to the data's form."""
-        return self.outcome.column(numbers, self.is_discrete)
+        column = self.outcome.column(numbers, self.is_discrete)
+        return column.astype(self.precision, copy=False) if column.dtype == float else column
 
     @property
     def precision(self) -> type:

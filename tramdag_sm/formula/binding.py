@@ -3,8 +3,7 @@
 import ast
 import builtins
 import copy
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,25 +15,11 @@ from tramdag_sm.formula.namespace import KNOWN, Namespace
 from tramdag_sm.formula.splines import ExtendedBS
 from tramdag_sm.formula.syntax import quoted_name
 from tramdag_sm.formula.table import unknown_column
-
-#: Code that calls one of these says itself what a missing value means.
-_BLANK_HANDLERS = frozenset(
-    {"fillna", "combine_first", "nan_to_num", "fmax", "fmin", "ffill", "bfill", "interpolate"}
-    | {"isna", "isnull", "notna", "notnull", "isnan", "isfinite"}
-)
-_ARITHMETIC = (ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Load)
+from tramdag_sm.formula.unknowns import Unknowns, words
 
 
 def _method(owner: str, name: str) -> ast.Attribute:
     return ast.Attribute(ast.Name(owner, ast.Load()), name, ast.Load())
-
-
-def _names(nodes: Iterable[ast.AST]) -> list[str]:
-    return [own.id for node in nodes for own in ast.walk(node) if isinstance(own, ast.Name)]
-
-
-def _words(node: ast.AST) -> set[str]:
-    return {getattr(own, "attr", getattr(own, "id", "")) for own in ast.walk(node)}
 
 
 class Binder(ast.NodeTransformer):
@@ -52,8 +37,12 @@ class Binder(ast.NodeTransformer):
         The caller's values that it reads.
     stateful : list
         Each stateful transform's class and the call that teaches it, inner ones first.
-    fills : list of ast.expr
-        The parts that deal with missing values. A row is incomplete if one is still missing.
+    unknown : ast.expr
+        Code that flags the rows whose value rests on a missing one.
+    optional, compared : list of str
+        The columns of which it can do without some values, and those in a comparison.
+    chooses : bool
+        Whether it chooses between values, and so may choose NaN on purpose.
     """
 
     def __init__(self, tree: ast.expr, columns: Collection[str], scope: Mapping[str, Any]) -> None:
@@ -61,9 +50,6 @@ class Binder(ast.NodeTransformer):
         self.variables: list[str] = []
         self.used = Namespace()
         self.stateful: list[tuple[Any, ast.Call]] = []
-        self.fills: list[ast.expr] = []
-        self._handled: set[str] = set()
-        self._in_branches: Counter[str] = Counter()
         self._n_keys = 0
         nodes = list(ast.walk(tree))
         self._local = {node.arg for node in nodes if isinstance(node, ast.arg)} | {
@@ -72,22 +58,17 @@ class Binder(ast.NodeTransformer):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
         }
         self.tree = self.visit(tree)
-
-    def _columns_among(self, names: Collection[str]) -> list[str]:
-        return [name for k, name in enumerate(self.variables) if f"_column{k}" in names]
-
-    @property
-    def optional(self) -> list[str]:
-        """The columns whose missing values the code deals with."""
-        counts = Counter(_names([self.tree]))
-        unchosen = {name for name, count in self._in_branches.items() if count == counts[name]}
-        return self._columns_among(self._handled | unchosen)
-
-    @property
-    def compared(self) -> list[str]:
-        """The columns in a comparison, which would take a missing value for false."""
+        states = {f"_state{k}" for k in range(len(self.stateful))}
+        unknowns = Unknowns(self._lookup, self._local | states)
+        self.unknown, required = unknowns.of(self.tree)
+        self.optional = [name for name in self.variables if name not in self._among(required)]
         tests = (node for node in ast.walk(self.tree) if isinstance(node, ast.Compare))
-        return self._columns_among(_names(tests))
+        self.compared = self._among({word for test in tests for word in words(test)})
+        self.chooses = unknowns.chooses
+
+    def _among(self, names: Collection[str]) -> list[str]:
+        """Return the columns whose private names are among ``names``."""
+        return [name for k, name in enumerate(self.variables) if f"_column{k}" in names]
 
     def _column(self, name: str) -> ast.Name:
         if name not in self.columns:
@@ -122,8 +103,8 @@ class Binder(ast.NodeTransformer):
 
     def _kept(self, node: ast.expr) -> ast.expr:
         """Pass through the memory a part that may summarise the rows. Their count is no summary."""
-        words = _words(node)
-        if not self._columns_among(words) or words & {"len", "size", "shape", *self._local}:
+        used = words(node)
+        if not self._among(used) or used & {"len", "size", "shape", *self._local}:
             return node
         no_arguments = ast.arguments([], [], None, [], [], None, [])
         compute = ast.Lambda(no_arguments, node)
@@ -146,7 +127,6 @@ class Binder(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if (name := quoted_name(node)) is not None:
             return self._column(name)
-        n_fills, n_stateful = len(self.fills), len(self.stateful)
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         if not isinstance(node.func, ast.Name) or node.func.id in self._local:
@@ -165,29 +145,10 @@ class Binder(ast.NodeTransformer):
             node.args = [self._key(), node.func, *node.args]
             node.func = _method("_memory", "cut")
             return node
-        kept = self._kept(node)
-        # Rows are chosen before any transform has learnt.
-        if len(self.stateful) == n_stateful and not self._local.intersection(_names([node])):
-            self._note_blanks(node, function, kept, n_fills)
-        return kept
+        return self._kept(node)
 
     def _transformed(self, node: ast.Call, transform: Any) -> ast.Call:
         state, teach = f"_state{len(self.stateful)}", copy.copy(node)
         teach.func, node.func = _method(state, "memorize_chunk"), _method(state, "transform")
         self.stateful.append((transform, teach))
         return node
-
-    def _note_blanks(self, call: ast.Call, function: Any, kept: ast.expr, n_outer: int) -> None:
-        """Note a call that deals with missing values, or that may not choose them."""
-        name = getattr(call.func, "attr", getattr(function, "__name__", ""))
-        inside = getattr(getattr(function, "__code__", None), "co_names", ())
-        is_users = not str(getattr(function, "__module__", "")).startswith(("numpy", "pandas"))
-        if name in _BLANK_HANDLERS or (is_users and _BLANK_HANDLERS.intersection(inside)):
-            self._handled.update(_names([call]))
-            self.fills[n_outer:] = [kept]
-        elif function is np.where:
-            plain = (
-                b for b in call.args[1:] if all(isinstance(n, _ARITHMETIC) for n in ast.walk(b))
-            )
-            self._in_branches.update(_names(plain))
-            self.fills.append(kept)

@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.errors import listing
-from tramdag_sm.formula.table import Column, find_levels, is_number, level_codes, to_column, widened
+from tramdag_sm.formula.table import (
+    Column,
+    find_levels,
+    is_number,
+    is_single,
+    level_codes,
+    to_column,
+    widened,
+)
 
 #: A file of format 1 records no type, and its fit took every float in double precision.
 KINDS = ("float32", "float", "int", "bool", "text", "category", "date", "other", "unrecorded")
@@ -73,6 +81,8 @@ class ColumnType:
         return pd.Categorical.from_codes(codes, pd.Index(self.levels), self.ordered)
 
     def _as_date(self, column: Column, name: str) -> Column:
+        if column.dtype.kind in "bif" and not pd.isna(column).all():
+            self._refuse(column, name, "a date")
         try:
             return pd.to_datetime(pd.Series(column)).astype(pd.Series(self.levels).dtype).array
         except (TypeError, ValueError):
@@ -86,10 +96,11 @@ class ColumnType:
     def _as_number(self, column: Column) -> Column:
         if not isinstance(column, np.ndarray):
             column = column.to_numpy(float, na_value=np.nan)
+        if is_single(column) and self.kind != "float32":  # 0.2, and not 0.20000000298
+            distinct, places = np.unique(column, return_inverse=True)
+            column = distinct.astype(str).astype(float)[places]
         if self.kind == "int" and column.dtype.kind != "i":
             with np.errstate(invalid="ignore"):
                 whole = column.astype(np.int64)
             return whole if (whole == column).all() else column
-        if self.kind == "int" or column.dtype == np.float32:
-            return column
-        return column.astype(self.kind, copy=False)
+        return column if self.kind == "int" else column.astype(self.kind, copy=False)

@@ -26,8 +26,9 @@ from tramdag_sm.formula.table import (
     unknown_column,
     widened,
 )
+from tramdag_sm.formula.unknowns import HELPERS
 
-_FUNCTIONS = {**KNOWN, **{f"_known_{name}": value for name, value in KNOWN.items()}}
+_FUNCTIONS = {**KNOWN, **HELPERS, **{f"_known_{name}": value for name, value in KNOWN.items()}}
 
 
 def _compile(node: ast.expr) -> Any:
@@ -57,10 +58,12 @@ class Expression:
         The summaries of the fitted rows that it uses, such as ``x.min()``.
     row_wise : bool
         False if a row's value depends on the other rows all the same, as in ``x.rank()``.
+    is_end : bool
+        Whether it is an end of an ``Interval``, which a blank leaves open.
     """
 
     def __init__(self, code: str, columns: Collection[str], scope: Mapping[str, Any]) -> None:
-        self.code, self.row_wise = code, True
+        self.code, self.row_wise, self.is_end, self._chooses = code, True, False, False
         self.variables, self.namespace = [code], Namespace()
         self.optional: list[str] = []
         self.compared: list[str] = []
@@ -69,7 +72,7 @@ class Expression:
         self.learnt: dict[str, Any] = {}
         self._program: Any = None
         self._lessons: list[Any] = []
-        self._fills: list[Any] = []
+        self._unknown: Any = None
         if code in columns:
             return
         binder = Binder(parse_code(code), columns, scope)
@@ -80,12 +83,12 @@ class Expression:
         self.optional, self.compared = binder.optional, binder.compared
         self.states = [transform() for transform, _ in binder.stateful]
         self._lessons = [_compile(call) for _, call in binder.stateful]
-        self._fills = [_compile(fill) for fill in binder.fills]
+        self._unknown, self._chooses = _compile(binder.unknown), binder.chooses
         self._program = None if isinstance(binder.tree, ast.Name) else _compile(binder.tree)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # patsy's transforms refuse to be pickled, but their attributes are plain data.
-        own = {name: getattr(self, name) for name in ("optional", "types", "learnt", "row_wise")}
+        own = {k: vars(self)[k] for k in ("optional", "types", "learnt", "row_wise", "is_end")}
         states = [vars(state) for state in self.states]
         return Expression, (self.code, self.variables, self.namespace), (own, states)
 
@@ -128,7 +131,8 @@ class Expression:
 
     def learn(self, table: Table) -> Any:
         """Learn the types, the transforms and the summaries. Returns the values in ``table``."""
-        self.types = {k: ColumnType.of(table[k], ".cat" in self.code) for k in self.variables}
+        found = {name: ColumnType.of(table[name], ".cat" in self.code) for name in self.variables}
+        self.types = found | self.types  # a DAG may have stated an order
         if self.is_column:
             return self.evaluate(table)
         self.learnt = {}
@@ -164,6 +168,8 @@ class Expression:
         if self.is_column:
             return table[self.variables[0]]
         typed = self._typed(table)
+        if strict and not self.is_end:
+            self._refuse_blanks(typed)
         result = self._run(self._program, typed, memory)
         values = self._as_column(bare_values(result), typed, strict)
         if isinstance(result, Categorized):
@@ -186,23 +192,40 @@ class Expression:
         if np.ndim(result) == 2:
             return np.asarray(result, dtype=float)
         series = pd.Series(result, name=self.code, copy=False)
-        if strict and (absent := series.isna().to_numpy()).any():
-            for name in self.optional:
+        if (
+            strict
+            and not (self.is_end and self._chooses)
+            and (absent := series.isna().to_numpy()).any()
+        ):
+            for name in self.optional if self.is_end else ():
                 absent = absent & ~pd.isna(table[name])
             if absent.any():
                 raise ValueError(
                     f"{self.code!r} is undefined (NaN) in {absent.sum()} of {table.n_rows} rows, "
                     f"although {' and '.join(map(repr, self.variables))} has a value there."
+                    + " A transform cannot learn from blanks."
+                    * bool(self.states and self.optional)
                 )
         return to_column(series)
 
     def lacking(self, table: Table) -> Array:
-        """Flag the rows in which a missing value is left after the code has filled them."""
-        typed, flags = self._typed(table), np.zeros(table.n_rows, bool)
-        for program in self._fills:
-            if np.shape(value := self._run(program, typed)) == flags.shape:
-                flags |= np.asarray(pd.isna(value))
-        return flags
+        """Flag the rows whose value rests on a missing one."""
+        typed = self._typed(table)
+        if (
+            self._unknown is None
+            or np.size(flags := self._run(self._unknown, typed)) != typed.n_rows
+        ):
+            return np.any([pd.isna(column) for column in typed.columns.values()], axis=0)
+        return np.ravel(flags)
+
+    def _refuse_blanks(self, table: Table) -> None:
+        """An intervention may choose a value that a row did not need as it was observed."""
+        blank = [name for name in self.optional if pd.isna(table[name]).any()]
+        if blank and (count := self.lacking(table).sum()):
+            raise ValueError(
+                f"{self.code!r} needs {blank[0]!r} where that is missing, in {count} of "
+                f"{table.n_rows} rows. Fill it in, or drop those rows before fitting."
+            )
 
     def require_row_wise(self) -> None:
         """Raise unless the code can be applied to other rows than the fitted ones."""

@@ -114,7 +114,8 @@ def _response(text: str) -> tuple[str, tuple[str, ...]]:
         raise ValueError(
             "write Surv(time, event), Surv(start, stop, event) or Interval(lower, upper)"
         )
-    return kind, tuple(ast.unparse(argument) for argument in call.args)
+    parts = tuple(ast.unparse(argument) for argument in call.args)
+    return kind, parts[1:] if len(parts) == 3 and parts[0] in ("0", "0.0") else parts
 
 
 def _by_code(node: ast.expr) -> str:

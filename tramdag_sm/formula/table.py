@@ -51,8 +51,8 @@ class Table:
 
 def as_frame(data: Any) -> pd.DataFrame:
     """Return ``data`` as a frame; a Series, or a mapping of single values, is one row."""
-    if isinstance(data, pd.DataFrame):
-        return data
+    if isinstance(data, pd.DataFrame):  # a model knows numbered columns by their text
+        return data.rename(columns=str) if data.columns.dtype.kind == "i" else data
     if isinstance(data, pd.Series):
         return data.to_frame().T.infer_objects()
     if isinstance(data, Mapping):
@@ -200,7 +200,8 @@ def same_values(first: Column, second: Column) -> bool:
         return list(first) == list(second)
     if first.shape != second.shape:
         return False
-    return bool(np.allclose(first, second, 1e-9, 1e-12 * np.abs(second).max(), True))
+    size = np.abs(second).max(initial=0, where=np.isfinite(second))
+    return bool(np.allclose(first, second, 1e-9, 1e-12 * size, True))
 
 
 def seen_levels(column: Column) -> tuple[list[Any], list[Any]]:

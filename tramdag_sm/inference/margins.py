@@ -16,6 +16,7 @@ from tramdag_sm.fitting.prediction import Request, predict, read_request
 from tramdag_sm.formula.table import Column, Table, factorize, is_number, to_column
 from tramdag_sm.inference.linearization import require_smooth, weighted_jacobian
 from tramdag_sm.inference.margin_results import METHODS, MarginalEffects
+from tramdag_sm.inference.steps import has_steps
 from tramdag_sm.inference.terms import Terms, chosen
 
 _STEP = 1e-3  # of a variable's standard deviation
@@ -76,6 +77,13 @@ def _is_categorical(fit: NodeFit, name: str) -> bool:
     return any(f.levels is not None and name in f.expression.variables for f in factors)
 
 
+def _is_stepwise(fit: NodeFit, name: str) -> bool:
+    """Whether the variable is a category, or a number along which some term jumps."""
+    table = fit.require_rows("").sample.table
+    factors = (f for f in fit.structure.predictors.factors if name in f.expression.variables)
+    return not is_number(table[name]) or any(has_steps(f, name, table) for f in factors)
+
+
 def _reference(fit: NodeFit, name: str, levels: list[Any]) -> int:
     """The level that the formula's contrast leaves out, or else the first."""
     for block, _ in fit.structure.predictors.blocks:
@@ -112,14 +120,17 @@ def _level_changes(fit: NodeFit, name: str, column: Column, n_rows: int) -> Iter
 def _changes(fit: NodeFit, name: str, table: Table, options: MarginOptions) -> Iterator[_Change]:
     sample = fit.require_rows("").sample
     fitted = sample.table[name]
-    if _is_categorical(fit, name) or not is_number(fitted):
+    known = fitted[~pd.isna(fitted)]
+    is_flag = options.dummy and is_number(known) and np.isin(known, (0, 1)).all()
+    is_count = options.count and is_number(known) and (known % 1 == 0).all() and known.min() >= 0
+    if (_is_categorical(fit, name) or not (is_flag or is_count)) and _is_stepwise(fit, name):
         yield from _level_changes(fit, name, fitted, table.n_rows)
         return
-    x, fitted = table[name].astype(float), fitted[~np.isnan(fitted)].astype(float)
-    if options.dummy and np.isin(fitted, (0, 1)).all():
+    x, fitted = table[name].astype(float), known.astype(float)
+    if is_flag:
         values, note = np.repeat([0.0, 1.0], x.size), f"{name}: discrete change from 0 to 1."
         yield _Change(name, values, np.array([[-1.0], [1.0]]), note)
-    elif options.count and (fitted % 1 == 0).all() and fitted.min() >= 0:
+    elif is_count:
         note = f"{name}: half the change from one less to one more."
         yield _Change(name, np.r_[x - 1, x + 1], np.array([[-0.5], [0.5]]), note)
     else:
@@ -142,7 +153,7 @@ def _rows_at(fit: NodeFit, options: MarginOptions, shares: Array) -> Table:
     fixed: dict[str, Any] = {}
     if options.at in ("mean", "median", "zero"):
         for name in predictors.variables:
-            if not is_number(x := table[name]) or _is_categorical(fit, name):
+            if not is_number(x := table[name]) or _is_stepwise(fit, name):
                 continue
             x, own = x[known := ~np.isnan(x)].astype(float), shares[known] / shares[known].sum()
             order = np.argsort(x)
@@ -200,7 +211,7 @@ def marginal_effects(fit: NodeFit, options: MarginOptions) -> MarginalEffects:
         raise ValueError(f"{fit.structure.formula!r} has no covariates, so no marginal effects.")
     shares = np.ones(sample.table.n_rows)
     if options.at != "all":
-        shares = fit.structure.episodes.counted_once(sample.frame, sample.positions, sample.weights)
+        shares = fit.structure.episodes.first_of(sample) * sample.row_weights
     shares = shares / shares.sum()
     table = _rows_at(fit, options, shares)
     names, notes, effects, jacobians = [], [], [], []

@@ -146,9 +146,10 @@ def _by_row(
 
 def _shares(fit: NodeFit, rows: NewRows, data: Any, agg_weights: Any) -> Array:
     """Each complete row's share of an average, in which a person counts once."""
+    episodes = fit.structure.episodes
     if data is None:
         sample = fit.require_rows("").sample
-        frame, positions, weights = sample.frame, sample.positions, sample.weights
+        first, weights = episodes.first_of(sample), sample.row_weights
         if agg_weights is not None:
             weights = sample.values(agg_weights, "agg_weights").to_numpy(float)
     else:
@@ -159,7 +160,8 @@ def _shares(fit: NodeFit, rows: NewRows, data: Any, agg_weights: Any) -> Array:
         factors = [fetch(frame, name).fillna(0) for name in names.values()]
         factors = factors if agg_weights is None else [per_row(frame, agg_weights, "agg_weights")]
         weights = np.prod([own.to_numpy(float)[positions] for own in factors], axis=0)
-    weights = fit.structure.episodes.counted_once(frame, positions, weights)
+        first = episodes.earliest(frame, positions)
+    weights = first * weights
     if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.sum() > 0):
         raise ValueError(
             "An average needs a complete row, and `agg_weights` that are finite, not negative "

@@ -22,14 +22,14 @@ from tramdag_sm.causal.population import MAX_GROUPS, Population, Request, read_g
 from tramdag_sm.causal.recognition import weighted
 from tramdag_sm.causal.uncertainty import covariance_of, needs_scores, penalty_part
 from tramdag_sm.errors import check_choice, listing
-from tramdag_sm.fitting.episodes import Episodes, mostly_continued
+from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
 from tramdag_sm.fitting.specification import check_keywords
 from tramdag_sm.formula.table import Column, is_number, to_column
 from tramdag_sm.partitioned.passes import compute, counting, is_partitioned, merge
-from tramdag_sm.partitioned.people import Continuations, with_first_rows
+from tramdag_sm.partitioned.people import Continuations, refuse_unlinked, with_first_rows
 from tramdag_sm.partitioned.recognition import digest_of, fitted_rows, joined
-from tramdag_sm.partitioned.rows import Part, Recipe, Rows, read_recipe, refuse
+from tramdag_sm.partitioned.rows import Part, Recipe, Rows, as_column, read_recipe, refuse
 from tramdag_sm.partitioned.sandwich import Clustering, variance_of_sum
 from tramdag_sm.partitioned.scores import Scorer, places
 from tramdag_sm.partitioned.summaries import concatenate
@@ -205,8 +205,10 @@ def _average(
         raise ValueError(f"No row of the population has all of {listing([*variables, *by])}.")
     rows.record(census)
     counts_people = episodes.subject in rows.data.columns
-    if not counts_people and mostly_continued(continued.counts):
-        episodes.refuse_unlinked()
+    if not counts_people:
+        if fitted is not None and network.cohort.people not in (None, network.counts.used):
+            episodes.refuse_unlinked()
+        refuse_unlinked(episodes, continued, rows.data)
     labels, sums = _in_order(found, query.population.sample.frame, by)
     gradients = {
         name: np.vstack([own.gradients[name] / own.weight for own in sums.values()])
@@ -241,12 +243,13 @@ def _source(query: EffectQuery, request: Request, is_fitted: bool) -> tuple[Any,
         assert isinstance(network.dependence, Clustering)
         data, recipe = network.dependence.rows.data, network.dependence.rows.recipe
     if request.weights is not None:
+        # A row still stands for as many as in the fit, which share its new weight.
         data, given = read_recipe(data, own)
-        if given.weights != recipe.weights:
-            data, recipe = with_first_rows(data, recipe, Episodes())  # it flags the fitted rows
-            recipe = replace(
-                recipe, freq_weights=given.freq_weights, sample_weights=given.sample_weights
-            )
+        data, recipe = with_first_rows(data, recipe, Episodes())  # it flags the fitted rows
+        shares = data[given.sample_weights]
+        shares = shares if recipe.freq_weights is None else shares / data[recipe.freq_weights]
+        data, name = as_column(data, shares, "population_weights")
+        recipe = replace(recipe, sample_weights=name)
     return data, recipe, network
 
 

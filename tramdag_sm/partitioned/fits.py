@@ -36,7 +36,8 @@ def _clustering(
         cov_type = "HC0"
     count = count_clusters(rows, columns, n_rows) if columns else None
     corrects = keywords.get("use_correction", cov_type in ("cluster", "HC1"))
-    return Clustering(cov_type, None, 0, corrects, rows=rows, columns=tuple(columns), count=count)
+    clusters = tuple(columns), keywords["of_people"]
+    return Clustering(cov_type, None, 0, corrects, *clusters, rows=rows, count=count)
 
 
 def _node_clustering(

@@ -64,7 +64,14 @@ def joined(network: Network, request: Request) -> Network:
     count = max(fit.n_clusters or 0 for fit in network.nodes.values()) or None
     corrects = options["use_correction"]
     clustering = Clustering(
-        network.cov_type, None, 0, corrects, columns, rows=everyone, count=count
+        network.cov_type,
+        None,
+        0,
+        corrects,
+        columns,
+        network.cohort.of_people,
+        rows=everyone,
+        count=count,
     )
     nodes = {}
     for name, fit in network.nodes.items():

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.fitting.prediction import label, predict, read_request
 from tramdag_sm.fitting.problem import Problem
@@ -15,6 +16,7 @@ from tramdag_sm.fitting.structure import OFFSET, Structure
 from tramdag_sm.formula.blanks import Reader
 from tramdag_sm.formula.table import Table
 from tramdag_sm.partitioned.passes import is_partitioned
+from tramdag_sm.partitioned.people import by_person
 from tramdag_sm.partitioned.problem import PartitionedProblem
 from tramdag_sm.partitioned.rows import as_column, project
 
@@ -81,23 +83,31 @@ def score_lazily(structure: Structure, params: Array, data: Any, offset: Any) ->
     return _lazily(partial(_score, structure, params), data, readers)
 
 
-def _score_nodes(nodes: Mapping[str, tuple[Structure, Array]], frame: pd.DataFrame) -> pd.DataFrame:
+def _score_nodes(
+    nodes: Mapping[str, tuple[Structure, Array]], episodes: Episodes, frame: pd.DataFrame
+) -> pd.DataFrame:
     scores = {}
     for name, (structure, params) in nodes.items():
         variables = structure.predictors.variables + structure.outcome.variables
         rows = NewRows.read(frame, variables, None, structure.readers())
         scores[name] = _score(structure, params, rows).to_numpy()
+        if structure.per_person and len(frame):
+            scores[name] = np.where(episodes.earliest(frame, slice(None)), scores[name], np.nan)
     return pd.DataFrame(scores, frame.index)
 
 
 def score_nodes_lazily(
-    structures: Mapping[str, Structure], params: Mapping[str, Array], data: Any
+    structures: Mapping[str, Structure], params: Mapping[str, Array], data: Any, episodes: Episodes
 ) -> Any:
     """Return each row's log score under each node."""
     nodes = {name: (structure, params[name]) for name, structure in structures.items()}
     parts = [part for own, _ in nodes.values() for part in (own.predictors, own.outcome)]
-    data = project(data, [name for part in parts for name in part.variables])
-    return data.map_partitions(partial(_score_nodes, nodes), meta=_score_nodes(nodes, data._meta))
+    people = [name for name in episodes.subjects if name in data.columns]
+    data = project(data, [*(name for part in parts for name in part.variables), *people])
+    if people and any(own.per_person for own in structures.values()):
+        data = by_person(data, episodes)
+    score = partial(_score_nodes, nodes, episodes)
+    return data.map_partitions(score, meta=score(data._meta))
 
 
 def _design(structure: Structure, rows: NewRows) -> pd.DataFrame:

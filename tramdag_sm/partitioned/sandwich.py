@@ -139,6 +139,12 @@ def _row_products(recipe: Recipe, terms_of: Terms, part: Part) -> Array:
     return reduce(merge, map(multiply_out, products))
 
 
+def _per_copy(terms_of: Terms, part: Part) -> Any:
+    """Scale the terms of a person who stands for several, whose squares then add up."""
+    repeats = part.sample.repeats
+    return terms_of(part) if repeats is None else sparse.diags(repeats**-0.5) @ terms_of(part)
+
+
 def variance_of_sum(
     rows: Rows, clustering: Clustering, terms_of: Terms, size: int, n_params: float
 ) -> Array:
@@ -152,6 +158,7 @@ def variance_of_sum(
     if not columns:
         (products,) = compute(rows.total(partial(_row_products, rows.recipe, terms_of)))
         return products * clustering.correction(nobs, n_params)
+    terms_of = partial(_per_copy, terms_of) if clustering.of_people else terms_of
     ways = [[name] for name in columns] + [list(columns)] * (len(columns) == 2)
     (found,) = compute(_cluster_products(rows, ways, terms_of, rows.counts.used))
     middle = np.zeros((size, size))

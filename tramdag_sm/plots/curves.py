@@ -40,7 +40,9 @@ def typical_value(fit: NodeFit, name: str) -> Any:
     sample = fit.require_rows(f"A typical value of {name!r}").sample
     column = sample.table[name]
     codes, levels = factorize(column)
-    totals = np.bincount(codes.astype(np.intp) + 1, sample.weights)[1:]  # a blank is -1
+    episodes = fit.structure.episodes
+    weights = sample.row_weights * (episodes.subject is None or episodes.first_of(sample))
+    totals = np.bincount(codes.astype(np.intp) + 1, weights)[1:]  # a blank is -1
     middle = np.searchsorted(totals.cumsum(), totals.sum() / 2)
     return levels[middle if is_number(column) else totals.argmax()]
 
@@ -132,7 +134,8 @@ def plot_curves(
             data = pd.DataFrame(
                 {name: sample.table[name] for name in typical}, range(len(sample.index))
             )
-            data, weights = data.assign(**own), sample.weights
+            data = data.assign(**own)
+            weights = structure.episodes.first_of(sample) * sample.row_weights
             shift = None if offset is None else sample.table[OFFSET]
         values = y if structure.outcome.is_quantity else list(structure.to_column(y))
         found = get_prediction(fit, data, kind, values, shift, average, weights)

@@ -1,5 +1,7 @@
 """Plots that compare a fit with its data."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import special
 from statsmodels.duration.survfunc import SurvfuncRight
@@ -19,7 +21,7 @@ def plot_qq(fit: NodeFit, alpha: float, rng: Seed, ax: Axes) -> Axes:
     """Draw the quantile residuals against normal quantiles."""
     sample, z = fit.require_rows("A Q-Q plot").sample, critical_value(alpha)
     every = np.arange(sample.table.n_rows)
-    weights = np.ones(every.size) if sample.weights is None else sample.weights
+    weights = sample.row_weights
     if sample.repeats is not None:  # each repeat of a tied value needs its own draw
         copies = np.ceil(sample.repeats * min(1.0, 1e6 / sample.repeats.sum())).astype(int)
         every = np.repeat(every, copies)
@@ -44,14 +46,26 @@ def plot_qq(fit: NodeFit, alpha: float, rng: Seed, ax: Axes) -> Axes:
     return ax
 
 
-def _simulate(fit: NodeFit, entry: Array | None, rng: Seed) -> tuple[Response, Array]:
-    """Draw outcomes for fitted rows, each beyond its entry. Also returns their weights."""
+def _simulate(fit: NodeFit, rng: Seed) -> tuple[Response, Array]:
+    """Draw outcomes for fitted rows. Also returns their weights."""
     sample = fit.require_rows("").sample
     every = np.tile(np.arange(sample.table.n_rows), -(-DRAWS // sample.table.n_rows))
-    entry = None if entry is None else entry[every]
-    y = fit.conditional().take(every).draw(np.random.default_rng(rng), entry)
-    weights = np.ones(y.size) if sample.weights is None else sample.weights[every]
-    return Response(y, y, entry), weights
+    y = fit.conditional().take(every).draw(np.random.default_rng(rng))
+    return Response.exact(y), sample.row_weights[every]
+
+
+def _expected_survival(fit: NodeFit, observed: Response, weights: Array) -> tuple[Array, Array]:
+    """Chain the fitted survival of the rows at risk, whose covariates hold only while they are."""
+    assert observed.entry is not None
+    times = np.append(observed.lower, observed.entry[np.isfinite(observed.entry)])
+    grid = np.unique(np.quantile(times, np.linspace(0, 1, 400), method="nearest"))
+    rows, steps = fit.conditional(), []
+    for start, stop in pairwise([-np.inf, *grid]):
+        at_risk = np.flatnonzero((observed.entry <= start) & (observed.lower > start))
+        own = rows.take(at_risk)
+        before, after = own.link.logsf(own.latent_grid(np.array([start, stop]))).T
+        steps.append(np.average(np.exp(after - before), 0, weights[at_risk]) if at_risk.size else 1)
+    return grid, np.array(steps).cumprod()
 
 
 def _kaplan_meier(ax: Axes, response: Response, weights: Array, last: float, name: str) -> None:
@@ -72,12 +86,11 @@ def plot_marginal(fit: NodeFit, draws: Array | None, rng: Seed, ax: Axes) -> Axe
     observed, name = structure.outcome.response(sample.table), structure.outcome.name
     if structure.outcome.kind == "Interval":
         raise ValueError(f"{name!r} is interval-censored, so it has no histogram. Use `plot_qq`.")
-    weights = np.ones(sample.table.n_rows) if sample.weights is None else sample.weights
-    if draws is None or observed.entry is not None:
-        simulated = _simulate(fit, observed.entry, rng)
-    else:
-        simulated = Response.exact(draws), np.ones(draws.size)
-    ax, series = axes(ax), {"observed": (observed, weights), "simulated": simulated}
+    ax, series = axes(ax), {"observed": (observed, sample.row_weights)}
+    if observed.entry is None and draws is None:
+        series["simulated"] = _simulate(fit, rng)
+    elif observed.entry is None and draws is not None:
+        series["simulated"] = Response.exact(draws), np.ones(draws.size)
     atoms, low, high = structure.atoms, *np.quantile(observed.lower, [0.001, 0.999])
     edges = np.linspace(low, high, int(np.clip(2 * sample.table.n_rows ** (1 / 3), 10, 60)))
     for k, (label, (response, shares)) in enumerate(series.items()):
@@ -96,6 +109,8 @@ def plot_marginal(fit: NodeFit, draws: Array | None, rng: Seed, ax: Axes) -> Axe
             style = {"fill": True, "alpha": 0.4} if k == 0 else {"linewidth": 1.5}
             ax.stairs(heights / shares.sum(), edges, label=label, color=f"C{k}", **style)
             ax.set_ylabel("density")
+    if observed.entry is not None:
+        ax.plot(*_expected_survival(fit, observed, sample.row_weights), label="fitted")
     label_outcome(ax, structure)
     ax.legend()
     return ax

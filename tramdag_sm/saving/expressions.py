@@ -25,7 +25,16 @@ from tramdag_sm.saving.values import count_items
 from tramdag_sm.saving.whitelist import ATTRIBUTES, FUNCTIONS, outside_names, scope_of
 
 _FUNCTION_NAMES = {id(function): name for name, function in FUNCTIONS.items()}
-_PURE = (pd.cut, pd.qcut, pd.to_numeric, pd.to_datetime, pd.Categorical, pd.Timestamp)
+_PURE = (
+    pd.isna,
+    pd.notna,
+    pd.cut,
+    pd.qcut,
+    pd.to_numeric,
+    pd.to_datetime,
+    pd.Categorical,
+    pd.Timestamp,
+)
 _ABSENT = object()
 
 
@@ -121,7 +130,7 @@ def build_expression(
     probe: Probe | None,
     optional: list[str],
     types: dict[str, ColumnType],
-    learnt: dict[str, Any],
+    **attributes: Any,
 ) -> Expression:
     """Check the code, and bind it to nothing but what the record lists."""
     names = outside_names(code, variables)
@@ -135,7 +144,7 @@ def build_expression(
     expression = Expression(code, variables, scope_of(values))
     reads = expression.variables == variables and {*optional, *types} <= {*variables}
     require(reads, f"{code!r} does not read its variables")
-    vars(expression).update(row_wise=row_wise, optional=optional, types=types, learnt=learnt)
+    vars(expression).update(row_wise=row_wise, optional=optional, types=types, **attributes)
     for state, transform in zip(states, expression.states, strict=True):
         state.restore(transform)
     _check_external(expression, external, probe, context)

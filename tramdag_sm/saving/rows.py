@@ -10,7 +10,7 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence
-from tramdag_sm.fitting.node_rows import first_rows, rows_of, shared_episodes
+from tramdag_sm.fitting.node_rows import rows_of, shared_episodes
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import RowCounts, Sample, Selection, select_rows
 from tramdag_sm.fitting.specification import Specification
@@ -71,7 +71,7 @@ class Rows:
     sample_column: str | None
     sample_values: Array | None
     offset: Array | None
-    #: The places of each person's first row, if the models have a subject.
+    #: Flags each person's earliest row, if the models have a subject.
     first: Array | None
 
     @classmethod
@@ -87,7 +87,7 @@ class Rows:
             else:
                 weights += [None, sample.values(option, "weights").to_numpy(float)]
         columns = {name: fetch(sample.frame, name).iloc[sample.positions] for name in names}
-        first = first_rows(sample, shared_episodes(own.episodes for own in structures))
+        episodes = shared_episodes(own.episodes for own in structures)
         return cls(
             [StoredColumn.of(pd.Series(index.get_level_values(k))) for k in range(index.nlevels)],
             list(index.names),
@@ -99,7 +99,7 @@ class Rows:
             weights[2],
             weights[3],
             sample.table.columns.get(OFFSET),
-            None if isinstance(first, slice) else first,
+            None if episodes.subject is None else episodes.first_of(sample),
         )
 
     @cached_property
@@ -116,13 +116,15 @@ class Rows:
         )
         # Every row was used, so none of its blanks counts as missing.
         blanks = Blanks(frozenset(name for name in self.shared if fetch(frame, name).hasnans))
-        return select_rows(frame, self.shared, replace(selection, blanks=blanks))
+        sample = select_rows(frame, self.shared, replace(selection, blanks=blanks))
+        require(self.first is None or self.first.size == sample.counts.used, "its people are wrong")
+        return replace(sample, first=self.first)
 
     def counted(self, counts: RowCounts, structure: Structure | None = None) -> Sample:
         """Return all rows or one node's, with the ``counts`` that recall those left out."""
         sample = self.sample
         if structure is not None:
-            sample = rows_of(structure, sample, slice(None) if self.first is None else self.first)
+            sample = rows_of(structure, sample, structure.episodes)
         require(sample.table.n_rows == counts.used, "its rows are not those that were fitted")
         return replace(sample, counts=counts)
 

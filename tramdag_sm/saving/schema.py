@@ -48,7 +48,8 @@ SCHEMA = {
     "expression": _record(
         Expression,
         """code:text variables:[text] row_wise:flag functions:{text} constants:{value}
-        external:{text} states:[state] probe:probe? optional:[text] types:{type} learnt:{value}""",
+        external:{text} states:[state] probe:probe? optional:[text] types:{type} learnt:{value}
+        is_end:flag""",
         build=build_expression,
         view=view_expression,
         builds_in_context=True,
@@ -137,7 +138,8 @@ SCHEMA = {
     "specification": _record(
         Specification,
         """kind:kind formula:formula choice:choice levels:[value]? freq_weights:text?
-        sample_weights:text? offset:text? missing:text ridge:value subject:text?""",
+        sample_weights:text? offset:text? missing:text ridge:value subject:text?
+        orders:{[value]}""",
         view=structures.view_specification,
     ),
     "dense": _record(DenseInverse, "matrix:f2", build=structures.build_dense),
@@ -157,18 +159,18 @@ SCHEMA = {
         Rows,
         """index:[column] index_names:[value] columns:{column} shared:[text] missing:text
         freq_column:text? freq_values:f1? sample_column:text? sample_values:f1? offset:f1?
-        first:i1?""",
+        first:b1?""",
     ),
     "dependence": _record(
         Dependence,
-        "cov_type:text groups:i2? maxlags:int use_correction:flag columns:[text]",
+        "cov_type:text groups:i2? maxlags:int use_correction:flag columns:[text] of_people:flag",
         check=checks.dependence,
     ),
     "digest": _record(Digest, "count:int rows:int columns:{int}"),
     "cohort": _record(
         Cohort,
         """variables:[text] required:[text] digests:[digest] weights:{text?} nodewise:flag
-        clusters:[text] maxlags:int use_correction:flag""",
+        people:int? clusters:[text] maxlags:int use_correction:flag of_people:flag""",
         check=checks.cohort,
     ),
     "node": _record(

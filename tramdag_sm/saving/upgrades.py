@@ -7,14 +7,14 @@ Document = dict[str, Any]
 
 #: The fields that format 2 added, with the values under which a model of format 1 is unchanged.
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
-    "expression": {"optional": [], "types": {}, "learnt": {}},
+    "expression": {"optional": [], "types": {}, "learnt": {}, "is_end": False},
     "outcome": {"starts_at_zero": False},
     "block": {"omitted": {}, "omitted_places": []},
     "structure": {"subject": None, "blank_ends": 0, "per_person": False},
     "formula": {"keeps_order": False},
-    "specification": {"subject": None},
+    "specification": {"subject": None, "orders": {}},
     "rows": {"first": None},
-    "dependence": {"columns": []},
+    "dependence": {"columns": [], "of_people": False},
     **{name: {"cohort": None} for name in ("node", "dag", "posterior", "dag_posterior")},
 }
 
