@@ -17,6 +17,10 @@ _ITERATIONS = 200
 _FLAT = 1e-13  # a relative curvature that rounding error hides
 _FAR_FROM_ZERO = 5.0  # sds
 _THIN = 100.0  # variance inflation
+_TOO_WIDE = (
+    "Some columns are collinear, and in their units the prior is too wide to compute with. "
+    "Standardise them, drop one, or use a smaller `prior_sd`."
+)
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,15 @@ def _inflation(covariance: Array) -> Array:
     return np.linalg.inv(covariance / np.outer(sds, sds)).diagonal()
 
 
+def refuse_hidden_prior(gram: Array, precisions: Array) -> None:
+    """Raise if a prior that alone bounds some direction is lost in rounding the columns' ``gram``.
+
+    Differenced curvatures would show that only by chance.
+    """
+    if gram.size and _inflation(_covariance(gram + np.diag(precisions))).max() > 0.1 / _FLAT:
+        raise ValueError(_TOO_WIDE)
+
+
 def _climb(density: Density, scores: Array, tol: float) -> tuple[Array, Array]:
     """Take Newton steps. The sampler corrects a mode that is only roughly right."""
     level = density(scores[None])[0]
@@ -139,8 +152,5 @@ def laplace(density: Density, start: Array) -> tuple[Density, Array, Array]:
     density = replace(density, bent=own[bent], units=sds[bent])
     mode, covariance = _climb(density, density.scores(point), 1e-8)
     if _inflation(covariance).max() > 1e-3 / _FLAT:
-        raise ValueError(
-            "Some columns are collinear, and in their units the prior is too wide to compute "
-            "with. Standardise them, drop one, or use a smaller `prior_sd`."
-        )
+        raise ValueError(_TOO_WIDE)
     return density, mode, covariance

@@ -6,7 +6,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.bayes.batch import BatchLikelihood
-from tramdag_sm.bayes.density import Density, laplace
+from tramdag_sm.bayes.density import Density, laplace, refuse_hidden_prior
 from tramdag_sm.bayes.embedding import Embedding, embed
 from tramdag_sm.bayes.posterior import NodePosterior
 from tramdag_sm.bayes.priors import check_prior_sd, prior_of, widens_with_h
@@ -81,6 +81,10 @@ def posterior_density(problem: Problem, options: SamplerOptions) -> tuple[Densit
     if options.prior_sd is None:
         _refuse_exact_function(problem, embedding)
     prior = prior_of(problem, embedding, check_prior_sd(options.prior_sd))
+    if options.prior_sd is not None:
+        own = embedding.coefficients
+        sds = options.prior_sd * problem.structure.coordinates.spread[own]
+        refuse_hidden_prior(problem.gram[np.ix_(own, own)], sds**-2.0)
     batch = BatchLikelihood(problem.likelihood, embedding.expand)
     start = np.append(np.zeros(len(embedding.wiggles)), embedding.plain_part(problem.start()))
     steps = embedding.increments
