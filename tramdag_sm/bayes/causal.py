@@ -8,7 +8,7 @@ import pandas as pd
 from tramdag_sm.arrays import Seed
 from tramdag_sm.bayes.network import NetworkPosterior
 from tramdag_sm.bayes.posterior import interval_levels, quantiles
-from tramdag_sm.causal.population import Request
+from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.causal.simulation import Counterfactual, check_count, from_population
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.formula.table import Table
@@ -19,7 +19,7 @@ _MAX_CELLS = 200_000_000  # rows times draws times variables
 
 
 def sample(
-    posterior: NetworkPosterior, n: Any, do: Any, request: Request, rng: Seed
+    posterior: NetworkPosterior, n: Any, do: Any, request: PopulationOptions, rng: Seed
 ) -> pd.DataFrame:
     """Draw rows from the posterior predictive distribution under ``do``."""
     network, random = posterior.network, np.random.default_rng(rng)

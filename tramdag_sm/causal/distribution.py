@@ -16,7 +16,7 @@ from tramdag_sm.causal.interventions import Interventions, check_targets
 from tramdag_sm.causal.mixture import Mixture
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.plan import Plan
-from tramdag_sm.causal.population import Population, Request
+from tramdag_sm.causal.population import Population, PopulationOptions
 from tramdag_sm.causal.questions import about_node
 from tramdag_sm.causal.targets import Cumulative, Mean, Target
 from tramdag_sm.causal.uncertainty import delta_method
@@ -155,7 +155,7 @@ class Distribution:
         return f"<Distribution of {self.name}{f' under do({targets})' if targets else ''}>"
 
 
-def distribution(network: Network, name: str, do: Any, request: Request) -> Distribution:
+def distribution(network: Network, name: str, do: Any, request: PopulationOptions) -> Distribution:
     """Plan the distribution of ``name``, with only the exogenous variables taken from rows."""
     graph = network.graph
     do = check_targets(graph, do)

@@ -13,7 +13,7 @@ from tramdag_sm.causal.integration import Scenario
 from tramdag_sm.causal.interventions import Interventions, check_targets, is_constant
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.plan import Plan
-from tramdag_sm.causal.population import Population, Request, read_groups, read_population
+from tramdag_sm.causal.population import Population, PopulationOptions, read_groups, read_population
 from tramdag_sm.causal.questions import about_events, about_node, read_outcome
 from tramdag_sm.causal.values import conformed
 from tramdag_sm.errors import SeparationWarning, check_choice, listing, unknown, warn
@@ -158,7 +158,11 @@ def _plan(network: Network, wanted: list[str], treatment: str, do: Interventions
 
 
 def read_rows(
-    network: Network, plan: Plan, do: Interventions, request: Request, needs_rows: bool = False
+    network: Network,
+    plan: Plan,
+    do: Interventions,
+    request: PopulationOptions,
+    needs_rows: bool = False,
 ) -> tuple[Population, list[Scenario], Table]:
     """Read the population that ``plan`` needs. Returns it, the scenarios, and their table."""
     source = request.frame(network)
@@ -199,13 +203,14 @@ def read_effect(
     if treatment in held:
         raise ValueError(f"{treatment!r} is the treatment, so `values` sets it, not `do`.")
     wanted, events = read_outcome(network, outcome)
-    request = Request(population, population_weights, population_groups)
+    request = PopulationOptions(population, population_weights, population_groups)
     source = request.frame(network)
-    if not any(map(callable, held.values())):  # say so before asking for `values`
+    try:
+        values = _two_levels(network, treatment, source) if values is None else values
+    except ValueError:  # the lack of any path comes first
         _plan(network, wanted, treatment, Interventions(network, [{**held, treatment: 0}], source))
-    labels, values = _read_values(
-        _two_levels(network, treatment, source) if values is None else values
-    )
+        raise
+    labels, values = _read_values(values)
     if mediation and len(values) != 2:
         raise ValueError("A mediation compares exactly two `values`.")
     interventions = Interventions(network, [{**held, treatment: v} for v in values], source)

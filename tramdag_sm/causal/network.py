@@ -13,7 +13,7 @@ from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.node_rows import shared_episodes
 from tramdag_sm.fitting.sample import RowCounts, Sample
 from tramdag_sm.fitting.structure import Structure
-from tramdag_sm.formula.blanks import Reader
+from tramdag_sm.formula.blanks import ColumnReader
 from tramdag_sm.formula.column_types import ColumnType
 
 #: Internal parameters by node.
@@ -80,7 +80,7 @@ class Network:
         return list(dict.fromkeys(k for own in self.structures.values() for k in own.variables))
 
     @property
-    def readers(self) -> list[Reader]:
+    def readers(self) -> list[ColumnReader]:
         """What decides whether a row is complete."""
         return [reader for own in self.structures.values() for reader in own.readers()]
 

@@ -140,7 +140,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class _Fillable:
-    """A `Reader` that can use a row if models can supply what the row lacks."""
+    """A `ColumnReader` that can use a row if models can supply what the row lacks."""
 
     plan: Plan
 

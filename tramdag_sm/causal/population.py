@@ -21,7 +21,7 @@ MAX_GROUPS = 200
 
 
 @dataclass(frozen=True)
-class Request:
+class PopulationOptions:
     """The arguments ``population``, ``population_weights`` and ``population_groups``."""
 
     data: Any = None
@@ -128,7 +128,7 @@ def _fitted(
 
 
 def _given(
-    network: Network, variables: Sequence[str], blanks: Blanks, request: Request
+    network: Network, variables: Sequence[str], blanks: Blanks, request: PopulationOptions
 ) -> Population:
     frame = request.frame(network)
     if isinstance(request.data, Sample):  # made-up rows, on which a query is only planned
@@ -152,7 +152,7 @@ def _given(
 def read_population(
     network: Network,
     variables: Sequence[str],
-    request: Request,
+    request: PopulationOptions,
     blanks: Blanks = NO_BLANKS,
     needs_rows: bool = False,
 ) -> Population:

@@ -11,13 +11,13 @@ import pandas as pd
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.causal.interventions import Do, IntervenedGraph, Interventions, check_targets
 from tramdag_sm.causal.network import Network, Params
-from tramdag_sm.causal.population import Request, read_population
+from tramdag_sm.causal.population import PopulationOptions, read_population
 from tramdag_sm.errors import warn
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.fitting.sample import per_row
 from tramdag_sm.fitting.structure import Structure
-from tramdag_sm.formula.blanks import Blanks, Reader
+from tramdag_sm.formula.blanks import Blanks, ColumnReader
 from tramdag_sm.formula.table import Column, Table, as_frame, is_number, is_single
 
 
@@ -74,11 +74,13 @@ class Simulation:
         )
 
 
-def _exogenous_readers(network: Network) -> list[Reader]:
+def _exogenous_readers(network: Network) -> list[ColumnReader]:
     return [own for structure in network.structures.values() for own in structure.readers(False)]
 
 
-def from_population(network: Network, n: Any, do: Any, request: Request, rng: Any) -> Simulation:
+def from_population(
+    network: Network, n: Any, do: Any, request: PopulationOptions, rng: Any
+) -> Simulation:
     """Draw ``n`` rows of the exogenous variables, or take each row of the population once."""
     graph, source = network.graph, request.frame(network)
     interventions = Interventions(network, [check_targets(graph, do)], source)
@@ -118,7 +120,9 @@ def _from_latent_frame(network: Network, do: Any, latent: Any) -> tuple[Simulati
     return Simulation.of(rows, interventions, table), noise
 
 
-def sample(network: Network, n: Any, do: Any, request: Request, latent: Any, rng: Seed) -> Any:
+def sample(
+    network: Network, n: Any, do: Any, request: PopulationOptions, latent: Any, rng: Seed
+) -> Any:
     """Draw rows under ``do``, or compute them from ``latent``."""
     if latent is None:
         simulation = from_population(network, n, do, request, random := np.random.default_rng(rng))

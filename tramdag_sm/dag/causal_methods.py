@@ -11,7 +11,7 @@ from tramdag_sm.causal.distribution import Distribution, distribution
 from tramdag_sm.causal.effect_results import EffectResults
 from tramdag_sm.causal.missing_edges import missing_edge_tests
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.population import Request
+from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.errors import check_choice
 from tramdag_sm.partitioned.effects import answer_effect
 
@@ -55,7 +55,7 @@ class CausalMethods:
         DataFrame
             A column for each variable. A censored node has its uncensored value.
         """
-        request = Request(population, population_weights)
+        request = PopulationOptions(population, population_weights)
         return simulation.sample(self.network, n, do, request, latent, rng)
 
     def distribution(
@@ -83,7 +83,7 @@ class CausalMethods:
             With ``mean``, ``std``, ``quantile``, ``cdf``, ``sf``, ``pdf``, ``pmf`` and, for
             intervals, ``summary_frame``.
         """
-        request = Request(population, population_weights, population_groups)
+        request = PopulationOptions(population, population_weights, population_groups)
         return distribution(self.network, node, do, request)
 
     def abduct(self, rows: Any = None, *, rng: Seed = 0) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from tramdag_sm.bayes.export import to_arviz
 from tramdag_sm.bayes.network import NetworkPosterior
 from tramdag_sm.bayes.summary import network_summary
 from tramdag_sm.causal.distribution import distribution
-from tramdag_sm.causal.population import Request
+from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.dag.save_methods import DAGPosteriorSaveMethods
 from tramdag_sm.errors import unknown
 from tramdag_sm.nodes.posterior import PosteriorResults
@@ -166,7 +166,7 @@ class TramDAGPosterior(DAGPosteriorSaveMethods):
             Its ``summary_frame`` gives credible intervals.
         """
         plain = distribution(
-            self.posterior.network, node, do, Request(population, population_weights)
+            self.posterior.network, node, do, PopulationOptions(population, population_weights)
         )
         return PosteriorDistribution(plain, self.posterior, draws, rng, self._progress)
 
@@ -184,7 +184,9 @@ class TramDAGPosterior(DAGPosteriorSaveMethods):
         The rows take turns among up to 1,000 draws of the parameters. The arguments are
         those of `TramDAGResults.sample`.
         """
-        return causal.sample(self.posterior, n, do, Request(population, population_weights), rng)
+        return causal.sample(
+            self.posterior, n, do, PopulationOptions(population, population_weights), rng
+        )
 
     def counterfactual(
         self,

@@ -11,7 +11,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.fitting.design_arrays import frame_of_array
 from tramdag_sm.fitting.sample import per_row
 from tramdag_sm.fitting.structure import OFFSET, Structure
-from tramdag_sm.formula.blanks import Blanks, Reader
+from tramdag_sm.formula.blanks import Blanks, ColumnReader
 from tramdag_sm.formula.table import Table, as_frame, fetch, to_column
 
 
@@ -26,7 +26,11 @@ class NewRows:
 
     @classmethod
     def read(
-        cls, data: Any, variables: Iterable[str], offset: Any = None, readers: Iterable[Reader] = ()
+        cls,
+        data: Any,
+        variables: Iterable[str],
+        offset: Any = None,
+        readers: Iterable[ColumnReader] = (),
     ) -> "NewRows":
         """Take ``variables`` from ``data``; ``offset`` stands for one given as values.
 

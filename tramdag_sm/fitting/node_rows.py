@@ -6,7 +6,7 @@ from dataclasses import replace
 from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.sample import Sample, select_rows
 from tramdag_sm.fitting.structure import Structure
-from tramdag_sm.formula.blanks import Blanks, Reader
+from tramdag_sm.formula.blanks import Blanks, ColumnReader
 
 
 def shared_episodes(every: Iterable[Episodes]) -> Episodes:
@@ -17,7 +17,7 @@ def shared_episodes(every: Iterable[Episodes]) -> Episodes:
     return Episodes(known[0].subject, next((own.parts for own in known if own.parts), ()))
 
 
-def node_rows(sample: Sample, variables: Iterable[str], readers: Iterable[Reader]) -> Sample:
+def node_rows(sample: Sample, variables: Iterable[str], readers: Iterable[ColumnReader]) -> Sample:
     """Select the rows of ``sample`` that a node uses: all, unless the fit is nodewise."""
     if sample.selection.missing != "nodewise":
         return sample

@@ -1,7 +1,7 @@
 """Binding a specification to rows: learning its structure and building its likelihood."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -23,23 +23,17 @@ from tramdag_sm.estimation.sandwich import score_variance
 from tramdag_sm.estimation.transformation import Family, Transformation
 from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.encoding import Predictors
+from tramdag_sm.fitting.predictors import MAX_PARAMS, learn_predictors
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
 from tramdag_sm.fitting.specification import Specification
 from tramdag_sm.fitting.structure import OFFSET, Structure
-from tramdag_sm.formula.aliasing import without_aliases
 from tramdag_sm.formula.blanks import Blanks
-from tramdag_sm.formula.design import Design, learn_design
 from tramdag_sm.formula.expression import Expression
-from tramdag_sm.formula.factors import Factor, learn_factor
-from tramdag_sm.formula.margins import Tally
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.outcome import Outcome, learn_outcome
-from tramdag_sm.formula.smooths import SmoothTerm, learn_smooths
-from tramdag_sm.formula.strata import Ramp, Shape, Strata, as_stratifier
-from tramdag_sm.formula.syntax import Formula, Term
+from tramdag_sm.formula.syntax import Formula
 from tramdag_sm.formula.table import Table, extremes, is_number
 
-MAX_PARAMS = 4000  # besides plain cutpoints, which cost little
 _TRIDIAGONAL_FROM = 60
 _CI_COEFFICIENTS = 200  # about the most that the curves of ci() have in all, for speed
 _MAX_REPEATED_ROWS = 5_000_000
@@ -154,73 +148,6 @@ def _teaching_table(expressions: Mapping[str, Expression], sample: Sample) -> Ta
         return sample.table
     copies = np.ceil(repeats * min(1.0, _MAX_REPEATED_ROWS / repeats.sum())).astype(int)
     return sample.table.take(np.repeat(np.arange(repeats.size), copies))
-
-
-def _is_proportional(values: Array, factor: Factor, table: Table) -> bool:
-    """Whether ``factor`` is ``values`` in other units, as ``age`` is ``center(age)``."""
-    if factor.levels is not None or factor.width > 1:
-        return False
-    with np.errstate(all="ignore"):
-        return bool(abs(np.corrcoef(values, factor.values(table))[0, 1]) > 1 - 1e-12)
-
-
-def _design(
-    terms: Sequence[Term], factors: Mapping[str, tuple[Factor, Any]], table: Table, is_shift: bool
-) -> Design:
-    design = learn_design(terms, factors, compact=is_shift)
-    return design if len(design.names) > MAX_PARAMS else without_aliases(design, table)
-
-
-def learn_predictors(
-    specification: Specification,
-    expressions: Mapping[str, Expression],
-    table: Table,
-    repeats: Array | None = None,
-    tallies: Mapping[str, Tally] | None = None,
-) -> Predictors:
-    """Learn the factors, and code the shift, the scale and the strata.
-
-    Smooth terms count each row ``repeats`` times, unless their parents' ``tallies`` are given.
-    """
-    formula, offset = specification.formula, specification.offset
-    factors = {code: learn_factor(expressions[code], table) for code in formula.covariate_codes}
-    stratifiers = [as_stratifier(factors[code][0], table) for code in formula.strata]
-    shift = list(formula.shift)
-    shapes: list[Shape] = []
-    for factor in stratifiers:
-        if factor.levels is None:
-            values = factor.values(table)
-            shapes.append(Ramp(factor, float(values.min()), float(values.max())))
-            # Shapes share their location, so a number's own effect on it is a shift.
-            lone = (factors[term[0]][0] for term in shift if len(term) == 1)
-            if not any(_is_proportional(values, other, table) for other in lone):
-                shift.append((factor.name,))
-    design, written = _design(shift, factors, table, True), [":".join(term) for term in shift]
-    if formula.keeps_order:
-        design = Design(sorted(design.blocks, key=lambda block: written.index(block.term)))
-    strata = Strata.learn([factor for factor in stratifiers if factor.levels is not None], table)
-    smooths: list[SmoothTerm] = []
-    if formula.smooths:
-        learnt = {code: factor for code, (factor, _) in factors.items()}
-        design, smooths, blends = learn_smooths(
-            formula.smooths,
-            learnt,
-            design,
-            strata.factors,
-            table,
-            repeats,
-            tallies,
-        )
-        shapes += blends
-    return Predictors(
-        design,
-        _design(formula.scale, factors, table, False),
-        strata,
-        shapes,
-        offset if offset is None or isinstance(offset, str) else OFFSET,
-        smooths,
-        as_written=list(design.terms()) == written,
-    )
 
 
 def learn_response(

@@ -10,7 +10,7 @@ import numpy as np
 from tramdag_sm.errors import check_choice, unknown
 from tramdag_sm.estimation.knots import MAX_ORDER, BaselineChoice
 from tramdag_sm.fitting.episodes import Episodes
-from tramdag_sm.formula.blanks import Reader
+from tramdag_sm.formula.blanks import ColumnReader
 from tramdag_sm.formula.column_types import ColumnType
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.namespace import Namespace
@@ -69,7 +69,7 @@ class Specification:
         """Say how rows belong to people."""
         return Episodes.of(self.subject, [expressions[code] for code in self.formula.response])
 
-    def readers(self, expressions: Mapping[str, Expression]) -> list[Reader]:
+    def readers(self, expressions: Mapping[str, Expression]) -> list[ColumnReader]:
         """List what decides whether a row is complete."""
         formula = self.formula
         response = [expressions[code] for code in formula.response]

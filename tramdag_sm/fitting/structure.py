@@ -19,7 +19,7 @@ from tramdag_sm.estimation.transformation import Family
 from tramdag_sm.fitting.encoding import Predictors
 from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.specification import Kind
-from tramdag_sm.formula.blanks import Reader
+from tramdag_sm.formula.blanks import ColumnReader
 from tramdag_sm.formula.column_types import ColumnType
 from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.formula.table import Column, Table, extremes, is_number, to_column
@@ -62,7 +62,7 @@ class Structure:
         parts = [*self.outcome.expressions, *(f.expression for f in self.predictors.factors)]
         return {name: own for part in parts for name, own in part.types.items()}
 
-    def readers(self, with_outcome: bool = True) -> list[Reader]:
+    def readers(self, with_outcome: bool = True) -> list[ColumnReader]:
         """List what decides whether a row is complete."""
         covariates = [factor.expression for factor in self.predictors.factors]
         return [*covariates, *(self.outcome.readers if with_outcome else ())]

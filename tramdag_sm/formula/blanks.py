@@ -11,7 +11,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.formula.table import Table, missing_rows, to_column
 
 
-class Reader(Protocol):
+class ColumnReader(Protocol):
     """Something that reads columns, and can do without some of their values."""
 
     @property
@@ -31,10 +31,10 @@ class Blanks:
     """The columns that may have missing values, as in ``x.fillna(0)``, and who reads them."""
 
     allowed: frozenset[str] = frozenset()
-    readers: tuple[Reader, ...] = ()
+    readers: tuple[ColumnReader, ...] = ()
 
     @classmethod
-    def of(cls, readers: Iterable[Reader]) -> "Blanks":
+    def of(cls, readers: Iterable[ColumnReader]) -> "Blanks":
         """Allow missing values in the columns that none of ``readers`` needs complete."""
         readers = list(readers)
         allowed = {name for reader in readers for name in reader.optional}

@@ -10,7 +10,7 @@ import pandas as pd
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import listing
 from tramdag_sm.estimation.marginal import Response
-from tramdag_sm.formula.blanks import Blanks, Reader
+from tramdag_sm.formula.blanks import Blanks, ColumnReader
 from tramdag_sm.formula.expression import Expression, bare_values
 from tramdag_sm.formula.namespace import Categorized
 from tramdag_sm.formula.table import (
@@ -41,7 +41,7 @@ class Outcome:
     starts_at_zero: bool = False
 
     @property
-    def readers(self) -> list[Reader]:
+    def readers(self) -> list[ColumnReader]:
         """What decides whether a row has a response."""
         return response_readers(self.kind, self.expressions)
 
@@ -151,7 +151,7 @@ class _Ends:
         return np.isinf(lower) & np.isinf(upper)
 
 
-def response_readers(kind: str, expressions: Sequence[Expression]) -> list[Reader]:
+def response_readers(kind: str, expressions: Sequence[Expression]) -> list[ColumnReader]:
     """Return what decides whether a row has a response."""
     return [_Ends(*expressions)] if kind == "Interval" else list(expressions)
 

@@ -18,18 +18,17 @@ from tramdag_sm.causal.integration import Block, Scenario
 from tramdag_sm.causal.interventions import is_constant
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.plan import Plan
-from tramdag_sm.causal.population import MAX_GROUPS, Population, Request, read_groups
-from tramdag_sm.causal.recognition import weighted
+from tramdag_sm.causal.population import MAX_GROUPS, Population, PopulationOptions, read_groups
 from tramdag_sm.causal.uncertainty import covariance_of, needs_scores, penalty_part
 from tramdag_sm.errors import check_choice, listing
-from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
 from tramdag_sm.fitting.specification import check_keywords
 from tramdag_sm.formula.table import Column, is_number, to_column
 from tramdag_sm.partitioned.passes import compute, counting, is_partitioned, merge
-from tramdag_sm.partitioned.people import Continuations, refuse_unlinked, with_first_rows
-from tramdag_sm.partitioned.recognition import digest_of, fitted_rows, joined
-from tramdag_sm.partitioned.rows import Part, Recipe, Rows, as_column, read_recipe, refuse
+from tramdag_sm.partitioned.people import Continuations, refuse_unlinked
+from tramdag_sm.partitioned.population import members_of, source_of
+from tramdag_sm.partitioned.recognition import digest_of, recognises
+from tramdag_sm.partitioned.rows import Part, Recipe, Rows, read_recipe, refuse
 from tramdag_sm.partitioned.sandwich import Clustering, variance_of_sum
 from tramdag_sm.partitioned.scores import Scorer, places
 from tramdag_sm.partitioned.summaries import concatenate
@@ -171,20 +170,6 @@ def _in_order(
     return labels, {found[rows[0]]: sums[found[rows[0]]] for rows in groups}
 
 
-def _members(query: EffectQuery, data: Any, recipe: Recipe, by: Sequence[str]) -> Rows:
-    """Select the rows that count in the average."""
-    plan, variables = query.estimand.plan, list(query.estimand.table.columns)
-    if recipe.missing == "nodewise" or not recipe.variables:
-        absent = frozenset(plan.variables).difference(variables)
-        recipe = replace(recipe, blanks=replace(plan, absent=absent).blanks)
-    episodes = query.network.episodes
-    beside = *recipe.beside, *by, *(name for name in episodes.columns if name in data.columns)
-    recipe = replace(recipe.requiring(variables), beside=beside)
-    if episodes.subject in data.columns:
-        data, recipe = with_first_rows(data, recipe, episodes)
-    return Rows(data, recipe)
-
-
 def _average(
     query: EffectQuery, rows: Rows, n_rows: int, by: Sequence[str], fitted: Network | None
 ) -> EffectResults:
@@ -230,29 +215,6 @@ def _average(
     return query.from_covariance(np.concatenate([own.mean for own in sums.values()]), covariance)
 
 
-def _source(query: EffectQuery, request: Request, is_fitted: bool) -> tuple[Any, Recipe, Any]:
-    """Return the data, the recipe for the population, and the ``fitted`` of `_average`."""
-    network, data = query.network, request.data
-    own = weighted(request.weighing(network, () if data is None else data.columns))
-    if not is_fitted:
-        return *read_recipe(data, own), None
-    if data is not None and not needs_scores(network, query.estimand.plan):
-        data, recipe = fitted_rows(network, request)
-    else:
-        network = network if data is None else joined(network, request)
-        assert isinstance(network.dependence, Clustering)
-        data, recipe = network.dependence.rows.data, network.dependence.rows.recipe
-    if request.weights is not None:
-        # A row still stands for as many as in the fit, which share its new weight.
-        data, given = read_recipe(data, own)
-        data, recipe = with_first_rows(data, recipe, Episodes())  # it flags the fitted rows
-        shares = data[given.sample_weights]
-        shares = shares if recipe.freq_weights is None else shares / data[recipe.freq_weights]
-        data, name = as_column(data, shares, "population_weights")
-        recipe = replace(recipe, sample_weights=name)
-    return data, recipe, network
-
-
 def _refuse_unsupported(values: Any, method: str, options: Mapping[str, Any]) -> list[str]:
     """Refuse what is not an average under constant settings, and list the columns of ``by``."""
     check_choice("method", method, ("delta", "bootstrap"))
@@ -284,7 +246,9 @@ def answer_effect(
 ) -> EffectResults:
     """Answer an effect or a mediation query, wherever its population is."""
     check_keywords("an effect", options, read_effect.__kwdefaults__ or {})
-    request = Request(*(options.get(f"population{k}") for k in ("", "_weights", "_groups")))
+    request = PopulationOptions(
+        *(options.get(f"population{k}") for k in ("", "_weights", "_groups"))
+    )
     holds_rows = isinstance(network.dependence, Clustering) and request.data is None
     if not holds_rows and not is_partitioned(request.data):
         query = read_effect(network, outcome, treatment, values, **options)
@@ -304,7 +268,6 @@ def answer_effect(
         query = read_effect(network, outcome, treatment, values, **{**options, **made_up})
         if not by and not query.estimand.table.columns:  # the answer is the same in every row
             return query.answer(method, n_boot, rng, progress)
-        data, recipe, fitted = _source(
-            query, request, holds_rows or network.cohort.matches(*digest)
-        )
-        return _average(query, _members(query, data, recipe, by), census[0], by, fitted)
+        is_fitted = holds_rows or recognises(network, *digest)
+        data, recipe, fitted = source_of(query, request, is_fitted)
+        return _average(query, members_of(query, data, recipe, by), census[0], by, fitted)

@@ -18,7 +18,7 @@ from tramdag_sm.fitting.problem import variables_of
 from tramdag_sm.fitting.sample import Selection
 from tramdag_sm.fitting.specification import Specification
 from tramdag_sm.fitting.structure import OFFSET, Structure
-from tramdag_sm.formula.blanks import Blanks, Reader
+from tramdag_sm.formula.blanks import Blanks, ColumnReader
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.partitioned.marginals import learn_baselines, summarise
@@ -134,7 +134,7 @@ def _learn(
 
 
 #: A node's variables, what decides whether they are complete, and whether it describes people.
-NodeNeeds = tuple[Sequence[str], Sequence[Reader], bool]
+NodeNeeds = tuple[Sequence[str], Sequence[ColumnReader], bool]
 
 
 def rows_by_node(

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.population import Request
+from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.causal.recognition import (
     covariance_options,
     fitted_clusters,
@@ -36,7 +36,16 @@ def digest_of(cohort: Cohort, data: Any) -> Job:
     return total([task(partial(_digest, cohort), frame) for frame in known.to_delayed()])
 
 
-def fitted_rows(network: Network, request: Request) -> tuple[Any, Recipe]:
+def recognises(network: Network, digest: Digest) -> bool:
+    """Whether ``digest`` is of the fitted rows."""
+    cohort = network.cohort
+    could_be = digest.count == network.counts.used and digest.columns.keys() == {*cohort.variables}
+    if could_be and not cohort.digests:
+        refuse("Recognising the rows of a file of format 1", "Pass the rows from pandas, or others")
+    return cohort.matches(digest)
+
+
+def fitted_rows(network: Network, request: PopulationOptions) -> tuple[Any, Recipe]:
     """Select from the population, which holds the fitted rows, as the fit did."""
     cohort, columns = network.cohort, request.data.columns
     weights = fitted_weights(network, columns, request.weights)
@@ -49,7 +58,7 @@ def fitted_rows(network: Network, request: Request) -> tuple[Any, Recipe]:
     return data, replace(recipe, missing=missing, blanks=Blanks.of(network.readers))
 
 
-def joined(network: Network, request: Request) -> Network:
+def joined(network: Network, request: PopulationOptions) -> Network:
     """Return ``network`` as if it had been fitted to the population."""
     if network.cov_type == "HAC":
         refuse("An interval with cov_type='HAC'", "Pass the rows from pandas")

@@ -13,7 +13,7 @@ from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.fitting.prediction import label, predict, read_request
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.structure import OFFSET, Structure
-from tramdag_sm.formula.blanks import Reader
+from tramdag_sm.formula.blanks import ColumnReader
 from tramdag_sm.formula.table import Table
 from tramdag_sm.partitioned.passes import is_partitioned
 from tramdag_sm.partitioned.people import by_person
@@ -30,7 +30,7 @@ def lazy_rows(problem: Problem | None, data: Any) -> Any:
 
 def _read(
     structure: Structure, data: Any, with_outcome: bool, offset: Any
-) -> tuple[Any, list[Reader]]:
+) -> tuple[Any, list[ColumnReader]]:
     variables = structure.predictors.variables + structure.outcome.variables * with_outcome
     if offset is not None and OFFSET not in variables:
         raise ValueError("`offset=` is only for models whose offset was given as values.")
@@ -43,12 +43,12 @@ def _read(
 
 
 def _on_partition(
-    function: Callable[[NewRows], Any], readers: Sequence[Reader], frame: pd.DataFrame
+    function: Callable[[NewRows], Any], readers: Sequence[ColumnReader], frame: pd.DataFrame
 ) -> Any:
     return function(NewRows.read(frame, frame.columns, frame.get(OFFSET), readers))
 
 
-def _lazily(function: Callable[[NewRows], Any], data: Any, readers: Sequence[Reader]) -> Any:
+def _lazily(function: Callable[[NewRows], Any], data: Any, readers: Sequence[ColumnReader]) -> Any:
     meta = function(NewRows(data._meta.index, Table({}, 0)))
     return data.map_partitions(partial(_on_partition, function, readers), meta=meta)
 

@@ -16,8 +16,8 @@ import pandas as pd
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.marginal import Tally
 from tramdag_sm.fitting.encoding import Predictors
+from tramdag_sm.fitting.predictors import learn_predictors
 from tramdag_sm.fitting.problem import (
-    learn_predictors,
     learn_response,
     numeric_ranges,
     variables_of,

@@ -9,7 +9,7 @@ import pandas as pd
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.distribution import distribution
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.population import Request
+from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.errors import check_choice
 from tramdag_sm.formula.table import is_number, seen_levels
 from tramdag_sm.plots.canvas import Axes, axes, band, dodge, label_outcome, settings, text, whiskers
@@ -45,7 +45,7 @@ def plot_interventions(
     each = [do] if do is None or isinstance(do, Mapping) else list(do)
     if not each:
         raise ValueError("`do` must hold at least one intervention.")
-    found = [distribution(network, node, own, Request(population)) for own in each]
+    found = [distribution(network, node, own, PopulationOptions(population)) for own in each]
     structure = network.nodes[node].structure
     masses, grid = which == "pdf" and structure.is_discrete, structure.atoms
     if structure.outcome.is_quantity:

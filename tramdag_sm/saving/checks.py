@@ -15,7 +15,7 @@ from tramdag_sm.estimation.links import LINKS
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.encoding import Predictors
-from tramdag_sm.fitting.problem import MAX_PARAMS
+from tramdag_sm.fitting.predictors import MAX_PARAMS
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.specification import Kind
 from tramdag_sm.formula.column_types import KINDS, ColumnType

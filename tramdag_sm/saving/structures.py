@@ -13,7 +13,7 @@ from tramdag_sm.estimation.knots import BaselineChoice
 from tramdag_sm.estimation.links import LINKS
 from tramdag_sm.estimation.transformation import Family, Transformation
 from tramdag_sm.fitting.encoding import Predictors
-from tramdag_sm.fitting.problem import MAX_PARAMS
+from tramdag_sm.fitting.predictors import MAX_PARAMS
 from tramdag_sm.fitting.specification import Kind, Specification
 from tramdag_sm.fitting.structure import Structure
 from tramdag_sm.formula.design import Design
