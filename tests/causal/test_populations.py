@@ -155,6 +155,25 @@ def test_other_weights_on_the_fitted_rows_keep_their_clusters(data, reload):
             assert_allclose(answer(found), expected)
 
 
+@pytest.mark.parametrize("weights", [{}, {"freq_weights": "w"}])
+def test_arrays_follow_the_populations_own_order(data, reload, weights):
+    res, rows = Lm("y ~ t * z", data, **weights).fit(), data.sort_values("z")
+    high = (rows.z > 0).to_numpy()
+    effects = res.predict(rows.assign(t=1)) - res.predict(rows.assign(t=0))
+    for own in (res, reload(res)):
+        for given in (1.0 * high, list(high), 1.0 * (data.z > 0)):
+            found = own.effect("t", population=rows, population_weights=given)
+            assert found.estimate == pytest.approx(effects[high].mean())
+
+
+def test_a_series_need_cover_only_the_rows_used(data, reload):
+    rows = data[data.half == 1]
+    res = Lm("y ~ t * z", data, subset=data.half == 1).fit()
+    assert_allclose(*(res.effect("t", by=own.z > 0).estimate for own in (rows, data)))
+    treated = [own.effect("t", population=rows[rows.t == 1]).estimate for own in (res, reload(res))]
+    assert_allclose(*treated)
+
+
 def test_the_unit_of_other_weights_does_not_matter(data, reload):
     dd, res = pytest.importorskip("dask.dataframe"), Lm("y ~ t * z", data, freq_weights="w").fit()
     rows = data.assign(share=data.w / data.w.sum())

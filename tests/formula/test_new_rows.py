@@ -65,6 +65,7 @@ SUMMARIES = [
     "pd.cut(x, x.quantile([0, 0.5, 1]), include_lowest=True)",
     "site.cat.codes",
     "gappy.fillna(gappy.median())",
+    "I((gappy.fillna(0) - gappy.mean()) / gappy.std())",
 ]
 
 
@@ -205,6 +206,7 @@ FILLS = [
     "I(gappy.notna() & (gappy > 0))",
     "np.where((packs > 3) & flag, 1, 0)",
     "I(~flag | (packs > 3))",
+    "np.logical_and(flag, packs > 3)",
 ]
 
 
@@ -270,10 +272,27 @@ def test_an_intervention_may_not_choose_a_blank(data):
     for use in (lambda: fit.effect("y", "flag"), lambda: fit.sample(99, rng=0)):
         with pytest.raises(ValueError, match="needs 'packs' where that is missing"):
             use()
+    assert np.isnan(fit["y"].get_margeff(variables="flag").margeff).all()
+
+
+def test_a_rule_may_leave_a_blank_that_no_term_chooses(data):
+    res = Lm("y ~ np.where(flag, packs, 0)", data).fit()
+    halved = res.effect("packs", values=[lambda row: row.packs, lambda row: row.packs / 2])
+    assert halved.estimate == pytest.approx(
+        -res.outcome_params.iloc[1] * data.packs.fillna(0).mean() / 2
+    )
+
+
+def test_text_compares_alike_in_every_dtype(data):
+    pa = pytest.importorskip("pyarrow")
+    expected = smf.ols("y ~ I(x * (word == 'a'))", data.dropna(subset="word")).fit().llf
+    for dtype in (object, "string", "string[pyarrow]", pd.ArrowDtype(pa.string())):
+        res = Lm("y ~ I(x * (word == 'a'))", data.astype({"word": dtype})).fit()
+        assert res.llf == pytest.approx(expected)
 
 
 def test_a_scan_drops_the_blanks_of_its_candidate(data):
-    res = Lm("y ~ flag + gappy.fillna(0)", data).fit()
+    res = Lm("y ~ flag + gappy.fillna(0) + gappy.isna()", data).fit()
     assert res.effect_modifiers("flag").nobs.tolist() == [data.gappy.count()]
 
 

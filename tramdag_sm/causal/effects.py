@@ -29,6 +29,10 @@ def _two_levels(network: Network, treatment: str, source: pd.DataFrame) -> list[
         levels = structure.levels if structure.is_discrete else []
     elif network.sample is not None:
         levels = seen_levels(network.sample.column(treatment))[0]
+    elif (kind := network.types[treatment].kind if treatment in network.types else "") == "bool":
+        levels = [False, True]
+    elif kind == "int" and np.ptp(ends := network.ranges.get(treatment, (0, 0))) == 1:
+        levels = list(map(int, ends))
     elif treatment in source.columns:
         column = conformed(network, treatment, to_column(fetch(source, treatment).dropna()))
         levels = seen_levels(column)[0]

@@ -84,8 +84,8 @@ class _Function:
         copies = rows.iloc[[np.argmax(np.asarray(other) != np.asarray(values))] * _COPIES]
         if same_values((own := self(copies))[1:], own[:-1]):
             raise ValueError(
-                f"The function that sets {self.name!r} makes one random draw for all rows. Make "
-                "one for each, as with `rng.random(len(row))`."
+                f"The function that sets {self.name!r} makes one random draw for all rows, or "
+                "depends on the others. Draw for each row alone, as with `rng.random(len(row))`."
             )
         return True
 

@@ -5,6 +5,7 @@ import pandas as pd
 
 from tramdag_sm.causal.network import Network
 from tramdag_sm.fitting.structure import Structure
+from tramdag_sm.formula.blanks import Blanks
 from tramdag_sm.formula.column_types import ColumnType
 from tramdag_sm.formula.table import Column, Table, is_number, level_codes, missing_rows, to_column
 
@@ -29,10 +30,10 @@ def conformed(network: Network, name: str, column: Column) -> Column:
 
 def checked_column(network: Network, name: str, values: pd.Series, like: Column = None) -> Column:
     """Check the values that ``name`` is set to. The rows hold it as ``like``, if at all."""
-    if missing_rows(values) is not None:
+    if missing_rows(values) is not None and name not in Blanks.of(network.readers).allowed:
         raise ValueError(f"A value that {name!r} is set to is missing (NaN).")
     column, structure = to_column(values.rename(name)), network.structures.get(name)
-    if is_number(column) and not np.isfinite(column).all():
+    if is_number(column) and np.isinf(column).any():
         raise ValueError(f"A value that {name!r} is set to is infinite.")
     if structure is not None and has_levels(structure):
         column = structure.to_column(structure.atoms[level_codes(column, structure.levels, name)])

@@ -41,6 +41,8 @@ def _test(fit: NodeFit, treatment: str, candidate: str) -> list[float]:
 
     # The new term takes over any interaction of the two, and leaves the mean effect out.
     shift = [own for own in formula.shift if reads(own) != pair]
+    if candidate in sample.selection.blanks.allowed:  # the blanks go, and so their terms
+        shift = [own for own in shift if reads(own) != {candidate}]
     shift += [] if {treatment} in map(reads, shift) else [term.codes[1:]]
     smooths = [s for s in formula.smooths if s.function == "ci" or reads(s.codes) != pair]
     formula = replace(formula, shift=tuple(shift), smooths=(*smooths, term))

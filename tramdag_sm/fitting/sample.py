@@ -43,7 +43,7 @@ def per_row(frame: pd.DataFrame, option: Any, name: str) -> pd.Series:
                 f"`{name}` must be a column's name or one value for each of the {len(frame)} "
                 f"rows, but has shape {np.shape(option)}."
             )
-        return pd.Series(option, name=name, copy=True)
+        return pd.Series(option, frame.index, name=name, copy=True)
     if not option.index.equals(frame.index):
         if not option.index.is_unique:
             raise ValueError(
@@ -153,6 +153,8 @@ class Sample:
         """Resolve a per-row option, such as another column, to the rows used."""
         if not isinstance(option, str | pd.Series) and np.shape(option) == (self.table.n_rows,):
             return pd.Series(option, name=name)
+        if isinstance(option, pd.Series) and not option.index.equals(self.frame.index):
+            return per_row(pd.DataFrame(index=self.index), option, name)
         series = per_row(self.frame, option, name)
         return series.iloc[self.positions]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_string_dtype
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.binding import Binder
@@ -33,6 +34,18 @@ _FUNCTIONS = {**KNOWN, **HELPERS, **{f"_known_{name}": value for name, value in 
 
 def _compile(node: ast.expr) -> Any:
     return compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
+
+
+def _plain_series(column: Column, name: str) -> pd.Series:
+    """Copy a column. Arrow's text would compare to flags that take no arithmetic."""
+    series = pd.Series(column, name=name, copy=True)
+    if getattr(series.dtype, "na_value", None) is pd.NA and is_string_dtype(series.dtype):
+        return pd.Series(series.to_numpy(object, na_value=np.nan), name=name, dtype=object)
+    return series
+
+
+class BlankError(ValueError):
+    """A term needs a value that a row lacks."""
 
 
 class Expression:
@@ -111,7 +124,7 @@ class Expression:
         scope = {**_FUNCTIONS, **self.namespace, "_memory": memory or Memory(self.learnt)}
         scope.update((f"_state{k}", state) for k, state in enumerate(self.states))
         for k, name in enumerate(self.variables):
-            scope[f"_column{k}"] = pd.Series(table[name], name=name, copy=True)
+            scope[f"_column{k}"] = _plain_series(table[name], name)
         try:
             with np.errstate(all="ignore"):  # the caller names values that are not finite
                 return eval(program, scope)
@@ -221,10 +234,10 @@ class Expression:
     def _refuse_blanks(self, table: Table) -> None:
         """An intervention may choose a value that a row did not need as it was observed."""
         blank = [name for name in self.optional if pd.isna(table[name]).any()]
-        if blank and (count := self.lacking(table).sum()):
-            raise ValueError(
-                f"{self.code!r} needs {blank[0]!r} where that is missing, in {count} of "
-                f"{table.n_rows} rows. Fill it in, or drop those rows before fitting."
+        if blank and self.lacking(table).any():
+            raise BlankError(
+                f"{self.code!r} needs {blank[0]!r} where that is missing, once other values are "
+                "set or drawn. Fill in what it would be there, or drop those rows before fitting."
             )
 
     def require_row_wise(self) -> None:

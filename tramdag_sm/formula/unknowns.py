@@ -19,6 +19,9 @@ _HANDLERS = frozenset(
     | {"nansum", "nanmean", "nanmax", "nanmin", "na", "fill_value"}
 )
 
+#: These methods of a column skip its blanks.
+_SUMMARIES = frozenset({"min", "max", "mean", "median", "quantile", "std", "var", "sum", "mode"})
+
 #: The functions that the flagging code calls.
 HELPERS: dict[str, Any] = {
     "_known_isna": lambda value: np.asarray(pd.isna(value)),
@@ -58,10 +61,16 @@ def words(node: ast.AST) -> set[str]:
     }
 
 
-def _is_logical(node: ast.BinOp) -> bool:
-    """Whether this is an "and" or an "or" of tests, and not of the bits of numbers."""
-    has_test = any(isinstance(own, ast.Compare) for own in ast.walk(node))
-    return isinstance(node.op, ast.BitAnd | ast.BitOr) and has_test
+def _logic(node: ast.AST, lookup: Callable[[ast.expr], Any]) -> tuple[list[ast.expr], bool] | None:
+    """Return the sides of an "and" or an "or" of tests, and whether it is an "and"."""
+    match node:
+        case ast.BinOp(left, ast.BitAnd() | ast.BitOr() as op, right):
+            has_test = any(isinstance(own, ast.Compare) for own in ast.walk(node))
+            return ([left, right], isinstance(op, ast.BitAnd)) if has_test else None
+        case ast.Call(function, [left, right]):
+            is_and, is_or = (lookup(function) is own for own in (np.logical_and, np.logical_or))
+            return ([left, right], is_and) if is_and or is_or else None
+    return None
 
 
 class Unknowns:
@@ -113,15 +122,19 @@ class Unknowns:
         code = _call("where", test, first.code, second.code)
         return _either(self.of(test), Unknown(code, first.required & second.required))
 
-    def _settled(self, node: ast.BinOp) -> Unknown:
+    def _settled(self, sides: list[ast.expr], is_and: bool) -> Unknown:
         """As in R, one known side settles an "and" if it is false, and an "or" if it is true."""
-        left, right = self.of(node.left), self.of(node.right)
-        sides = (right, _NEVER), (left, _NEVER)
+        left, right = map(self.of, sides)
         by_left, by_right = (
-            self._chosen(test, *(own if isinstance(node.op, ast.BitAnd) else own[::-1]))
-            for test, own in zip((node.left, node.right), sides, strict=True)
+            self._chosen(test, other, _NEVER) if is_and else self._chosen(test, _NEVER, other)
+            for test, other in zip(sides, (right, left), strict=True)
         )
         return Unknown(_call("and", by_left.code, by_right.code), left.required & right.required)
+
+    def _is_summary(self, call: ast.Call) -> bool:
+        is_method = isinstance(call.func, ast.Attribute) and self._lookup(call.func) is None
+        is_by_row = words(call) & {"axis", "rolling", "expanding", "groupby", "values", "to_numpy"}
+        return is_method and getattr(call.func, "attr", "") in _SUMMARIES and not is_by_row
 
     def of(self, node: ast.AST) -> Unknown:
         """Follow the blanks through ``node``."""
@@ -129,6 +142,8 @@ class Unknowns:
             is_column = node.id.startswith("_column")
             return Unknown(_call("isna", node), frozenset([node.id])) if is_column else _NEVER
         if isinstance(node, ast.Call):
+            if self._is_summary(node):
+                return _NEVER
             if self._handles(node) and not self._hidden & words(node):
                 return Unknown(_call("isna", node), frozenset())
             choices = self._choices(node)
@@ -137,6 +152,6 @@ class Unknowns:
                 for test, value in reversed(list(zip(*choices, strict=False))):
                     found = self._chosen(test, self.of(value), found)
                 return found
-        if isinstance(node, ast.BinOp) and _is_logical(node) and not self._hidden & words(node):
-            return self._settled(node)
+        if (logic := _logic(node, self._lookup)) and not self._hidden & words(node):
+            return self._settled(*logic)
         return reduce(_either, map(self.of, ast.iter_child_nodes(node)), _NEVER)

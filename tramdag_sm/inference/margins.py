@@ -1,7 +1,7 @@
 """Marginal effects of the data's variables, through transforms and interactions."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tramdag_sm.errors import check_choice
 from tramdag_sm.estimation.threads import row_blocks
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.prediction import Request, predict, read_request
+from tramdag_sm.formula.expression import BlankError
 from tramdag_sm.formula.table import Column, Table, factorize, is_number, to_column
 from tramdag_sm.inference.linearization import require_smooth, weighted_jacobian
 from tramdag_sm.inference.margin_results import METHODS, MarginalEffects
@@ -217,7 +218,11 @@ def marginal_effects(fit: NodeFit, options: MarginOptions) -> MarginalEffects:
     names, notes, effects, jacobians = [], [], [], []
     for name in variables:
         for change in _changes(fit, name, table, options):
-            effect, jacobian = _effect(fit, table, name, change, request, shares, options)
+            try:
+                effect, jacobian = _effect(fit, table, name, change, request, shares, options)
+            except BlankError as error:
+                change = replace(change, values=None, note=f"{name} has no effect to show: {error}")
+                effect, jacobian = _effect(fit, table, name, change, request, shares, options)
             names.append(change.name)
             notes.append(change.note)
             effects.append(effect)
