@@ -184,16 +184,18 @@ def _average(
         estimand.plan, estimand.scenarios, estimand.targets, params, variables, by,
         estimand.points / n_rows,
     )  # fmt: skip
-    links = rows.total(partial(Continuations.of, episodes))
-    census, found, continued = compute(rows.census(), rows.total(averages.sums), links)
+    counts_people = episodes.subject in rows.data.columns
+    may_be_unlinked = episodes.parts and not counts_people
+    links = [rows.total(partial(Continuations.of, episodes))] if may_be_unlinked else []
+    census, found, *continued = compute(rows.census(), rows.total(averages.sums), *links)
     if not found:
         raise ValueError(f"No row of the population has all of {listing([*variables, *by])}.")
     rows.record(census)
-    counts_people = episodes.subject in rows.data.columns
-    if not counts_people:
-        if fitted is not None and network.cohort.people not in (None, network.counts.used):
-            episodes.refuse_unlinked()
-        refuse_unlinked(episodes, continued, rows.data)
+    is_fitted_episodes = fitted and network.cohort.people not in (None, network.counts.used)
+    if is_fitted_episodes and not counts_people:
+        episodes.refuse_unlinked()
+    if continued:
+        refuse_unlinked(episodes, continued[0], rows.data)
     labels, sums = _in_order(found, query.population.sample.frame, by)
     gradients = {
         name: np.vstack([own.gradients[name] / own.weight for own in sums.values()])
