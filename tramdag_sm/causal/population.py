@@ -9,7 +9,7 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.recognition import Recognised, recognise, weighted
+from tramdag_sm.causal.recognition import Recognised, recognise
 from tramdag_sm.errors import listing
 from tramdag_sm.fitting.cohort import weighing
 from tramdag_sm.fitting.sample import RowCounts, Sample, Selection, per_row, select_rows
@@ -134,7 +134,7 @@ def _given(
     if isinstance(request.data, Sample):  # made-up rows, on which a query is only planned
         return Population(_select(frame, variables, Selection()))
     if (found := recognise(network, frame, request.weights, request.groups)) is None:
-        own = weighted(request.weighing(network, frame.columns), blanks=blanks)
+        own = Selection.weighted(request.weighing(network, frame.columns), blanks=blanks)
         sample = _select(frame, variables, own)
         return _people(network, Population(sample), network.episodes.first_of(sample))
     selection = replace(found.selection, blanks=blanks)

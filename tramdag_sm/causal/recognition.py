@@ -31,11 +31,6 @@ def _columns(keys: Iterable[str | None]) -> str:
     return f"the column {listing(names)} too, or " if names else ""
 
 
-def weighted(weights: dict[str, Any], **options: Any) -> Selection:
-    """Make a selection from weights by their kind."""
-    return Selection(weights.get("frequency"), weights.get("sample"), **options)
-
-
 def fitted_weights(network: Network, columns: Collection[str], given: Any) -> dict[str, Any]:
     """Find the fit's weights among ``columns``, or else take them to be the ``given`` ones."""
     weights, found = network.cohort.weights, weighing(network.cohort.weights, columns)
@@ -168,23 +163,18 @@ def _matched(network: Network, sample: Sample, frame: pd.DataFrame) -> Recognise
         return None
     places = np.full(len(frame), -1)
     places[complete[found]] = np.arange(found.size)
-    options = {
-        "frequency": sample.selection.freq_weights,
-        "sample": sample.selection.sample_weights,
-    }
-    weights = {
-        k: sample.values(v, k).to_numpy()[places] for k, v in options.items() if v is not None
-    }
+    given = sample.selection.weights
+    weights = {kind: sample.values(own, kind).to_numpy()[places] for kind, own in given.items()}
     offset = {OFFSET: sample.table[OFFSET][places]} if OFFSET in sample.table.columns else {}
     weights |= weighing(cohort.weights, frame.columns)
-    return Recognised(frame, places, weighted(weights, subset=places >= 0, extra=offset))
+    return Recognised(frame, places, Selection.weighted(weights, subset=places >= 0, extra=offset))
 
 
 def _selected(network: Network, frame: pd.DataFrame, weights: Any, groups: Any) -> Recognised:
     """Select the rows from ``frame`` as the fit did."""
     cohort, used = network.cohort, np.zeros(len(frame), bool)
     used[cohort.complete(frame)] = True
-    selection = weighted(fitted_weights(network, frame.columns, weights), subset=used)
+    selection = Selection.weighted(fitted_weights(network, frame.columns, weights), subset=used)
     if used.sum() > network.counts.used:
         clusters = fitted_clusters(network, frame.columns, groups)
         ways = {} if clusters is None else cluster_ways(clusters)

@@ -98,7 +98,7 @@ def from_population(
         offered = interventions.located(sample.table, sample.positions)
         points, table = rng.random(n) if graph.exogenous else None, Table({}, n)
         if offered.columns:
-            ends = np.cumsum(np.ones(offered.n_rows) if sample.weights is None else sample.weights)
+            ends = np.cumsum(sample.row_weights)
             points = rng.random(n) if points is None else points
             table = offered.take(np.searchsorted(ends[:-1], points * ends[-1], "right"))
         rows = NewRows(pd.RangeIndex(n), table)

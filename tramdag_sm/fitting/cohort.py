@@ -114,8 +114,8 @@ class Cohort:
         own = (name for name in sample.table.columns if name not in selection.extra)
         variables = [name for name in dict.fromkeys([*own, *variables]) if name != OFFSET]
         required = required_columns(sample.table.columns, selection)
-        found, weights = list(digests(sample, variables)), weight_columns(sample)
-        nodewise = selection.missing == "nodewise"
+        weights = {k: column_key(sample.frame, own) for k, own in selection.weights.items()}
+        found, nodewise = list(digests(sample, variables)), selection.missing == "nodewise"
         return cls(variables, required, found, weights, nodewise, episodes.count(sample))
 
     def with_dependence(self, own: Dependence) -> "Cohort":
@@ -146,13 +146,6 @@ class Cohort:
     def matches(self, digest: Digest) -> bool:
         """Whether ``digest`` is of the fitted rows."""
         return any(own.matches(digest) for own in self.digests)
-
-
-def weight_columns(sample: Sample) -> dict[str, str | None]:
-    """Name the column of each kind of weights, or None if no column holds them."""
-    selection = sample.selection
-    options = {"frequency": selection.freq_weights, "sample": selection.sample_weights}
-    return {k: column_key(sample.frame, own) for k, own in options.items() if own is not None}
 
 
 def weighing(weights: Mapping[str, Any], columns: Collection[str]) -> dict[str, Any]:

@@ -121,6 +121,17 @@ class Selection:
     is_part: bool = False
     blanks: Blanks = NO_BLANKS
 
+    @classmethod
+    def weighted(cls, weights: Mapping[str, Any], **options: Any) -> "Selection":
+        """Make a selection from weights by their kind."""
+        return cls(weights.get("frequency"), weights.get("sample"), **options)
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        """The weights that were given, by their kind."""
+        options = {"frequency": self.freq_weights, "sample": self.sample_weights}
+        return {kind: option for kind, option in options.items() if option is not None}
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -214,11 +225,9 @@ def select_rows(frame: pd.DataFrame, variables: Iterable[str], selection: Select
     """Keep the rows that have every variable and a positive weight."""
     series = {name: fetch(frame, name) for name in variables}
     series.update((name, per_row(frame, v, name)) for name, v in selection.extra.items())
-    options = {"frequency": selection.freq_weights, "sample": selection.sample_weights}
     weighing = {
         kind: per_row(frame, option, "freq_weights" if kind == "frequency" else "sample_weights")
-        for kind, option in options.items()
-        if option is not None
+        for kind, option in selection.weights.items()
     }
     keep = None if selection.subset is None else _subset_rows(frame, selection.subset)
     offered, incomplete = len(frame) if keep is None else int(keep.sum()), []

@@ -83,7 +83,7 @@ def _row_facts(fit: NodeFit) -> list[Array]:
     sample = fit.require_rows("").sample
     response = fit.structure.outcome.response(sample.table)
     entry = np.zeros(0) if response.entry is None else response.entry
-    weights = np.ones(sample.table.n_rows) if sample.weights is None else sample.weights
+    weights = sample.row_weights
     return [response.lower, response.upper, entry, weights]
 
 

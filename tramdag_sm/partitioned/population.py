@@ -7,9 +7,9 @@ from typing import Any
 from tramdag_sm.causal.contrasts import EffectQuery
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.population import PopulationOptions
-from tramdag_sm.causal.recognition import weighted
 from tramdag_sm.causal.uncertainty import needs_scores
 from tramdag_sm.fitting.episodes import Episodes
+from tramdag_sm.fitting.sample import Selection
 from tramdag_sm.partitioned.people import with_first_rows
 from tramdag_sm.partitioned.recognition import fitted_rows, joined
 from tramdag_sm.partitioned.rows import Recipe, Rows, as_column, read_recipe
@@ -35,7 +35,7 @@ def source_of(
 ) -> tuple[Any, Recipe, Network | None]:
     """Return the data and the recipe; and for the fitted rows, a network with their scores."""
     network, data = query.network, request.data
-    own = weighted(request.weighing(network, () if data is None else data.columns))
+    own = Selection.weighted(request.weighing(network, () if data is None else data.columns))
     if not is_fitted:
         return *read_recipe(data, own), None
     if data is not None and not needs_scores(network, query.estimand.plan):

@@ -1,10 +1,7 @@
 """The fitted rows, passed again as a Dask DataFrame."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
-
-import pandas as pd
 
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.population import PopulationOptions
@@ -13,10 +10,10 @@ from tramdag_sm.causal.recognition import (
     fitted_clusters,
     fitted_weights,
     require_same_covariance,
-    weighted,
 )
 from tramdag_sm.fitting.cohort import Cohort, Digest
 from tramdag_sm.fitting.problem import Problem
+from tramdag_sm.fitting.sample import Selection
 from tramdag_sm.formula.blanks import Blanks
 from tramdag_sm.partitioned.fits import with_own_clusters
 from tramdag_sm.partitioned.learning import rows_by_node
@@ -26,14 +23,10 @@ from tramdag_sm.partitioned.rows import Recipe, project, read_recipe, refuse
 from tramdag_sm.partitioned.sandwich import Clustering, cluster_columns
 
 
-def _digest(cohort: Cohort, frame: pd.DataFrame) -> Digest:
-    return cohort.digest(frame)
-
-
 def digest_of(cohort: Cohort, data: Any) -> Job:
     """Digest the complete rows, as `Cohort.digest` does."""
     known = project(data, [name for name in cohort.variables if name in data.columns])
-    return total([task(partial(_digest, cohort), frame) for frame in known.to_delayed()])
+    return total([task(cohort.digest, frame) for frame in known.to_delayed()])
 
 
 def recognises(network: Network, digest: Digest) -> bool:
@@ -49,7 +42,7 @@ def fitted_rows(network: Network, request: PopulationOptions) -> tuple[Any, Reci
     """Select from the population, which holds the fitted rows, as the fit did."""
     cohort, columns = network.cohort, request.data.columns
     weights = fitted_weights(network, columns, request.weights)
-    data, recipe = read_recipe(request.data, weighted(weights))
+    data, recipe = read_recipe(request.data, Selection.weighted(weights))
     groups = fitted_clusters(network, columns, request.groups)
     data, clusters = cluster_columns(data, {"groups": groups})
     needed = [] if cohort.nodewise else [*cohort.required, *network.variables]

@@ -72,8 +72,7 @@ class Recipe:
     @property
     def weights(self) -> dict[str, str]:
         """The column of each kind of weights."""
-        kinds = {"frequency": self.freq_weights, "sample": self.sample_weights}
-        return {kind: column for kind, column in kinds.items() if column is not None}
+        return Selection(self.freq_weights, self.sample_weights).weights
 
     def requiring(self, names: Iterable[str]) -> "Recipe":
         """Return the recipe with more variables."""
