@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tramdag_sm import load
+
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -16,3 +18,17 @@ def shared():
     if not (folder / "reference.json").exists():
         pytest.skip("needs the reference data in ../shared")
     return folder
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.tram"
+
+
+@pytest.fixture
+def reload(path):
+    def through_a_file(results, namespace=None, **options):
+        results.save(path, **options)
+        return load(path, namespace)
+
+    return through_a_file

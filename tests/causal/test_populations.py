@@ -6,19 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-import tramdag_sm
 from tramdag_sm import Lm, Polr, TramDAG
 
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}
-
-
-@pytest.fixture
-def reload(tmp_path):
-    def through_a_file(results, **options):
-        results.save(tmp_path / "model", **options)
-        return tramdag_sm.load(tmp_path / "model")
-
-    return through_a_file
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
-import tramdag_sm
 from tramdag_sm import Colr, Lm, Polr, TramDAG
 
 LEVELS = ["low", "mid", "high"]
@@ -36,13 +35,11 @@ def data():
     return d
 
 
-def reloaded(results, folder, **options):
-    results.save(folder / "model", **options)
-    return tramdag_sm.load(folder / "model", {"pd": pd, "filled": filled})
-
-
 def filled(x):
     return x.fillna(0)
+
+
+NAMES = {"pd": pd, "filled": filled}
 
 
 def column(code, frame):
@@ -70,12 +67,12 @@ SUMMARIES = [
 
 
 @pytest.mark.parametrize("code", SUMMARIES)
-def test_a_summary_of_the_rows_is_kept(data, code, tmp_path):
+def test_a_summary_of_the_rows_is_kept(data, code, reload):
     expected = Lm("y ~ term", data.assign(term=column(code, data))).fit().predict()
     res = Lm(f"y ~ {code}", data).fit()
     late = data[(data.x > 0.5) & (data.year > 2012) & (data.site != "c")]
     late = late.assign(site=late.site.astype(str))
-    for own in (res, reloaded(res, tmp_path)):
+    for own in (res, reload(res, NAMES)):
         assert_allclose(own.predict(late), expected[late.index])
         assert_allclose(own.predict(late[:1]), expected[late.index[:1]])
 
@@ -128,10 +125,10 @@ def test_dask_refuses_a_summary_in_a_fit_and_keeps_it_in_a_prediction(data, code
     assert_allclose(res.predict(split).compute(), res.predict())
 
 
-def test_ordered_levels_compare_in_their_order(data, tmp_path):
+def test_ordered_levels_compare_in_their_order(data, reload):
     res = Lm("y ~ I(edu >= 'mid')", data).fit()
     step = data.y[data.edu >= "mid"].mean() - data.y[data.edu < "mid"].mean()
-    for own in (res, reloaded(res, tmp_path)):
+    for own in (res, reload(res, NAMES)):
         assert_allclose(own.effect("edu", values=LEVELS).estimate, step)
         for new in (LEVELS, pd.Categorical(LEVELS, ordered=True)):  # those sort alphabetically
             assert_allclose(np.diff(own.predict({"edu": new})), [step, 0], atol=1e-9)
@@ -152,12 +149,12 @@ def test_flags_whole_numbers_and_dates_take_the_fitted_type(data):
 
 @pytest.mark.parametrize("dtype", ["float32", "Float32", "float32[pyarrow]"])
 @pytest.mark.parametrize("code", ["I(dose > 0.2)", "I(dose * dose.between(0.25, 0.3))"])
-def test_float32_compares_as_in_pandas(data, dtype, code, tmp_path):
+def test_float32_compares_as_in_pandas(data, dtype, code, reload):
     pytest.importorskip("pyarrow")
     ols = smf.ols(f"y ~ {code}", data).fit()
     res = Lm(f"y ~ {code}", data.astype({"dose": dtype})).fit()
     step = np.diff(ols.predict(pd.DataFrame({"dose": np.float32([0.2, 0.3])})))[0]
-    for own in (res, reloaded(res, tmp_path)):
+    for own in (res, reload(res, NAMES)):
         assert_allclose(own.predict(data.astype({"dose": float})), ols.fittedvalues, rtol=1e-6)
         assert own.effect("dose", values=(0.2, 0.3)).estimate == pytest.approx(step, rel=1e-6)
 
@@ -211,13 +208,13 @@ FILLS = [
 
 
 @pytest.mark.parametrize("code", FILLS)
-def test_a_filled_blank_keeps_its_row(data, code, tmp_path):
+def test_a_filled_blank_keeps_its_row(data, code, reload):
     rows = data.assign(term=column(code, data))
     ols, res = smf.ols("y ~ term + w", rows).fit(), Lm(f"y ~ {code} + w", data).fit()
     assert (res.nobs, res.llf) == (ols.nobs, pytest.approx(ols.llf))
     expected = ols.fittedvalues.reindex(data.index)
     blank = data[data.gappy.isna() & data.word.isna()][:1]
-    for own in (res, reloaded(res, tmp_path), reloaded(res, tmp_path, remove_data=False)):
+    for own in (res, reload(res, NAMES), reload(res, NAMES, remove_data=False)):
         assert_allclose(own.predict(data), expected)
         assert_allclose(own.predict(blank.iloc[0].to_dict()), expected[blank.index])
     split = pytest.importorskip("dask.dataframe").from_pandas(data, npartitions=3)
@@ -296,10 +293,10 @@ def test_a_scan_drops_the_blanks_of_its_candidate(data):
     assert res.effect_modifiers("flag").nobs.tolist() == [data.gappy.count()]
 
 
-def test_a_child_compares_text_in_the_order_of_its_parents_levels(data, tmp_path):
+def test_a_child_compares_text_in_the_order_of_its_parents_levels(data, reload):
     nodes = [Polr("edu ~ x", levels=LEVELS), "y ~ I(edu >= 'mid')"]
     fit, expected = (TramDAG(nodes).fit(rows) for rows in (data.astype({"edu": str}), data))
-    for own in (fit, reloaded(fit, tmp_path)):
+    for own in (fit, reload(fit, NAMES)):
         assert_allclose(*(f.effect("y", "edu", LEVELS).estimate for f in (own, expected)))
 
 

@@ -2,8 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tramdag_sm import load
-
 
 @pytest.fixture(scope="session")
 def rows():
@@ -26,17 +24,3 @@ def rows():
         "rare": (z > 3) & (x > 1),
     }
     return pd.DataFrame(columns, [f"patient{k}" for k in random.permutation(n)])
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.tram"
-
-
-@pytest.fixture
-def reload(path):
-    def through_a_file(results, namespace=None, **options):
-        results.save(path, **options)
-        return load(path, namespace)
-
-    return through_a_file
