@@ -40,10 +40,10 @@ def _test(network: Network, parent: str, child: str) -> ChiSquare:
     if not fit.report["converged"]:
         raise ValueError("The fit with this edge did not converge.")
     places = np.array(fit.structure.predictors.terms[code])
-    if not network.is_robust and fit.penalty is None:
+    if not network.is_robust and fit.penalties is None:
         assert fit.problem is not None
         without = fit.refit(places, fit.problem.start()).sums.loglik
-        return ChiSquare(max(2 * (fit.loglik - without), 0.0), places.size, "LR")
+        return ChiSquare(max(2 * (fit.objective - without), 0.0), places.size, "LR")
     if set(places) & set(fit.separated):
         raise ValueError("The edge's coefficient is infinite.")
     if network.dependence is not None and network.sample is not None:

@@ -224,8 +224,9 @@ class TramDAG(BayesMethods):
         dependence = read_dependence(sample, cov_type, keywords)
         nodes = {}
         for name, model in models.items():
-            fit = estimate(model.problem.with_ridge(alpha), solvers[name])
-            nodes[name] = fit.with_dependence(dependence.take(sample.places(model.problem.sample)))
+            own = dependence.take(sample.places(model.problem.sample))
+            fit = estimate(model.problem.with_ridge(alpha), solvers[name], own)
+            nodes[name] = fit.with_dependence(own)
             warn_about(nodes[name])
         graph = Graph({name: fit.structure.predictors.variables for name, fit in nodes.items()})
         network = Network(

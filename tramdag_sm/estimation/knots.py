@@ -45,6 +45,10 @@ class BaselineChoice:
     from_first_entry: bool = False
     #: The most pieces that a spline or a grouped baseline may have.
     most_pieces: int = 100
+    #: The outcome's limits, if the user stated them.
+    bounds: tuple[float, float] | None = None
+    #: Whether to leave h to Cox's partial likelihood; None decides by the strata's sizes.
+    partial: bool | None = None
 
 
 @lru_cache(16)  # the nodes of a DAG share their rows

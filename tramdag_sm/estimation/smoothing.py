@@ -34,8 +34,13 @@ class PenalizedSolver:
     """
 
     def __init__(
-        self, evaluate: Callable[[Array], Sums], geometry: Geometry, gram: Array | None = None
+        self,
+        evaluate: Callable[[Array], Sums],
+        geometry: Geometry,
+        gram: Array | None = None,
+        variability: Callable[[Array], Array] | None = None,
     ) -> None:
+        self._variability = variability
         self._evaluate, self.geometry, self._gram = evaluate, geometry, gram
         self._last: tuple[Array, Sums] | None = None
         self._damping, self._steps = _DAMPING, 0

@@ -10,6 +10,7 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import ConvergenceWarning, SeparationWarning, check_choice, listing, warn
 from tramdag_sm.estimation.adam import MAX_PARAMS, AdamOptions, Trainer
+from tramdag_sm.estimation.covariance import Dependence, multiply_out
 from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.smoothing import PenalizedSolver
@@ -89,14 +90,19 @@ def _newton(problem: Problem, options: SolverOptions, start: Array) -> Optimum:
 
 
 def _penalized_newton(
-    problem: Problem, options: SolverOptions, penalties: Penalties
+    problem: Problem, options: SolverOptions, penalties: Penalties, dependence: Dependence
 ) -> tuple[Optimum, Penalties]:
     """Fit from a cold start, so that the weights, and so the optimum, depend on the rows alone."""
     options, params = replace(options, start_params=None), problem.start()
     layout, gram = problem.structure.family.layout, problem.gram
     totals, sizes = gram[: layout.n_shift, layout.n_outer :], gram.diagonal()[layout.n_outer :]
     centred = gram[: layout.n_shift, : layout.n_shift] - (totals / sizes) @ totals.T
-    solver = PenalizedSolver(problem.likelihood.evaluate, problem.geometry, centred)
+
+    def variability(params: Array) -> Array:
+        return multiply_out(problem.score_variance(params, dependence, 1.0))
+
+    robust = None if dependence.cov_type == "nonrobust" else variability
+    solver = PenalizedSolver(problem.likelihood.evaluate, problem.geometry, centred, robust)
     if (scale := _scale_places(problem, options)) is not None:
         params = solver.approach(penalties, params, scale)[0]
     if problem.structure.predictors.has_ci:  # changes of shape are relative to a pilot's h
@@ -137,8 +143,13 @@ def _adam(
     return trainer.run(start, options.tol, validate, name)
 
 
-def estimate(problem: Problem, options: SolverOptions | None = None) -> NodeFit:
-    """Maximise the likelihood, less any penalties. The covariance is the model-based one."""
+def estimate(
+    problem: Problem, options: SolverOptions | None = None, dependence: Dependence | None = None
+) -> NodeFit:
+    """Maximise the likelihood, less any penalties. The covariance is the model-based one.
+
+    The rows' ``dependence`` bears only on how smooth the smooth terms are.
+    """
     options, began = options or SolverOptions(), time.perf_counter()
     structure, start = problem.structure, _start(problem, options)
     family, penalties, penalized, history = structure.family, None, None, None
@@ -148,7 +159,8 @@ def estimate(problem: Problem, options: SolverOptions | None = None) -> NodeFit:
         penalized = None if penalties is None else penalties.matrix.diagonal()[:n_outer] > 0
     inflation, own_squares = identification.check_design(problem, penalized)
     if penalties is not None:
-        optimum, penalties = _penalized_newton(problem, options, penalties)
+        dependence = dependence or Dependence()
+        optimum, penalties = _penalized_newton(problem, options, penalties, dependence)
     elif options.method == "newton":
         optimum = _newton(problem, options, start)
     if options.method == "adam":

@@ -13,8 +13,10 @@ from tramdag_sm.estimation.covariance import Covariance, Dependence, Sandwich, m
 from tramdag_sm.estimation.curvature import DenseInverse, Inverse
 from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.prior import Prior, with_prior
 from tramdag_sm.estimation.smoothing import maximize_under
 from tramdag_sm.fitting.cohort import Cohort
+from tramdag_sm.fitting.priors import empty_loglik
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.structure import Structure
@@ -58,6 +60,8 @@ class NodeFit:
     collinear: list[int] = field(default_factory=list)
     #: The penalty's components, with the weights that were chosen.
     penalties: Penalties | None = None
+    #: The default baseline's prior, as it was chosen.
+    prior: Prior | None = None
     #: Adam's losses per row, at the start and after each epoch.
     history: dict[str, Array] | None = None
     #: The empty model's log-likelihood, if it was found with the fit or outlives the rows.
@@ -74,10 +78,19 @@ class NodeFit:
         cohort = self.known_cohort or self.require_problem("").cohort
         return cohort if self.dependence is None else cohort.with_dependence(self.dependence)
 
-    @property
+    @cached_property
     def penalty(self) -> Array | None:
-        """The quadratic form of the leading parameters, of which half is the penalty."""
-        return None if self.penalties is None else self.penalties.matrix
+        """The precision that the penalties and the prior give the leading parameters."""
+        parts = [] if self.penalties is None else [self.penalties.matrix]
+        parts += [] if self.prior is None else [self.prior.matrix(self.params)]
+        size = max(map(len, parts), default=0)
+        return np.sum([np.pad(part, (0, size - len(part))) for part in parts], 0) if size else None
+
+    @property
+    def objective(self) -> float:
+        """What the fit maximised: the log-likelihood less the penalties and the prior's cost."""
+        costs = (part.cost(self.params) for part in (self.penalties, self.prior) if part)
+        return self.loglik - sum(costs)
 
     def require_rows(self, purpose: str) -> Problem:
         """Return the fitted rows in memory, or say that ``purpose`` needs them."""
@@ -159,9 +172,12 @@ class NodeFit:
         )
 
     def refit(self, fixed: Array, start: Array) -> Optimum:
-        """Maximise again with the parameters ``fixed``, by index, held as in ``start``."""
+        """Maximise again with the parameters ``fixed``, by index, held as in ``start``.
+
+        The sums that come back include the prior, but not the penalties.
+        """
         problem = self.require_problem("Refitting")
-        evaluate, geometry = problem.likelihood.evaluate, problem.geometry
+        evaluate, geometry = with_prior(problem.likelihood.evaluate, self.prior), problem.geometry
         return maximize_under(evaluate, geometry, self.penalties, start, fixed)
 
     @cached_property
@@ -170,12 +186,14 @@ class NodeFit:
         n_outer = self.structure.family.layout.n_outer
         if not n_outer or self.known_null is not None:
             return self.loglik if self.known_null is None else self.known_null
-        start = self.require_problem("The empty model").start()
-        fit = self
+        fit, problem = self, self.require_problem("The empty model")
+        if self.prior is not None and not self.structure.predictors.has_ci:
+            return empty_loglik(problem)
         if self.penalties is not None and self.structure.predictors.has_ci:
             rigid = np.full(self.penalties.weights.size, 1e5 * self.counts.nobs)
             fit = replace(self, penalties=replace(self.penalties, weights=rigid))
-        return fit.refit(np.arange(n_outer), start).sums.loglik
+        empty = fit.refit(np.arange(n_outer), problem.start())
+        return empty.sums.loglik + (self.prior.cost(empty.params) if self.prior else 0.0)
 
     def wald(self, estimates: Array, covariance: Array) -> ChiSquare:
         """Test that ``estimates`` are all zero, whatever their units."""

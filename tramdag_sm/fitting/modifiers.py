@@ -50,7 +50,7 @@ def _test(fit: NodeFit, treatment: str, candidate: str) -> list[float]:
     dependence = dependence and dependence.take(problem.sample.places(sample))
     specification = replace(problem.specification, formula=formula)
     larger = learn_problem(specification, specification.expressions(sample.table.columns), sample)
-    refit = estimate(larger).with_dependence(dependence or Dependence())
+    refit = estimate(larger, None, dependence).with_dependence(dependence or Dependence())
     warn_about(refit)
     return [refit.counts.nobs, *smooth_frame(refit).loc[term.label]]
 

@@ -10,6 +10,7 @@ import numpy as np
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.errors import ConvergenceWarning, warn
 from tramdag_sm.estimation.covariance import Dependence
+from tramdag_sm.estimation.prior import with_prior
 from tramdag_sm.estimation.smoothing import maximize_under
 from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.estimation.threads import thread_map
@@ -42,14 +43,14 @@ def random_weights(sample: Sample, dependence: Dependence, random: np.random.Gen
 def reweighted_params(fit: NodeFit, factors: Array, random: np.random.Generator) -> Array | None:
     """Refit with the rows' weights times ``factors``; None if that does not converge."""
     problem = fit.require_rows("The bootstrap")
-    likelihood = problem.likelihood.take(slice(None), factors)
+    reweighted = with_prior(problem.likelihood.take(slice(None), factors).evaluate, fit.prior)
     tilt = np.zeros(fit.params.size)
     if fit.penalty is not None:  # a random centre for the penalty, so that its bias counts
         values, vectors = np.linalg.eigh(fit.penalty)
         tilt[: values.size] = vectors @ random.normal(0, np.sqrt(np.maximum(values, 0.0)))
 
     def evaluate(params: Array) -> Sums:
-        sums = likelihood.evaluate(params)
+        sums = reweighted(params)
         sums.loglik += float(tilt @ (params - fit.params))
         sums.score += tilt
         return sums

@@ -97,7 +97,7 @@ def likelihood_ratio(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
                 f"With {cause}, the likelihood ratio is not chi-squared. `wald_test`, "
                 "`score_test` and `lr_test_terms` give valid tests."
             )
-        if fit.penalty is not None:
+        if fit.penalties is not None:
             raise ValueError(
                 f"{fit.structure.formula!r} is penalised, so the likelihood ratio is not "
                 "chi-squared. Compare `aic`, or use `lr_test_terms` for its unpenalised terms."

@@ -11,6 +11,7 @@ from tramdag_sm.estimation.covariance import Dependence, multiply_out
 from tramdag_sm.estimation.curvature import Geometry
 from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.prior import Prior, with_prior
 from tramdag_sm.estimation.smoothing import PenalizedSolver, maximize_under
 from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.estimation.transformation import Family
@@ -33,29 +34,28 @@ class RowLikelihood(Protocol):
         """Return each row's weighted score."""
 
 
-def objective(loglik: float, params: Array, penalties: Penalties | None) -> float:
-    """Return the log-likelihood less the penalty."""
-    return loglik if penalties is None else loglik - penalties.cost(params)
-
-
 def refit(
     likelihood: RowLikelihood,
     geometry: Geometry,
     penalties: Penalties | None,
+    prior: Prior | None,
     start: Array,
     fixed: Array | None = None,
     maxiter: int = 200,
 ) -> tuple[Optimum, float]:
-    """Maximise under fixed penalties. Also returns the ``objective`` reached."""
-    found = maximize_under(likelihood.evaluate, geometry, penalties, start, fixed, maxiter)
-    return found, objective(found.sums.loglik, found.params, penalties)
+    """Maximise under fixed penalties and prior. Also returns the objective reached."""
+    evaluate = with_prior(likelihood.evaluate, prior)
+    found = maximize_under(evaluate, geometry, penalties, start, fixed, maxiter)
+    return found, found.sums.loglik - (penalties.cost(found.params) if penalties else 0.0)
 
 
 def is_penalized(fit: NodeFit) -> Array:
     """Flag the parameters before the baseline's that are shrunk, or part of a smooth term."""
     flags = np.ones(fit.structure.family.layout.n_outer, bool)
     flags[fit.structure.predictors.linear_places] = False
-    return flags if fit.penalty is None else flags | (fit.penalty.diagonal()[: flags.size] > 0)
+    if fit.penalties is None:
+        return flags
+    return flags | (fit.penalties.matrix.diagonal()[: flags.size] > 0)
 
 
 def require_optimum(fit: NodeFit, purpose: str) -> None:
@@ -79,6 +79,7 @@ class Hypothesis:
     params: Array
     tested: Array
     penalties: Penalties | None
+    prior: Prior | None
 
     @classmethod
     def adding(cls, fit: NodeFit, likelihood: RowLikelihood, tested: Array) -> "Hypothesis":
@@ -86,7 +87,11 @@ class Hypothesis:
         places, penalties = tested - np.arange(tested.size), fit.penalties
         if penalties is not None:
             penalties = replace(penalties, contrasts=np.insert(penalties.contrasts, places, 0, 1))
-        return cls(fit, likelihood, np.insert(fit.params, places, 0.0), tested, penalties)
+        params, prior = (
+            np.insert(fit.params, places, 0.0),
+            fit.prior and fit.prior.inserting(places),
+        )
+        return cls(fit, likelihood, params, tested, penalties, prior)
 
     @cached_property
     def _geometry(self) -> Geometry:
@@ -94,10 +99,10 @@ class Hypothesis:
 
     @cached_property
     def _sums(self) -> Sums:
+        evaluate = with_prior(self.likelihood.evaluate, self.prior)
         if self.penalties is None:
-            return self.likelihood.evaluate(self.params)
-        solver = PenalizedSolver(self.likelihood.evaluate, self._geometry)
-        return solver.penalized(self.penalties, self.params)
+            return evaluate(self.params)
+        return PenalizedSolver(evaluate, self._geometry).penalized(self.penalties, self.params)
 
     @cached_property
     def _efficient(self) -> tuple[Array, Array, Array]:
@@ -147,6 +152,9 @@ class Hypothesis:
         if self.penalties is not None:
             contrasts = self.penalties.contrasts @ directions[: self.penalties.size]
             variance += (contrasts.T * self.penalties.precisions) @ contrasts
+        if self.prior is not None:
+            precision = self.prior.matrix(self.params)
+            variance += directions[: len(precision)].T @ precision @ directions[: len(precision)]
         return score, variance, "robust score"
 
     def score_test(self) -> ChiSquare:
@@ -165,7 +173,8 @@ class Hypothesis:
         """Return the likelihood-ratio test where it is valid and exists, else the score test."""
         if self.fit.cov_type != "nonrobust" or not self.df:
             return self.score_test()
-        larger, top = refit(self.likelihood, self._geometry, self.penalties, self.params, None, 50)
+        held = self.penalties, self.prior
+        larger, top = refit(self.likelihood, self._geometry, *held, self.params, None, 50)
         if not larger.converged:
             return self.score_test()
         gain = top - self._sums.loglik

@@ -12,7 +12,6 @@ from tramdag_sm.fitting.coefficients import critical_value
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.inference.hypothesis import (
     is_penalized,
-    objective,
     refit,
     require_optimum,
 )
@@ -33,12 +32,15 @@ class _Profiler:
         self.fit, self.problem = fit, fit.require_rows("")
         coordinates, layout = fit.structure.coordinates, fit.structure.family.layout
         self.likelihood, self.penalties = self.problem.likelihood, fit.penalties
+        self.prior = fit.prior
         self.params, p = fit.params.copy(), layout.n_shift
         self.to_public = np.r_[np.full(p, coordinates.sign), np.ones(layout.n_scale)]
         self.to_public /= coordinates.spread
         if coordinates.centre[p:].any():  # centred scale terms would rescale the shift
             dense = self.likelihood.covariates.dense.copy()
-            dense[layout.n_dense_shift :] += (coordinates.centre / coordinates.spread)[p:, None]
+            added = (coordinates.centre / coordinates.spread)[p:]
+            dense[layout.n_dense_shift :] += added[:, None]
+            self.prior = fit.prior and fit.prior.moving_scale(added)
             covariates = replace(self.likelihood.covariates, dense=dense)
             self.likelihood = replace(self.likelihood, covariates=covariates)
             growth = np.full(
@@ -66,7 +68,7 @@ class _Profiler:
             step = z * np.sqrt(variance) / abs(self.to_public[k])
             z *= np.sqrt(variance / (gradient @ fit.inverse.dot(gradient)))
         solved, heights = {estimate: self.params}, {estimate: -z}
-        top, geometry = objective(fit.loglik, fit.params, fit.penalties), self.problem.geometry
+        top, geometry, held = fit.objective, self.problem.geometry, (self.penalties, self.prior)
 
         def excess(value: float) -> float:
             if value in heights:
@@ -74,7 +76,7 @@ class _Profiler:
             nearest = solved[min(solved, key=lambda known: abs(known - value))]
             for start in (nearest.copy(), self.problem.start())[:: -1 if fit.separated else 1]:
                 start[k] = value
-                found, height = refit(self.likelihood, geometry, self.penalties, start, np.r_[k])
+                found, height = refit(self.likelihood, geometry, *held, start, np.r_[k])
                 if found.converged:
                     loss = top - height
                     solved[value], heights[value] = found.params, np.sqrt(max(2 * loss, 0.0)) - z

@@ -17,7 +17,6 @@ from tramdag_sm.inference.extensions import (
 from tramdag_sm.inference.hypothesis import (
     Hypothesis,
     is_penalized,
-    objective,
     refit,
     require_optimum,
 )
@@ -50,7 +49,7 @@ def drop_tests(fit: NodeFit, wanted: Terms) -> pd.DataFrame:
     """Test each term against the model without its columns."""
     require_optimum(fit, "A likelihood-ratio test")
     problem, terms = fit.require_rows(""), fit.structure.predictors.terms
-    likelihood, top = problem.likelihood, objective(fit.loglik, fit.params, fit.penalties)
+    likelihood, held = problem.likelihood, (fit.penalties, fit.prior)
     smooth = [name for name, places in terms.items() if is_penalized(fit)[places].any()]
     names = chosen("term", wanted, terms)
     if wanted is not None and (refused := [name for name in names if name in smooth]):
@@ -65,14 +64,14 @@ def drop_tests(fit: NodeFit, wanted: Terms) -> pd.DataFrame:
         places = np.array(terms[name])
         for start in (fit.params.copy(), problem.start())[:: -1 if fit.separated else 1]:
             start[places] = 0.0
-            smaller, reached = refit(likelihood, problem.geometry, fit.penalties, start, places)
+            smaller, reached = refit(likelihood, problem.geometry, *held, start, places)
             if smaller.converged:
                 break
         else:
             return ChiSquare(np.nan, places.size, "not converged")
         if fit.cov_type != "nonrobust":
-            return Hypothesis(fit, likelihood, smaller.params, places, fit.penalties).score_test()
-        return ChiSquare(max(2 * (top - reached), 0.0), places.size, "LR")
+            return Hypothesis(fit, likelihood, smaller.params, places, *held).score_test()
+        return ChiSquare(max(2 * (fit.objective - reached), 0.0), places.size, "LR")
 
     return _table(names, test)
 

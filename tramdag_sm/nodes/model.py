@@ -265,7 +265,7 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
             if (sample := with_clusters(problem.sample, keywords)) is not problem.sample:
                 problem = rebind(problem, sample)
             dependence = read_dependence(sample, cov_type, keywords)
-            fit = estimate(problem, solver).with_dependence(dependence)
+            fit = estimate(problem, solver, dependence).with_dependence(dependence)
         warn_about(fit)
         return self._results(fit)
 
