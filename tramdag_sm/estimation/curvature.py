@@ -13,6 +13,7 @@ from scipy.linalg import blas, lapack
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.estimation.transformation import Family
+from tramdag_sm.kernels.risk_sets import sum_backwards, sum_forwards
 
 # Multiples of the diagonal, tried in turn until the information is positive definite.
 _DAMPING = (0.0, 1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 1e-1, 1.0, 1e1, 1e3, 1e6, 1e12, 1e30)
@@ -92,14 +93,15 @@ def _cholesky(matrix: Array, held: Array | None = None) -> tuple[Array, Array, f
     raise np.linalg.LinAlgError("The information matrix is not finite.")
 
 
-def _inverse(matrix: Array, held: Array | None = None) -> tuple[Array, float]:
+def damped_inverse(matrix: Array, held: Array | None = None) -> tuple[Array, float]:
+    """Invert ``matrix``, adding to its diagonal if need be. Also returns that damping."""
     if not matrix.size:
         return matrix, 0.0
     factor, scales, damping = _cholesky(matrix, held)
     return _from_factor(factor) * scales * scales[:, None], damping
 
 
-def _fix(sums: Sums, fixed: Array | None) -> Sums:
+def holding(sums: Sums, fixed: Array | None) -> Sums:
     """Return sums under which a Newton step leaves the ``fixed`` parameters alone."""
     if fixed is None:
         return sums
@@ -136,7 +138,7 @@ class BorderedInverse:
             if not failed:
                 break
         self._coupling = self._solve_corner(border[m:]) if m else border
-        self._outer, outer_damping = _inverse(border[:m] - border[m:].T @ self._coupling)
+        self._outer, outer_damping = damped_inverse(border[:m] - border[m:].T @ self._coupling)
         self.damping = max(damping, outer_damping)
 
     def _solve_corner(self, vectors: Array) -> Array:
@@ -156,7 +158,47 @@ class BorderedInverse:
         return np.concatenate([self._outer.diagonal(), own + shared])
 
 
-Inverse = DenseInverse | BorderedInverse
+@dataclass(frozen=True, eq=False)
+class StepInverse:
+    """The covariance of a partial likelihood's coefficients and its log cumulative hazards.
+
+    Given the coefficients, the cumulative hazard's increments are independent (Tsiatis).
+    """
+
+    #: The coefficients' covariance.
+    outer: Array
+    #: The derivatives of the log cumulative hazards in the coefficients: steps by coefficients.
+    slopes: Array
+    #: The cumulative hazard and its increments' variances, in a unit of each stratum's own.
+    cumulative: Array
+    noise: Array
+    #: Where each stratum's steps start, and last their number.
+    starts: Array
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return sum(self.slopes.shape)
+
+    def dot(self, vectors: Array) -> Array:
+        """Multiply by a vector or a matrix."""
+        m, columns = len(self.outer), vectors if vectors.ndim == 2 else vectors[:, None]
+        outer = self.outer @ (columns[:m] + self.slopes.T @ columns[m:])
+        own = np.ascontiguousarray(columns[m:] / self.cumulative[:, None])
+        sum_backwards(self.starts, own)
+        own *= self.noise[:, None]
+        sum_forwards(self.starts, own)
+        steps = own / self.cumulative[:, None] + self.slopes @ outer
+        return np.concatenate([outer, steps]).reshape(vectors.shape)
+
+    def diagonal(self) -> Array:
+        """Return the diagonal."""
+        sum_forwards(self.starts, own := self.noise[:, None].copy())
+        shared = np.einsum("ij,ij->i", self.slopes @ self.outer, self.slopes)
+        return np.concatenate([self.outer.diagonal(), own[:, 0] / self.cumulative**2 + shared])
+
+
+Inverse = DenseInverse | BorderedInverse | StepInverse
 
 
 def _interior_step(sums: Sums, params: Array, reach: float) -> Step | None:
@@ -210,7 +252,7 @@ class Geometry:
 
     def step(self, sums: Sums, params: Array, fixed: Array | None = None) -> Step:
         """Maximise the quadratic approximation at ``params`` within the constraints."""
-        sums = _fix(sums, fixed)
+        sums = holding(sums, fixed)
         # Rows far in a tail have a score but no curvature. A little, in proportion to the
         # score, bounds the step that they ask for and vanishes at the optimum.
         reach = 20 * (1 + largest(params))
@@ -252,4 +294,4 @@ class Geometry:
         if self._is_small and (plain := invert(sums.information())) is not None:
             return DenseInverse(plain[0])
         information, _, _, held = self._reduced(sums, params)
-        return DenseInverse(self.expand @ _inverse(information, held)[0] @ self.expand.T)
+        return DenseInverse(self.expand @ damped_inverse(information, held)[0] @ self.expand.T)

@@ -1,0 +1,78 @@
+"""The step baseline of a partial likelihood, which predictions use but ``params`` leave out."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.baselines import Baseline, discrete_baseline
+from tramdag_sm.estimation.coordinates import Coordinates
+from tramdag_sm.estimation.covariance import Covariance
+from tramdag_sm.estimation.curvature import StepInverse
+from tramdag_sm.estimation.risk_sets import RiskSets
+
+
+def step_baselines(risk_sets: RiskSets, times: Array) -> list[Baseline]:
+    """Give each stratum a cutpoint at each of its event times.
+
+    Survival never reaches zero. What is left is placed just after the last of the rows' ``times``.
+    """
+    gaps = np.diff(np.unique(times))
+    last = times.max()
+    end = max(last + (gaps.min() if gaps.size else 1.0), np.nextafter(last, np.inf))
+    baselines = []
+    for low, high in pairwise(risk_sets.starts.tolist()):
+        places = np.arange(float(high - low))
+        levels = np.append(risk_sets.times[low:high], end)
+        baselines.append(discrete_baseline(levels, places, (places + 1) / (high - low + 1)))
+    return baselines
+
+
+@dataclass(frozen=True)
+class StepCoordinates(Coordinates):
+    """Reports the coefficients alone, of internal parameters that end in ``n_steps`` cutpoints."""
+
+    n_steps: int
+
+    @classmethod
+    def of(cls, plain: Coordinates, n_steps: int) -> "StepCoordinates":
+        """Keep the centres and spreads of ``plain``."""
+        return cls(plain.centre, plain.spread, plain.n_shift, plain.sign, n_steps)
+
+    def _padded(self, values: Array) -> Array:
+        return np.concatenate([values, np.zeros((*values.shape[:-1], self.n_steps))], axis=-1)
+
+    def to_public(self, internal: Array) -> Array:
+        """Return the reported parameters."""
+        return super().to_public(internal[: self.n_shift])
+
+    def to_internal(self, public: Array) -> Array:
+        """Return the internal parameters, with zeros for the cutpoints."""
+        return self._padded(super().to_internal(public))
+
+    def public_jacobian(self, internal: Array) -> tuple[Array, float]:
+        """Differentiate ``to_public`` in the coefficients."""
+        return np.diag(self.sign / self.spread), 1.0
+
+    def public_score(self, public: Array, scores: Array) -> Array:
+        """Convert derivatives in the internal parameters, which run along the last axis."""
+        return scores[..., : self.n_shift] * self.sign * self.spread
+
+    def pull_back(self, internal: Array, contrasts: Array) -> Array:
+        """Convert derivatives in the reported parameters, which run along the last axis."""
+        return self._padded(contrasts[..., : self.n_shift] * self.sign / self.spread)
+
+    def public_covariance(self, internal: Array, covariance: Covariance) -> Array:
+        """Return the reported parameters' whole covariance matrix."""
+        m = self.n_shift
+        if isinstance(covariance, StepInverse):
+            matrix = covariance.outer
+        else:
+            matrix = covariance.dot(np.eye(internal.size, m))[:m]
+        matrix = matrix / self.spread / self.spread[:, None]
+        return (matrix + matrix.T) / 2
+
+    def public_variances(self, internal: Array, covariance: Covariance) -> Array:
+        """Return the reported parameters' variances."""
+        return self.public_covariance(internal, covariance).diagonal().copy()
