@@ -46,6 +46,7 @@ def _check_size(problem: Problem, size: int, method: str) -> None:
 
 def check_problem(problem: Problem, options: SamplerOptions) -> None:
     """Refuse a model that has no posterior, or one that is too large to sample."""
+    problem.structure.refuse_if_partial("A posterior")
     if problem.sample.counts.has_sample_weights:
         raise ValueError(
             "`fit_bayes` takes no `sample_weights`: a weighted pseudo-likelihood gives credible "

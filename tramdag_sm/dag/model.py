@@ -223,6 +223,8 @@ class TramDAG(BayesMethods):
         sample, models = self._bind(as_frame(data).copy(deep=False), selection, keywords)
         dependence = read_dependence(sample, cov_type, keywords)
         nodes = {}
+        for model in models.values() if method == "adam" else ():
+            model.structure.refuse_if_partial("Adam")
         for name, model in models.items():
             own = dependence.take(sample.places(model.problem.sample))
             fit = estimate(model.problem.with_ridge(alpha), solvers[name], own)

@@ -5,7 +5,7 @@ from scipy.linalg import lapack
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import SeparationError, listing
-from tramdag_sm.estimation.curvature import Inverse
+from tramdag_sm.estimation.curvature import Inverse, StepInverse
 from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.fitting.problem import Problem
 
@@ -21,6 +21,11 @@ def _centred_gram(gram: Array, columns: Array, n_outer: int, pooled: bool) -> Ar
     return gram[columns[:, None], columns] - (totals / sizes) @ totals.T
 
 
+def _risk_set_products(problem: Problem) -> Array:
+    """The products of the columns about their means in each risk set."""
+    return problem.likelihood.evaluate(problem.start()).border
+
+
 def _collinearity_error(problem: Problem, columns: Array, products: Array, k: int) -> ValueError:
     predictors = problem.structure.predictors
     loadings = np.linalg.lstsq(products[:k, :k], products[:k, k], rcond=None)[0]
@@ -29,6 +34,8 @@ def _collinearity_error(problem: Problem, columns: Array, products: Array, k: in
     cause = f"an exact linear combination of {listing(partners)}"
     if not partners:
         cause = f"constant within the strata of {listing(strata)}" if strata else "constant"
+        if problem.structure.partial is not None:
+            cause += ", among the rows at risk at each event"
     return ValueError(
         f"{predictors.names[columns[k]]!r} is collinear: it is {cause}, so its coefficient "
         "cannot be estimated. Drop it."
@@ -42,7 +49,8 @@ def check_design(problem: Problem, penalized: Array | None = None) -> tuple[Arra
     """
     layout = problem.structure.family.layout
     free = np.ones(layout.n_outer, bool) if penalized is None else ~penalized
-    needed, counts = free.sum() + len(problem.structure.baselines), problem.sample.counts
+    is_partial, counts = problem.structure.partial is not None, problem.sample.counts
+    needed = free.sum() + (1 if is_partial else len(problem.structure.baselines))
     if counts.used < needed or counts.nobs <= needed:
         raise ValueError(
             f"{problem.structure.formula!r} has {needed} coefficients with its intercept, but "
@@ -57,7 +65,10 @@ def check_design(problem: Problem, penalized: Array | None = None) -> tuple[Arra
         if not (columns := every[(every >= layout.n_shift) == is_scale]).size:
             continue
         scales = np.sqrt(own[columns])
-        products = _centred_gram(gram, columns, layout.n_outer, is_scale)
+        if is_partial:  # only differences within risk sets count
+            products = _risk_set_products(problem)[columns[:, None], columns]
+        else:
+            products = _centred_gram(gram, columns, layout.n_outer, is_scale)
         products /= scales * scales[:, None]
         factor, failed = lapack.dpotrf(products)
         weak = (factor.diagonal()[: failed - 1 if failed else None] ** 2 < _COLLINEAR).nonzero()[0]
@@ -80,10 +91,11 @@ def refuse_perfect_fit(problem: Problem, optimum: Optimum) -> None:
     theta, shift = optimum.params[n_outer:], np.abs(optimum.params[:n_outer])
     spread = theta.max() - theta.min()
     parents = [structure.predictors.names[k] for k in (shift > 1e-3 * shift.max()).nonzero()[0]]
-    if structure.is_discrete and optimum.sums.loglik > -1e-6:
+    if optimum.sums.loglik > -1e-6 and structure.is_discrete:
+        remedies = "`fit_bayes` or " * (structure.partial is None) + "`fit_regularized`"
         raise SeparationError(
             f"Complete separation: {listing(parents)} predict {structure.outcome.name!r} without "
-            "error, so the coefficients are infinite. Use `fit_bayes` or `fit_regularized`."
+            f"error, so the coefficients are infinite. Use {remedies}."
         )
     flexible = structure.baselines[0].kind == "spline"
     if spread > 1e6 or (spread > 100 and flexible and problem.orders_rows(optimum.params)):
@@ -102,6 +114,6 @@ def separated(optimum: Optimum, inverse: Inverse, own_squares: Array) -> Array:
     """
     m = own_squares.size
     moving = np.abs(optimum.step.direction[:m]) * np.sqrt(own_squares) > 1e-2
-    variance = inverse.diagonal()[:m]
+    variance = (inverse.outer if isinstance(inverse, StepInverse) else inverse).diagonal()[:m]
     uncertainty, could_be_zero = variance * own_squares, variance > optimum.params[:m] ** 2
     return (moving & (uncertainty > 1e5)) | (could_be_zero & (uncertainty > 1e9))

@@ -46,6 +46,8 @@ def read_request(structure: Structure, which: str | None, at: Any) -> Request:
     check_choice("which", which, KINDS)
     if which in ("mean", "rmst") and not structure.has_mean:
         raise ValueError(f"The levels of {name!r} are not numbers, so it has no mean. Use 'prob'.")
+    if which in ("pdf", "logpdf", "hazard"):
+        structure.refuse_if_partial(f"which={which!r}")
     if which in ("pdf", "logpdf") and is_polr:
         raise ValueError(f"{name!r} is ordinal, so it has no density. Use which='prob'.")
     if which == "prob" and not structure.atoms.size:

@@ -18,11 +18,15 @@ from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.links import LINKS
 from tramdag_sm.estimation.marginal import Marginal, Response
 from tramdag_sm.estimation.mixtures import MixtureGeometry
+from tramdag_sm.estimation.partial import PartialGeometry, PartialLikelihood
 from tramdag_sm.estimation.pilot import pilot_start
+from tramdag_sm.estimation.risk_sets import RiskSets
 from tramdag_sm.estimation.sandwich import score_variance
+from tramdag_sm.estimation.steps import StepCoordinates, step_baselines
 from tramdag_sm.estimation.transformation import Family, Transformation
 from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.encoding import Predictors
+from tramdag_sm.fitting.partial import can_be_partial, reason_for_partial
 from tramdag_sm.fitting.predictors import MAX_PARAMS, learn_predictors
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
 from tramdag_sm.fitting.specification import Specification
@@ -57,11 +61,22 @@ class Problem:
         """Encode the fitted rows again. Without its ``specification`` it learns nothing anew."""
         covariates = structure.predictors.encode(sample.table, structure.coordinates)
         response = structure.outcome.response(sample.table)
+        specification = specification or cls.unparsed(structure)
+        if structure.partial is not None:
+            sets = RiskSets.of(
+                response, covariates.stratum, len(structure.baselines), sample.repeats
+            )
+            if not np.array_equal(sets.starts, structure.family.transformation.offsets):
+                raise ValueError(
+                    f"These rows lack the fitted events of {structure.outcome.name!r}."
+                )
+            own = PartialLikelihood(structure.family, covariates, sets, sample.weights)
+            return PartialProblem(specification, structure, sample, own)
         spans = (response.lower < response.upper) & (response.upper < np.inf)
         if structure.family.tridiagonal and spans.any():  # its kernels take only neighbours
             raise ValueError(f"Some rows span several levels of {structure.outcome.name!r}.")
         likelihood = Likelihood.of(structure.family, covariates, response, sample.weights)
-        return cls(specification or cls.unparsed(structure), structure, sample, likelihood)
+        return cls(specification, structure, sample, likelihood)
 
     @staticmethod
     def unparsed(structure: Structure) -> Specification:
@@ -110,6 +125,10 @@ class Problem:
         """Return a better start, if part of the rows gives one cheaply."""
         return pilot_start(self.likelihood, self.geometry, start)
 
+    def completed(self, params: Array) -> Array:
+        """Return a solver's ``params``, with any that follow from the others filled in."""
+        return params
+
     def orders_rows(self, params: Array) -> bool:
         """Whether the shift alone puts nearly all neighbouring outcomes in their order."""
         return shift_orders_rows(self.likelihood, params)
@@ -117,6 +136,35 @@ class Problem:
     def score_variance(self, params: Array, dependence: Dependence, n_params: float) -> Products:
         """Estimate the variance of the score: the middle of a sandwich."""
         return score_variance(self.likelihood, params, dependence, self.sample.repeats, n_params)
+
+
+@dataclass(frozen=True, eq=False)
+class PartialProblem(Problem):
+    """A `Coxph` with its rows, ready to fit by partial likelihood."""
+
+    likelihood: PartialLikelihood  # type: ignore[assignment]
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        """Steps in the coefficients alone."""
+        return PartialGeometry(self.likelihood)
+
+    def start(self) -> Array:
+        """Return parameters with no shift."""
+        return np.zeros(self.structure.family.n_params)
+
+    def improve(self, start: Array) -> Array:
+        """Return ``start``: some of the rows would have other risk sets."""
+        return start
+
+    def completed(self, params: Array) -> Array:
+        """Return the coefficients with their step baseline."""
+        return self.likelihood.with_steps(params)
+
+    def score_variance(self, params: Array, dependence: Dependence, n_params: float) -> Products:
+        """Estimate the variance of the score: the middle of a sandwich."""
+        scores = self.likelihood.row_scores(params)
+        return dependence.products(scores, self.sample.repeats, n_params)
 
 
 def cold_start(family: Family, mean_offset: float) -> Array:
@@ -220,6 +268,35 @@ def stratum_marginals(
     return [Marginal.of(response.take(g), None if repeats is None else repeats[g]) for g in groups]
 
 
+def _smooth_family(
+    specification: Specification,
+    outcome: Outcome,
+    predictors: Predictors,
+    response: Response,
+    stratum: Array | None,
+    repeats: Array | None,
+) -> tuple[Family, float] | str:
+    """Return the family and the end of follow-up, or why to take the partial likelihood."""
+    n_strata, is_event, may_switch = predictors.strata.cells.size, response.upper < np.inf, False
+    is_constant = is_event.all() and response.lower.min() == response.lower.max()
+    if (n_strata > 1 or specification.choice.partial) and not is_constant:
+        may_switch = can_be_partial(specification, outcome, predictors, is_event.sum())
+    if may_switch:
+        codes = np.zeros(is_event.size, int) if stratum is None else stratum
+        events = np.bincount(codes, is_event if repeats is None else is_event * repeats, n_strata)
+        if reason := reason_for_partial(specification.choice, events):
+            return reason
+    predictors.strata.require_few()
+    marginals = stratum_marginals(response, stratum, n_strata, repeats)
+    try:
+        family = learn_family(specification, outcome, predictors, marginals)
+    except ValueError:
+        if may_switch:
+            return f"smooth baselines could not be set up in all {n_strata} strata"
+        raise
+    return family, max(marginals, key=lambda marginal: marginal.last_value).follow_up
+
+
 def numeric_ranges(predictors: Predictors, table: Table) -> dict[str, tuple[float, float]]:
     """Find the least and greatest value of each numeric variable."""
     return {
@@ -244,13 +321,19 @@ def learn_problem(
                 f"{code!r} gives a row a value that depends on the other rows, and would not "
                 "count `freq_weights`. Compute the column before fitting."
             )
-    response, strata = outcome.response(table), predictors.strata
-    marginals = stratum_marginals(response, strata.codes(table), strata.cells.size, sample.repeats)
-    family = learn_family(specification, outcome, predictors, marginals)
-    last = max(marginals, key=lambda marginal: marginal.last_value)
-    follow_up = last.follow_up
-    del marginals, last  # they are as long as the data
-    coordinates = predictors.learn_coordinates(table, specification.kind.sign)
+    response, stratum = outcome.response(table), predictors.strata.codes(table)
+    found = _smooth_family(specification, outcome, predictors, response, stratum, sample.repeats)
+    coordinates, sets = predictors.learn_coordinates(table, specification.kind.sign), None
+    if isinstance(found, str):
+        sets = RiskSets.of(response, stratum, predictors.strata.cells.size, sample.repeats)
+        steps = Transformation(step_baselines(sets, response.lower))
+        family = Family(LINKS[specification.kind.link], steps, predictors.layout, True)
+        follow_up, coordinates = (
+            float(response.lower.max()),
+            StepCoordinates.of(coordinates, steps.size),
+        )
+    else:
+        family, follow_up = found
     structure = Structure(
         specification.kind,
         formula.text,
@@ -262,12 +345,15 @@ def learn_problem(
         follow_up,
         specification.subject,
         outcome.count_blank_ends(table),
+        partial=found if isinstance(found, str) else None,
     )
     covariates = predictors.encode(table, coordinates)
-    likelihood = Likelihood.of(family, covariates, response, sample.weights)
     # Keep only the caller's values that the formula needs: others may share a column's name.
     used = Namespace(item for part in expressions.values() for item in part.namespace.items())
-    return Problem(replace(specification, namespace=used), structure, sample, likelihood)
+    shared = replace(specification, namespace=used), structure, sample
+    if sets is not None:
+        return PartialProblem(*shared, PartialLikelihood(family, covariates, sets, sample.weights))
+    return Problem(*shared, Likelihood.of(family, covariates, response, sample.weights))
 
 
 def bind(specification: Specification, frame: pd.DataFrame, subset: Any = None) -> Problem:

@@ -15,6 +15,7 @@ from tramdag_sm.estimation.smoothing import maximize_under
 from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.estimation.threads import thread_map
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.partial_fit import PartialFit
 from tramdag_sm.fitting.sample import Sample
 from tramdag_sm.progress import progress_bar
 
@@ -43,6 +44,12 @@ def random_weights(sample: Sample, dependence: Dependence, random: np.random.Gen
 def reweighted_params(fit: NodeFit, factors: Array, random: np.random.Generator) -> Array | None:
     """Refit with the rows' weights times ``factors``; None if that does not converge."""
     problem = fit.require_rows("The bootstrap")
+    by_row = fit.dependence is None or fit.dependence.groups is None
+    if by_row and isinstance(fit, PartialFit) and fit.has_small_strata:
+        raise ValueError(
+            f"The small strata of {fit.structure.outcome.name!r} must be resampled whole. Fit with "
+            "errors that are clustered on the strata, or use method='delta'."
+        )
     reweighted = with_prior(problem.likelihood.take(slice(None), factors).evaluate, fit.prior)
     tilt = np.zeros(fit.params.size)
     if fit.penalty is not None:  # a random centre for the penalty, so that its bias counts
@@ -56,7 +63,7 @@ def reweighted_params(fit: NodeFit, factors: Array, random: np.random.Generator)
         return sums
 
     optimum = maximize_under(evaluate, problem.geometry, fit.penalties, fit.params, tol=1e-6)
-    return optimum.params if optimum.converged else None
+    return problem.completed(optimum.params) if optimum.converged else None
 
 
 def replicate(

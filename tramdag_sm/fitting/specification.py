@@ -110,6 +110,10 @@ def _pair(name: str, value: Any, low: float, high: float) -> tuple[float, float]
 def baseline_choice(default: BaselineChoice, options: Mapping[str, Any]) -> BaselineChoice:
     """Apply the options; any of ``CLASSICAL_OPTIONS`` selects one Bernstein polynomial."""
     given = {k: options[k] for k in (*CLASSICAL_OPTIONS, "ties") if options.get(k) is not None}
+    if (partial := options.get("partial")) is not None:
+        if not isinstance(partial, bool | np.bool_):
+            raise ValueError(f"`partial` must be True, False or None, not {partial!r}.")
+        default = replace(default, partial=bool(partial))
     if not given:
         return default
     check_choice("ties", given.get("ties", "auto"), ("auto", "exact", "interval"))

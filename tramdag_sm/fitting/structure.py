@@ -15,6 +15,7 @@ from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.estimation.coordinates import Coordinates
 from tramdag_sm.estimation.covariates import Covariates
 from tramdag_sm.estimation.likelihood import Likelihood
+from tramdag_sm.estimation.partial import refusal
 from tramdag_sm.estimation.transformation import Family
 from tramdag_sm.fitting.encoding import Predictors
 from tramdag_sm.fitting.episodes import Episodes
@@ -49,6 +50,13 @@ class Structure:
     blank_ends: int = 0
     #: Whether it was fitted to each person's first row, in a DAG whose rows are episodes.
     per_person: bool = False
+    #: Why it takes Cox's partial likelihood, with a step baseline; None if it does not.
+    partial: str | None = None
+
+    def refuse_if_partial(self, what: str) -> None:
+        """Raise if the model takes the partial likelihood, which cannot give ``what``."""
+        if self.partial is not None:
+            raise refusal(what, f" {self.outcome.name!r} takes it because {self.partial}.")
 
     @property
     def variables(self) -> list[str]:
@@ -127,8 +135,10 @@ class Structure:
 
     @cached_property
     def param_names(self) -> list[str]:
-        """The names of the shift's, the scale's and the baseline's parameters."""
+        """The names of the shift's, the scale's and the baseline's reported parameters."""
         names, shapes = list(self.predictors.names), self.predictors.shapes
+        if self.partial is not None:
+            return names
         for stratum, baseline in zip(self.predictors.strata.names, self.baselines, strict=True):
             own = self._coefficient_names(baseline)
             for curve in product(*(shape.names for shape in shapes)):
@@ -148,6 +158,7 @@ class Structure:
 
     def likelihood(self, table: Table, weights: Array | None = None) -> Likelihood:
         """Return the likelihood of other rows than the fitted ones."""
+        self.refuse_if_partial("A row's log score")
         for expression in self.outcome.expressions:
             expression.require_row_wise()
         response = self.outcome.response(table)

@@ -44,13 +44,16 @@ class Strata:
         """Find the combinations in ``table``."""
         if not factors:
             return cls()
-        cells = np.unique(cls(factors)._cells(table))
-        if cells.size > MAX_STRATA:
-            names = " and ".join(repr(factor.name) for factor in factors)
+        return cls(factors, np.unique(cls(factors)._cells(table)))
+
+    def require_few(self) -> None:
+        """Refuse more strata than can each have a baseline to fit."""
+        if self.cells.size > MAX_STRATA:
+            names = " and ".join(repr(factor.name) for factor in self.factors)
             raise ValueError(
-                f"{names} would make {cells.size:,} strata; the limit is {MAX_STRATA}."
+                f"{names} would make {self.cells.size:,} strata; the limit is {MAX_STRATA}. Only "
+                "Coxph's partial likelihood takes more, on data in memory."
             )
-        return cls(factors, cells)
 
     def codes(self, table: Table) -> Array | None:
         """Return each row's stratum."""

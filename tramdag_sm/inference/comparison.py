@@ -54,6 +54,21 @@ def _finite_ends(likelihood: Likelihood) -> tuple[Any, Array, Array]:
     return sparse.csr_array(sparse.vstack(designs)), np.concatenate(finite), rows
 
 
+def _contains_shift(large: NodeFit, small: NodeFit) -> bool:
+    """As `_contains`, for partial likelihoods, to which a stratum's constant is nothing."""
+    outer, m = large.require_rows("").likelihood, large.structure.family.layout.n_outer
+    covariates, ones = outer.covariates, np.ones(outer.covariates.n_rows)
+    stratum = np.zeros(ones.size, int) if covariates.stratum is None else covariates.stratum
+    columns = outer.family.row_jacobian(covariates, ones, None, [])[:, :m]
+    design = sparse.hstack([columns, sparse.csr_array((ones, (np.arange(ones.size), stratum)))])
+    target = small.conditional().shift - (0.0 if covariates.offset is None else covariates.offset)
+    solution = _least_squares(design, target)
+    # Comparing likelihoods also catches other strata.
+    reproduced = outer.evaluate(np.r_[solution[:m], large.params[m:]], VALUE).loglik
+    exact = np.abs(design @ solution - target).max() < 1e-5
+    return bool(exact and abs(reproduced - small.loglik) < 1e-4 + 1e-9 * abs(small.loglik))
+
+
 def _contains(large: NodeFit, small: NodeFit) -> bool:
     """Whether some parameters of ``large`` reproduce the fit ``small``."""
     outer, inner = (fit.require_rows("").likelihood for fit in (large, small))
@@ -102,6 +117,11 @@ def likelihood_ratio(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
                 f"{fit.structure.formula!r} is penalised, so the likelihood ratio is not "
                 "chi-squared. Compare `aic`, or use `lr_test_terms` for its unpenalised terms."
             )
+    if (full.structure.partial is None) != (restricted.structure.partial is None):
+        raise ValueError(
+            "One fit has a partial likelihood and the other a full one, which cannot be compared. "
+            "Give both `partial=False`, or both `partial=True`."
+        )
     if full.counts.used != restricted.counts.used:
         raise ValueError(
             f"The fits use different rows ({full.counts.used} and {restricted.counts.used}). Drop "
@@ -114,7 +134,13 @@ def likelihood_ratio(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
             f"The restricted fit has {restricted.df:g} parameters and this one {full.df:g}. Call "
             "`compare_lr_test` on the larger fit."
         )
-    if full.structure.kind.link != restricted.structure.kind.link or not _contains(
+    if full.structure.partial is not None:
+        if not _contains_shift(full, restricted):
+            raise ValueError(
+                f"{restricted.structure.formula!r} is not nested in {full.structure.formula!r}: "
+                "partial likelihoods need the same strata, and the larger one all terms."
+            )
+    elif full.structure.kind.link != restricted.structure.kind.link or not _contains(
         full, restricted
     ):
         raise ValueError(

@@ -20,7 +20,7 @@ from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.inference.hypothesis import Hypothesis
 
 _NOMINAL_UP_TO = 6  # cutpoints; with more, sparse levels spoil the chi-squared reference
-_SMOOTH_DF = 2
+SMOOTH_DF = 2
 _ROWS_PER_GAP = 30
 
 
@@ -35,6 +35,8 @@ def _standardised(columns: Array, weights: Array | None, centre: bool = True) ->
 
 def without_covariates(fit: NodeFit, shift: Array, scale: Array) -> Hypothesis:
     """That further ``shift`` and ``scale`` columns, each columns by rows, do not matter."""
+    if len(scale):
+        fit.structure.refuse_if_partial("A test of a scale term")
     likelihood = fit.require_rows("This test").likelihood
     layout, covariates, weights = (
         likelihood.family.layout,
@@ -82,7 +84,7 @@ def departures(transformation: Transformation, df: int | None) -> Array:
     if shared:
         places = [np.mean(places, axis=0)] * len(baselines)
     if df is None:
-        df = most if shared and most < _NOMINAL_UP_TO else _SMOOTH_DF
+        df = most if shared and most < _NOMINAL_UP_TO else SMOOTH_DF
     place = np.concatenate([np.tile(own, transformation.n_curves) for own in places])
     powers = np.polynomial.legendre.legvander(2 * place / place.max() - 1, min(df, most))
     return np.linalg.qr(powers)[0][:, 1:] * np.sqrt(place.size)

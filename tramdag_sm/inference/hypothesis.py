@@ -10,6 +10,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, multiply_out
 from tramdag_sm.estimation.curvature import Geometry
 from tramdag_sm.estimation.newton import Optimum
+from tramdag_sm.estimation.partial import PartialGeometry, PartialLikelihood
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.prior import Prior, with_prior
 from tramdag_sm.estimation.smoothing import PenalizedSolver, maximize_under
@@ -95,6 +96,8 @@ class Hypothesis:
 
     @cached_property
     def _geometry(self) -> Geometry:
+        if isinstance(self.likelihood, PartialLikelihood):
+            return PartialGeometry(self.likelihood)
         return Geometry(self.likelihood.family)
 
     @cached_property
@@ -116,10 +119,13 @@ class Hypothesis:
         others = self._geometry.inverse(replace(sums, border=border), self.params)
         directions = -others.dot(sums.border[:, tested])
         directions[tested] = np.eye(tested.size)
-        scores = self.likelihood.row_scores(self.params)
-        own = np.zeros(directions.shape)
+        if isinstance(self.likelihood, PartialLikelihood):
+            scores, size = self.likelihood.score_residuals(self.params), sums.n_outer
+        else:
+            scores, size = self.likelihood.row_scores(self.params), self.params.size
+        own = np.zeros((size, tested.size))
         own[tested] = np.eye(tested.size)
-        return directions, scores @ directions, np.linalg.norm(scores @ own, axis=0)
+        return directions, scores @ directions[:size], np.linalg.norm(scores @ own, axis=0)
 
     @cached_property
     def _identified(self) -> Array:

@@ -30,6 +30,14 @@ def quantile_residuals(rows: Conditional, response: Response, rng: Seed) -> Arra
     return np.where(below < above, special.ndtri_exp(below), -special.ndtri_exp(above))
 
 
+def martingale_residuals(rows: Conditional, response: Response) -> Array:
+    """Return each row's events, less its cumulative hazard while it was at risk."""
+    expected = -rows.link.logsf(rows.latent(response.lower))
+    if response.entry is not None:
+        expected += rows.link.logsf(rows.latent(response.entry))
+    return (response.upper < np.inf) - expected
+
+
 def score_residuals(fit: NodeFit, likelihood: Likelihood) -> Array:
     """Differentiate each row's unweighted log-likelihood in the reported x'beta."""
     coordinates, layout = fit.structure.coordinates, fit.structure.family.layout

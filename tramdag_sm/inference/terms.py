@@ -20,6 +20,7 @@ from tramdag_sm.inference.hypothesis import (
     refit,
     require_optimum,
 )
+from tramdag_sm.inference.proportionality import proportional_hazards
 from tramdag_sm.progress import progress_bar
 
 Terms = str | Sequence[str] | None
@@ -109,6 +110,10 @@ def constant_shift_tests(fit: NodeFit, wanted: Terms, df: int | None, method: st
     structure, predictors = fit.structure, fit.structure.predictors
     if df is not None and df < 1:
         raise ValueError(f"`df` must be at least 1, not {df}.")
+    if structure.partial is not None:
+        check_choice("method", method, ("auto", "score"))
+        names = chosen("term with a constant shift", wanted, predictors.terms)
+        return _checks(fit, names, "score", lambda z: proportional_hazards(fit, z, df))
     reduced = with_few_cutpoints(fit, df)
     ways = departures(reduced.structure.family.transformation, df)
     if not ways.size:

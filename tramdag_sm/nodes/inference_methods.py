@@ -8,7 +8,9 @@ import pandas as pd
 
 from tramdag_sm.arrays import Seed
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.partial_fit import for_resampling
 from tramdag_sm.fitting.prediction import rows_for
+from tramdag_sm.fitting.problem import PartialProblem
 from tramdag_sm.inference import comparison, probabilistic_index, residuals
 from tramdag_sm.inference import terms as term_tests
 from tramdag_sm.inference.bootstrap import replicates
@@ -97,7 +99,7 @@ class InferenceMethods:
         method : {"auto", "score"}
             ``"auto"`` is the likelihood ratio, or the score test if the covariance is
             robust or the alternative has no maximum, as under delayed entry. ``"score"``
-            needs no refit.
+            needs no refit, and is the only test of a partial likelihood.
 
         Returns
         -------
@@ -154,7 +156,8 @@ class InferenceMethods:
         """Refit under random weights (Rubin's Bayesian bootstrap).
 
         The weights multiply the model's own. They are shared within the fit's clusters,
-        and correlated over its HAC lags. Knots and smoothness stay as fitted.
+        and correlated over its HAC lags. Knots and smoothness stay as fitted. Without
+        clusters, the rows of a partial likelihood's small strata share their weight.
 
         Parameters
         ----------
@@ -172,7 +175,7 @@ class InferenceMethods:
         results : DataFrame
             Replicates by parameters.
         """
-        node = self.node
+        node = for_resampling(self.node)
         draws = pd.DataFrame(replicates(node, nrep, rng), columns=node.structure.param_names)
         if store:
             self.bootstrap_results = draws
@@ -324,7 +327,12 @@ class InferenceMethods:
         Series
         """
         node = self.node
-        new, _ = rows_for(node.structure, node.params, node.problem, exog, True, offset)
+        new, rows = rows_for(node.structure, node.params, node.problem, exog, True, offset)
+        if exog is None and isinstance(node.problem, PartialProblem):
+            return new.series(node.problem.likelihood.martingale_residuals(node.params), "score")
+        if node.structure.partial is not None:
+            response = node.structure.outcome.response(new.table)
+            return new.series(residuals.martingale_residuals(rows, response), "score")
         fitted = node.require_rows("").likelihood if exog is None else None
         likelihood = fitted or node.structure.likelihood(new.table)
         return new.series(residuals.score_residuals(node, likelihood), "score")

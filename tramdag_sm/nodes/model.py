@@ -19,7 +19,7 @@ from tramdag_sm.fitting.design_arrays import takes_arrays
 from tramdag_sm.fitting.estimate import SolverOptions, estimate, public_vector, warn_about
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.prediction import predict_design, predict_rows
-from tramdag_sm.fitting.problem import Problem, bind, rebind
+from tramdag_sm.fitting.problem import PartialProblem, Problem, bind, rebind
 from tramdag_sm.fitting.specification import (
     ROW_OPTIONS,
     Kind,
@@ -259,6 +259,8 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
     ) -> TransformationResults:
         cov_type, keywords = check_cov_type(cov_type, cov_kwds, self.specification.subject)
         problem = self._bound(data).with_ridge(ridge)
+        if solver.method == "adam":
+            problem.structure.refuse_if_partial("Adam")
         if isinstance(problem, PartitionedProblem):
             fit = fit_node(problem, solver, cov_type, keywords)
         else:
@@ -297,13 +299,17 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
     def score_obs(self, params: Any) -> Array:
         """Return the gradients of ``loglikeobs``: rows by parameters."""
         public, internal = self._internal(params)
-        scores = self.problem.likelihood.row_scores(internal).toarray()
+        if isinstance(problem := self.problem, PartialProblem):
+            scores = problem.likelihood.score_residuals(internal)
+        else:
+            scores = problem.likelihood.row_scores(internal).toarray()
         return self.structure.coordinates.public_score(public, scores)
 
     def hessian(self, params: Any) -> Array:
         """Return the Hessian of ``loglike``."""
         public, sums = self._sums(params, INFORMATION)
-        return self.structure.coordinates.public_hessian(public, sums.score, -sums.information())
+        information = sums.border[: public.size] if self.structure.partial else sums.information()
+        return self.structure.coordinates.public_hessian(public, sums.score, -information)
 
     def information(self, params: Any) -> Array:
         """Return the observed information: minus ``hessian``."""
@@ -322,6 +328,10 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         As in statsmodels, an array holds the design's columns, laid out as the model's ``exog``.
         """
         internal, structure = self._internal(params)[1], self.structure
+        if structure.partial is not None:  # its baseline follows from the coefficients and rows
+            if self._problem is None:
+                raise ValueError("Without its rows, a partial fit predicts only as `res.predict`.")
+            internal = self.problem.completed(internal)
         if isinstance(exog, np.ndarray | list) and not takes_arrays(structure.predictors):
             in_memory = self._problem and not isinstance(self._problem, PartitionedProblem)
             if not (in_memory and offset is None and np.array_equal(exog, self.exog)):
@@ -373,7 +383,7 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
     @property
     def nparams(self) -> int:
         """The length of ``params``."""
-        return self.structure.family.n_params
+        return len(self.structure.param_names)
 
     @property
     def df_model(self) -> int:
@@ -383,7 +393,7 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
     @property
     def k_extra(self) -> int:
         """The number of baseline coefficients."""
-        return self.structure.family.transformation.size
+        return self.nparams - self.df_model
 
     @property
     def df_resid(self) -> float:

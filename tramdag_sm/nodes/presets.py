@@ -13,7 +13,7 @@ _SURVREG_LINKS = {"weibull": "cloglog", "lognormal": "probit", "loglogistic": "l
 
 
 class _Flexible(TransformationModel):
-    _options = (*CLASSICAL_OPTIONS, "ties", "levels")
+    _options: ClassVar[tuple[str, ...]] = (*CLASSICAL_OPTIONS, "ties", "levels")
     _kind: ClassVar[Kind]
 
     @classmethod
@@ -50,12 +50,30 @@ class Colr(_Flexible):
 
 
 class Coxph(_Flexible):
-    """Proportional hazards with a smooth baseline: log cumulative hazard = h(y) + x'beta.
+    """Proportional hazards: log cumulative hazard = h(y) + x'beta.
 
-    A positive coefficient shortens the time: exp(beta) is the hazard ratio. The
-    parameters are those of `Colr`.
+    A positive coefficient shortens the time: exp(beta) is the hazard ratio.
+
+    Parameters
+    ----------
+    endog, exog, data, subset, eval_env
+        As for `TransformationModel`.
+    **options
+        Those of `Colr`, and ``partial``. With ``True`` the fit maximises Cox's partial
+        likelihood with Efron's ties, as R's ``coxph`` does. The baseline is then a step
+        function, which ``params`` leave out and which has no density or hazard. With ``False``
+        the baseline is smooth. The default, ``None``, takes the partial likelihood if five or
+        more strata average under 20 events, or if the strata cannot all have a smooth baseline.
+
+    Examples
+    --------
+    >>> from tramdag_sm import Coxph, datasets
+    >>> res = Coxph("Surv(time, cens) ~ pnodes", datasets.gbsg2(), partial=True).fit()
+    >>> round(float(res.params["pnodes"]), 3)
+    0.059
     """
 
+    _options = (*_Flexible._options, "partial")
     _kind = Kind("Coxph", "cloglog", 1.0)
 
 

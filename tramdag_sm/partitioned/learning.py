@@ -10,10 +10,12 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.coordinates import Coordinates
+from tramdag_sm.estimation.partial import refusal
 from tramdag_sm.estimation.threads import row_blocks
 from tramdag_sm.fitting.encoding import Predictors
 from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.node_rows import shared_episodes
+from tramdag_sm.fitting.partial import can_be_partial, reason_for_partial
 from tramdag_sm.fitting.problem import variables_of
 from tramdag_sm.fitting.sample import Selection
 from tramdag_sm.fitting.specification import Specification
@@ -21,14 +23,14 @@ from tramdag_sm.fitting.structure import OFFSET, Structure
 from tramdag_sm.formula.blanks import Blanks, ColumnReader
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.outcome import Outcome
-from tramdag_sm.partitioned.marginals import learn_baselines, summarise
+from tramdag_sm.partitioned.marginals import MarginalSummary, learn_baselines, summarise
 from tramdag_sm.partitioned.passes import Job, compute, counting, together
 from tramdag_sm.partitioned.people import with_first_rows
 from tramdag_sm.partitioned.problem import PartitionedLikelihood, PartitionedProblem
 from tramdag_sm.partitioned.rows import Part, Recipe, Rows, as_column, read_recipe
 from tramdag_sm.partitioned.summaries import Moments
 from tramdag_sm.partitioned.transforms import teach
-from tramdag_sm.partitioned.witnesses import survey
+from tramdag_sm.partitioned.witnesses import Survey, survey
 
 
 def _moments(predictors: Predictors, part: Part) -> Moments:
@@ -85,6 +87,19 @@ def _blank_ends(outcome: Outcome, part: Part) -> int:
     return outcome.count_blank_ends(part.sample.table)
 
 
+def _refuse_small_strata(
+    specification: Specification, found: Survey, summaries: Mapping[int, MarginalSummary]
+) -> None:
+    """Refuse a model that in memory would take the partial likelihood, and so another estimate."""
+    if specification.kind.name != "Coxph" or len(summaries) < 2:
+        return
+    events = np.array([own.marginal().events.counts.sum() for own in summaries.values()])
+    reason = reason_for_partial(specification.choice, events)
+    if reason and can_be_partial(specification, found.outcome, found.predictors, events.sum()):
+        why = f" {found.outcome.name!r} needs it because {reason}. Fit the rows in memory."
+        raise refusal("A Dask DataFrame", why)
+
+
 def _learn(
     specification: Specification,
     if_ordinal: Specification | None,
@@ -103,12 +118,16 @@ def _learn(
     if found.is_ordinal and if_ordinal is not None:
         specification = if_ordinal
     predictors, kind = found.predictors, specification.kind
+    if specification.choice.partial:
+        raise refusal("A Dask DataFrame")
+    predictors.strata.require_few()
     summaries, moments, curves, blank_ends = compute(
         rows.total(partial(summarise, found.outcome, predictors.strata)),
         rows.total(partial(_moments, predictors)),
         rows.total(partial(_curve_totals, predictors)),
         rows.total(partial(_blank_ends, found.outcome)),
     )
+    _refuse_small_strata(specification, found, summaries)
     family, follow_up = learn_baselines(specification, found, rows, summaries)
     smooths = [
         replace(term, centre=curves[k] / rows.counts.nobs) if k in curves else term

@@ -77,6 +77,9 @@ def _profiles(fit: NodeFit, exog: Any) -> tuple[pd.DataFrame, list[str], dict[st
 def outcome_grid(structure: Structure, low: float, high: float, count: int = _POINTS) -> Array:
     """Return the outcome's numbers at which to draw a curve from ``low`` to ``high``."""
     atoms = structure.atoms
+    if structure.partial is not None:  # its last atom only holds those who outlive the follow-up
+        steps = atoms[: min(atoms.searchsorted(high, "right") + 1, atoms.size - 1)]
+        return steps[np.unique(np.linspace(0, steps.size - 1, 4 * count).astype(int))]
     if structure.is_discrete:
         return atoms if atoms.size <= _POINTS else atoms[(atoms >= low) & (atoms <= high)]
     high = min(high, structure.follow_up)
@@ -111,6 +114,8 @@ def plot_curves(
     """Draw a prediction against the outcome, for each row of ``exog``."""
     check_choice("which", which, TITLES)
     structure = fit.structure
+    if which in ("pdf", "hazard"):
+        structure.refuse_if_partial(f"which={which!r}")
     which = "prob" if which == "pdf" and structure.is_discrete else which
     frame, labels, typical = _profiles(fit, exog)
     offset = 0.0 if structure.predictors.offset == OFFSET else None

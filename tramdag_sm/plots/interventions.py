@@ -47,6 +47,8 @@ def plot_interventions(
         raise ValueError("`do` must hold at least one intervention.")
     found = [distribution(network, node, own, PopulationOptions(population)) for own in each]
     structure = network.nodes[node].structure
+    if which == "pdf":
+        structure.refuse_if_partial("A density")
     masses, grid = which == "pdf" and structure.is_discrete, structure.atoms
     if structure.outcome.is_quantity:
         reach = np.array([own.quantile([0.002, 0.99]) for own in found], dtype=float)

@@ -3,6 +3,7 @@
 from tramdag_sm.errors import listing
 from tramdag_sm.fitting.dependence import FEW_CLUSTERS
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.partial_fit import SPLIT_STRATA, PartialFit
 from tramdag_sm.fitting.penalties import RIDGE
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.structure import Structure
@@ -26,7 +27,7 @@ def sign_note(structure: Structure) -> str:
     model = f"P({name} <= y) = F({latent}), with F {structure.family.link.distribution}."
     ratio = _RATIOS.get((kind.link, kind.sign), "").format(name=name)
     meaning = f"means {'lower' if kind.sign > 0 else 'higher'} values of {name}"
-    if structure.is_discrete and structure.atoms.size == 2:
+    if structure.partial is None and structure.is_discrete and structure.atoms.size == 2:
         event = f"{name} = {structure.levels[1]!r}"
         meaning = f"makes the event, {event}, {'less' if kind.sign > 0 else 'more'} likely"
         if kind.link == "logit":
@@ -41,6 +42,13 @@ def sign_note(structure: Structure) -> str:
 def baseline_note(structure: Structure) -> str:
     """Say what h is and how ties were treated."""
     baseline, size = structure.baselines[0], structure.family.transformation.size
+    if structure.partial is not None:
+        strata = len(structure.baselines)
+        where = f" in each of {strata:,} strata" * (strata > 1)
+        return (
+            f"Baseline: a step function{where}. Ties: Efron. The likelihood is Cox's partial "
+            f"likelihood, because {structure.partial}."
+        )
     if baseline.support is not None:
         scale = "log y" if baseline.axis.warp.kind == "log" else "y"
         form = f"linear in {scale}"
@@ -134,9 +142,10 @@ def special_notes(fit: NodeFit) -> list[str]:
             f"({fit.report['stop_reason']}). These are not maximum-likelihood estimates."
         )
     if fit.separated:
+        remedy = "fit_bayes" if fit.structure.partial is None else "fit_regularized"
         notes.append(
             f"Quasi-separation: the estimate of {listing(names[k] for k in fit.separated)} is "
-            "infinite. The others take their limiting values; fit_bayes gives finite estimates."
+            f"infinite. The others take their limiting values; {remedy} gives finite estimates."
         )
     if fit.collinear:
         notes.append(
@@ -145,4 +154,6 @@ def special_notes(fit: NodeFit) -> list[str]:
         )
     if fit.n_clusters is not None and fit.n_clusters < FEW_CLUSTERS:
         notes.append(f"With only {fit.n_clusters} clusters, the errors are likely too small.")
+    if isinstance(fit, PartialFit) and fit.splits_strata:
+        notes.append(SPLIT_STRATA)
     return notes + data_notes(fit.structure)

@@ -10,6 +10,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.axis import Axis, Tail, Warp
 from tramdag_sm.estimation.baselines import Baseline
 from tramdag_sm.estimation.covariance import COV_TYPES, Dependence
+from tramdag_sm.estimation.curvature import StepInverse
 from tramdag_sm.estimation.knots import MAX_ORDER, BaselineChoice
 from tramdag_sm.estimation.links import LINKS
 from tramdag_sm.estimation.penalties import Penalties
@@ -24,7 +25,7 @@ from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.margins import Blend, Margin
 from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.formula.smooths import SmoothBlock
-from tramdag_sm.formula.strata import MAX_STRATA, Ramp, Strata
+from tramdag_sm.formula.strata import Ramp, Strata
 from tramdag_sm.saving.archive import require
 
 _PARTS = {"plain": (1,), "Surv": (2, 3), "Interval": (2,)}
@@ -129,7 +130,7 @@ def smooth_block(own: SmoothBlock) -> None:
 def strata(own: Strata) -> None:
     """Check the strata."""
     possible = math.prod(len(part.levels or ()) for part in own.factors)
-    listed = 0 < own.cells.size <= MAX_STRATA and (np.diff(own.cells) > 0).all()
+    listed = own.cells.size > 0 and (np.diff(own.cells) > 0).all()
     require(listed and within(own.cells, possible), "its strata are wrong")
 
 
@@ -191,6 +192,15 @@ def baseline(own: Baseline) -> None:
         require(lanes == 2 and np.array_equal(own.first, np.maximum(places - 1, 0)), wrong)
         require(np.array_equal(own.axis.positions, places[:-1].repeat(2)), wrong)
         require(own.axis.is_discrete and own.axis.atoms.size == places.size, wrong)
+
+
+def steps(own: StepInverse) -> None:
+    """Check the covariance of a partial likelihood."""
+    wrong, (n_steps, m) = "the covariance of its steps is wrong", own.slopes.shape
+    require(own.outer.shape == (m, m) and own.cumulative.size == own.noise.size == n_steps, wrong)
+    require(finite(own.outer, own.slopes, own.cumulative, own.noise), wrong)
+    require(own.starts.size > 1 and _ascending(own.starts), wrong)
+    require(own.starts[0] == 0 and own.starts[-1] == n_steps, wrong)
 
 
 def counts(own: RowCounts) -> None:

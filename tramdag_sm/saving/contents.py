@@ -10,9 +10,10 @@ from tramdag_sm.bayes.posterior import NodePosterior
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.network import Network
 from tramdag_sm.estimation.covariance import COV_TYPES, Dependence, Sandwich
-from tramdag_sm.estimation.curvature import BorderedInverse
+from tramdag_sm.estimation.curvature import BorderedInverse, StepInverse
 from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.partial_fit import PartialFit
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.specification import Specification
 from tramdag_sm.saving.archive import require
@@ -94,7 +95,8 @@ def build_node(
     """Build a fitted node."""
     report = {name: fields.pop(name) for name in REPORT}
     report |= {} if (passes := fields.pop("passes")) is None else {"passes": passes}
-    fit = NodeFit(report=report, known_cohort=cohort, **fields)
+    kind = NodeFit if fields["structure"].partial is None else PartialFit
+    fit = kind(report=report, known_cohort=cohort, **fields)
     family = fit.structure.family
     size, n_outer = family.n_params, family.layout.n_outer
     require(fit.params.size == size and finite(fit.params), "its parameters are wrong")
@@ -102,6 +104,8 @@ def build_node(
     require(all(matrix.size == size for matrix in matrices), "its covariance is wrong")
     if isinstance(fit.inverse, BorderedInverse):
         require(fit.inverse.border.shape[1] == n_outer, "its covariance is wrong")
+    for own in (matrix for matrix in matrices if isinstance(matrix, StepInverse)):
+        require(len(own.outer) == n_outer, "its covariance is wrong")
     require(fit.cov_type in COV_TYPES, "its covariance is of an unknown type")
     require(within(fit.separated + fit.collinear, n_outer), "it flags unknown coefficients")
     require(fit.penalties is None or n_outer <= fit.penalties.size <= size, "its penalty is wrong")
@@ -169,6 +173,7 @@ def build_posterior(
     steps, structure = own.states.size, own.structure
     fits = own.proposed.shape == (steps, structure.family.n_params)
     fits = fits and own.log_weights.size == steps > 1 and within(own.states, steps)
+    require(structure.partial is None, "a partial likelihood has no posterior")
     require(fits and own.method in ("laplace", "dirt"), "its chain is wrong")
     require((rows is None) == (specification is None), "it lacks its rows")
     if rows is not None and specification is not None:

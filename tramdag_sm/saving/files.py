@@ -72,11 +72,14 @@ def _refuse_rows_as_levels(node: NodeFit | NodePosterior) -> None:
     structure = node.structure
     count = sum(own.size for own in structure.baselines if own.kind == "cutpoints")
     if structure.family.layout.n_outer and count >= max(node.counts.used / 2, _MANY_CUTPOINTS):
+        unit, smooth = ("cutpoints", "such as Colr's")
+        if structure.partial is not None:
+            unit, smooth = "steps", "with `partial=False`"
         raise ValueError(
-            f"{structure.outcome.name!r} has {count:,} cutpoints for {node.counts.used:,} rows, so "
+            f"{structure.outcome.name!r} has {count:,} {unit} for {node.counts.used:,} rows, so "
             "a file would give away each row's outcome and covariates. Save with "
             "`remove_data=False` and guard the file like the data, or round the outcome, or fit "
-            "a smooth baseline such as Colr's."
+            f"a smooth baseline {smooth}."
         )
 
 

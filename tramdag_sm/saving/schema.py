@@ -1,4 +1,4 @@
-"""Format 2: every record and field. docs/saving.md says what they mean.
+"""Format 3: every record and field. docs/saving.md says what they mean.
 
 Files in this format must open in every later release. When a class changes, keep its record
 as it is and adapt ``view`` and ``build``. To store more, raise ``archive.VERSION`` and
@@ -10,7 +10,7 @@ from typing import Any
 from tramdag_sm.estimation.axis import Axis, Tail, Warp
 from tramdag_sm.estimation.baselines import Baseline
 from tramdag_sm.estimation.covariance import Dependence
-from tramdag_sm.estimation.curvature import BorderedInverse, DenseInverse
+from tramdag_sm.estimation.curvature import BorderedInverse, DenseInverse, StepInverse
 from tramdag_sm.estimation.knots import BaselineChoice
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.fitting.cohort import Cohort, Digest
@@ -115,7 +115,7 @@ SCHEMA = {
         Structure,
         """kind:kind formula:text outcome:outcome predictors:predictors baselines:[baseline]
         tridiagonal:flag centre:f1 spread:f1 ranges:{[real]} follow_up:real subject:text?
-        blank_ends:int per_person:flag""",
+        blank_ends:int per_person:flag partial:text?""",
         build=structures.build_structure,
         view=structures.view_structure,
     ),
@@ -131,7 +131,7 @@ SCHEMA = {
     "choice": _record(
         BaselineChoice,
         """kind:text ties:text order:int prob:[real] support:[real]? log_first:flag
-        from_first_entry:flag most_pieces:int""",
+        from_first_entry:flag most_pieces:int partial:flag?""",
         build=structures.build_choice,
         check=checks.choice,
     ),
@@ -144,6 +144,9 @@ SCHEMA = {
     ),
     "dense": _record(DenseInverse, "matrix:f2", build=structures.build_dense),
     "bordered": _record(BorderedInverse, "border:f2 corner:f2", build=structures.build_bordered),
+    "steps": _record(
+        StepInverse, "outer:f2 slopes:f2 cumulative:f1 noise:f1 starts:i1", check=checks.steps
+    ),
     "penalties": _record(
         Penalties,
         "contrasts:f2 profiles:f2 weights:f1 terms:[text] automatic:b1",
@@ -176,7 +179,7 @@ SCHEMA = {
     "node": _record(
         contents.SavedNode,
         """specification:specification structure:structure params:f1 loglik:real known_null:real?
-        inverse:dense|bordered covariance:dense|bordered? cov_type:text n_clusters:int?
+        inverse:dense|bordered|steps covariance:dense|bordered|steps? cov_type:text n_clusters:int?
         counts:counts df:real df_model:real separated:[int] collinear:[int] penalties:penalties?
         history:{f1}? method:text converged:flag stop_reason:text iterations:int grad_norm:real
         decrement:real seconds:real passes:int? rows:rows? dependence:dependence? cohort:cohort?""",

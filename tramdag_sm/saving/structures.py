@@ -11,6 +11,7 @@ from tramdag_sm.estimation.coordinates import Coordinates
 from tramdag_sm.estimation.curvature import BorderedInverse, DenseInverse
 from tramdag_sm.estimation.knots import BaselineChoice
 from tramdag_sm.estimation.links import LINKS
+from tramdag_sm.estimation.steps import StepCoordinates
 from tramdag_sm.estimation.transformation import Family, Transformation
 from tramdag_sm.fitting.encoding import Predictors
 from tramdag_sm.fitting.predictors import MAX_PARAMS
@@ -19,6 +20,7 @@ from tramdag_sm.fitting.structure import Structure
 from tramdag_sm.formula.design import Design
 from tramdag_sm.formula.margins import Margin
 from tramdag_sm.formula.smooths import SmoothBlock
+from tramdag_sm.formula.strata import MAX_STRATA
 from tramdag_sm.formula.syntax import Formula, Smooth
 from tramdag_sm.saving.archive import require
 from tramdag_sm.saving.checks import finite
@@ -92,12 +94,17 @@ def build_structure(
     centre: Array,
     spread: Array,
     ranges: dict[str, list[float]],
+    partial: str | None,
     **fields: Any,
 ) -> Structure:
     """Build a model without rows, after checking that its size is within the limits."""
     layout = predictors.layout
     n_curves = math.prod(len(shape.names) for shape in predictors.shapes)
     require(len(baselines) == predictors.strata.cells.size, "a stratum has no baseline")
+    if partial is None:
+        require(len(baselines) <= MAX_STRATA, "its strata are wrong")
+    else:
+        require(tridiagonal and kind.name == "Coxph" and not layout.n_scale, "its steps are wrong")
     if tridiagonal:
         plain = n_curves == 1 and all(baseline.kind == "cutpoints" for baseline in baselines)
         require(plain and len(set(map(id, baselines))) == len(baselines), "its cutpoints are wrong")
@@ -107,11 +114,15 @@ def build_structure(
     scaled = centre.size == spread.size == layout.n_outer and finite(centre, spread)
     require(scaled and (spread > 0).all(), "its centres and spreads are wrong")
     transformation = Transformation(baselines, n_curves)
+    coordinates = Coordinates(centre, spread, layout.n_shift, kind.sign)
+    if partial is not None:
+        coordinates = StepCoordinates.of(coordinates, transformation.size)
     return Structure(
         kind=kind,
         predictors=predictors,
         family=Family(LINKS[kind.link], transformation, layout, tridiagonal),
-        coordinates=Coordinates(centre, spread, layout.n_shift, kind.sign),
+        coordinates=coordinates,
+        partial=partial,
         ranges={name: (low, high) for name, (low, high) in ranges.items()},
         **fields,
     )

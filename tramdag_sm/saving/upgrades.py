@@ -33,7 +33,19 @@ def _from_1(document: Document) -> Document:
     return document | {"records": list(map(upgraded, records))}
 
 
-_STEPS: dict[int, Callable[[Document], Document]] = {1: _from_1}
+#: The fields that format 3 added. Older models have smooth baselines, also when they are refitted.
+_ADDED_IN_3: dict[str, dict[str, Any]] = {
+    "choice": {"partial": False},
+    "structure": {"partial": None},
+}
+
+
+def _from_2(document: Document) -> Document:
+    records = [record | _ADDED_IN_3.get(record["record"], {}) for record in document["records"]]
+    return document | {"records": records}
+
+
+_STEPS: dict[int, Callable[[Document], Document]] = {1: _from_1, 2: _from_2}
 
 
 def upgrade(document: Document, version: int) -> Document:
