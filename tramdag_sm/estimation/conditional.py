@@ -37,10 +37,15 @@ class Conditional:
 
     def take(self, rows: Array | slice) -> "Conditional":
         """Select rows, which may repeat."""
-        return Conditional(self.family, self.params, self.covariates.take(rows))
+        taken = Conditional(self.family, self.params, self.covariates.take(rows))
+        taken._polynomials = self._polynomials  # a step baseline's table is as long as the data
+        return taken
 
     def strata(self) -> list[tuple[int, Array | slice]]:
         """List the strata that have rows, each with its rows."""
+        stratum = self.covariates.stratum
+        if stratum is not None and stratum.size and stratum.min() == stratum.max():
+            return [(int(stratum[0]), np.arange(stratum.size))]  # spares a pass over all strata
         return self.covariates.strata(len(self.transformation.baselines))
 
     def _h(self, points: Points) -> Array:

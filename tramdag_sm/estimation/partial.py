@@ -54,10 +54,9 @@ class _Terms:
         centre_by_stratum(sets.stratum, sets.n_strata, self.shift, self.centres)
         self.risk = np.exp(self.shift)
         self.weighted_risk = self.risk * likelihood.row_weights
-        ones = np.ones((covariates.n_rows, 1))
-        self.at_risk = sets.over_rows(self.weighted_risk, ones)[:, 0]
+        self.at_risk = sets.total_at_risk(self.weighted_risk)
         self.at_risk[sets.counts == 0] = 1.0
-        shares = sets.over_ties(self.weighted_risk, ones)[:, 0] / self.at_risk[tied]
+        shares = sets.tied_events @ self.weighted_risk / self.at_risk[tied]
         efron_means(sets.counts[tied], np.minimum(shares, 1.0), means := np.zeros((6, tied.size)))
         self.log_g, self.g, self.fg, self.gg, self.fgg, self.ffgg = means
         #: The increments of the cumulative hazard, were there no ties.
@@ -111,10 +110,8 @@ class _Terms:
 
     def means(self, factors: Array) -> Array:
         """Return the risk sets' mean covariates, each times its factor; tied events count less."""
-        totals, tied = (
-            self.sets.over_rows(self.weighted_risk, self.likelihood.design),
-            self.sets.tied,
-        )
+        own, tied = self.likelihood, self.sets.tied
+        totals = self.sets.over_rows(self.weighted_risk, own.design, own.ordered_design)
         totals *= (factors / self.at_risk)[:, None]
         totals[tied] -= self.tied_part * (factors[tied] * self.fgg / self.gg)[:, None]
         return totals
@@ -174,6 +171,11 @@ class PartialLikelihood:
         every = self.family.row_jacobian(covariates, np.ones(covariates.n_rows), None, [])
         return every[:, : self.family.layout.n_outer]
 
+    @cached_property
+    def ordered_design(self) -> Array | None:
+        """The `design` in the order of the risk sets, if it is dense."""
+        return None if sparse.issparse(self.design) else self.risk_sets.in_order(self.design)
+
     def take(self, rows: Array | slice, factor: Array | None = None) -> Any:
         """Multiply all rows' weights by ``factor``, or select rows for their scores alone."""
         if factor is None:
@@ -190,6 +192,16 @@ class PartialLikelihood:
 
     def evaluate(self, params: Array, order: int = INFORMATION) -> Sums:
         """Sum the log partial likelihood, and its derivatives up to ``order``."""
+        if order == INFORMATION and not params[: self.family.layout.n_outer].any():
+            return replace(self._at_zero, score=self._at_zero.score.copy())
+        return self._sums(params, order)
+
+    @cached_property
+    def _at_zero(self) -> Sums:
+        """The check of the design, the first step and the empty model share these sums."""
+        return self._sums(np.zeros(self.family.n_params), INFORMATION)
+
+    def _sums(self, params: Array, order: int) -> Sums:
         m = self.family.layout.n_outer
         sums = Sums.zeros(m, self.family.transformation.size, True, order)
         with np.errstate(all="ignore"):  # a trial step may overflow

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.marginal import Response
-from tramdag_sm.kernels.risk_sets import sum_backwards, sum_forwards
+from tramdag_sm.kernels.risk_sets import sum_at_risk, sum_backwards, sum_forwards
 
 
 def _tree_size(n_steps: int) -> int:
@@ -48,6 +48,8 @@ class RiskSets:
     """
 
     times: Array
+    #: A time after every row's, by the least gap between two times.
+    end: float
     #: Where each stratum's steps start, and last their number.
     starts: Array
     #: The events at each step, counting frequency weights.
@@ -100,8 +102,10 @@ class RiskSets:
         counts = np.bincount(own_step, None if repeats is None else repeats[events], steps.size)
         tied, shares_step = (counts > 1).nonzero()[0], counts[own_step] > 1
         ranks = steps % (distinct.size + 1) - 1
+        gap = np.diff(distinct).min() if distinct.size > 1 else 1.0
         return cls(
             distinct[np.where(ranks < 0, ranks.max(), ranks)],
+            max(distinct[-1] + gap, np.nextafter(distinct[-1], np.inf)),
             starts,
             counts.astype(float),
             stratum,
@@ -129,10 +133,25 @@ class RiskSets:
         """Sum the weighted rows of ``columns`` over the events of each tied step."""
         return _times(self.tied_events, weights, columns)
 
-    def over_rows(self, weights: Array, columns: Any) -> Array:
-        """Sum the weighted rows of ``columns`` over each step's risk set."""
-        totals = _times(self.leaving, weights, columns)
-        sum_backwards(self.starts, totals)
+    def in_order(self, columns: Array) -> Array:
+        """Sort the rows of dense ``columns`` as `over_rows` reads them."""
+        return columns.take(self.leaving.indices, axis=0)
+
+    def total_at_risk(self, weights: Array) -> Array:
+        """Sum the rows' ``weights`` over each step's risk set."""
+        ones = np.ones((weights.size, 1))
+        return self.over_rows(weights, ones, ones)[:, 0]
+
+    def over_rows(self, weights: Array, columns: Any, ordered: Array | None) -> Array:
+        """Sum the weighted rows of ``columns`` over each step's risk set.
+
+        Dense columns come also ``ordered`` by `in_order`, so that memory is read in sequence.
+        """
+        if ordered is None:
+            sum_backwards(self.starts, totals := _times(self.leaving, weights, columns))
+        else:
+            totals, bounds = np.empty((self.times.size, ordered.shape[1])), self.leaving.indptr
+            sum_at_risk(self.starts, bounds, self.in_order(weights), ordered, totals)
         if self.delayed is not None:
             tree, width = _times(self.delayed, weights, columns), 1
             while 2 * width < len(tree):

@@ -1,11 +1,13 @@
 """The step baseline of a partial likelihood, which predictions use but ``params`` leave out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.axis import Axis
 from tramdag_sm.estimation.baselines import Baseline, discrete_baseline
 from tramdag_sm.estimation.coordinates import Coordinates
 from tramdag_sm.estimation.covariance import Covariance
@@ -13,19 +15,25 @@ from tramdag_sm.estimation.curvature import StepInverse
 from tramdag_sm.estimation.risk_sets import RiskSets
 
 
-def step_baselines(risk_sets: RiskSets, times: Array) -> list[Baseline]:
+def step_baselines(risk_sets: RiskSets) -> list[Baseline]:
     """Give each stratum a cutpoint at each of its event times.
 
-    Survival never reaches zero. What is left is placed just after the last of the rows' ``times``.
+    Survival never reaches zero. What is left is placed just after the end of follow-up.
     """
-    gaps = np.diff(np.unique(times))
-    last = times.max()
-    end = max(last + (gaps.min() if gaps.size else 1.0), np.nextafter(last, np.inf))
+
+    @cache  # strata with as many steps share their tables
+    def of_size(size: int) -> Baseline:
+        places = np.arange(size + 1.0)
+        return discrete_baseline(places, places[:-1], places[1:] / (size + 1))
+
+    starts = risk_sets.starts
+    # As in `discrete_baseline`, an axis holds every level twice, but its first and last once.
+    values = np.column_stack([risk_sets.times, np.roll(risk_sets.times, -1)])
+    values[starts[1:] - 1, 1] = risk_sets.end
     baselines = []
-    for low, high in pairwise(risk_sets.starts.tolist()):
-        places = np.arange(float(high - low))
-        levels = np.append(risk_sets.times[low:high], end)
-        baselines.append(discrete_baseline(levels, places, (places + 1) / (high - low + 1)))
+    for low, high in pairwise(starts.tolist()):
+        own = of_size(high - low)
+        baselines.append(replace(own, axis=Axis(values[low:high].ravel(), own.axis.positions)))
     return baselines
 
 

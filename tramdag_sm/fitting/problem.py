@@ -326,7 +326,7 @@ def learn_problem(
     coordinates, sets = predictors.learn_coordinates(table, specification.kind.sign), None
     if isinstance(found, str):
         sets = RiskSets.of(response, stratum, predictors.strata.cells.size, sample.repeats)
-        steps = Transformation(step_baselines(sets, response.lower))
+        steps = Transformation(step_baselines(sets))
         family = Family(LINKS[specification.kind.link], steps, predictors.layout, True)
         follow_up, coordinates = (
             float(response.lower.max()),

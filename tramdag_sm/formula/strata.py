@@ -1,5 +1,6 @@
 """Strata, each with its own h, and covariates that change the shape of h."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -60,6 +61,8 @@ class Strata:
         if not self.factors:
             return None
         cells = self._cells(table)
+        if self.cells.size == math.prod(self._shape):  # every combination is its own code
+            return cells.astype(np.int32)
         codes = np.minimum(np.searchsorted(self.cells, cells), self.cells.size - 1)
         if (unseen := cells[self.cells[codes] != cells]).size:
             raise ValueError(f"The fitted data had no rows in the stratum {self._name(unseen[0])}.")

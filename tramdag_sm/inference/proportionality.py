@@ -68,7 +68,7 @@ def _marginal_probabilities(fit: NodeFit, times: Array) -> Array:
     """Estimate P(Y < time) by Kaplan-Meier, with all strata pooled."""
     sample = fit.require_rows("").sample
     sets = RiskSets.of(fit.structure.outcome.response(sample.table), None, 1, None)
-    at_risk = sets.over_rows(sample.row_weights, np.ones((sample.table.n_rows, 1)))[:, 0]
+    at_risk = sets.total_at_risk(sample.row_weights)
     survival = np.cumprod(np.maximum(1 - sets.over_events(sample.row_weights) / at_risk, 0.0))
     return 1 - np.append(1.0, survival)[sets.times.searchsorted(times)]
 

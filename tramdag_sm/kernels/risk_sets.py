@@ -31,6 +31,20 @@ def sum_backwards(starts: Array, values: Array) -> None:
 
 
 @kernel
+def sum_at_risk(starts: Array, bounds: Array, weights: Array, columns: Array, out: Array) -> None:
+    """Sum weighted rows from each step to its stratum's end. ``bounds`` cuts rows into steps."""
+    total = np.empty(columns.shape[1])
+    for stratum in range(starts.size - 1):
+        total[:] = 0.0
+        for k in range(starts[stratum + 1] - 1, starts[stratum] - 1, -1):
+            for i in range(bounds[k + 1] - 1, bounds[k] - 1, -1):
+                for j in range(total.size):
+                    total[j] += weights[np.uint64(i)] * columns[np.uint64(i), j]
+            for j in range(total.size):
+                out[np.uint64(k), j] = total[j]
+
+
+@kernel
 def centre_by_stratum(stratum: Array, n_strata: int, values: Array, centres: Array) -> None:
     """Subtract from ``values`` the middle of their stratum's range, and put it in ``centres``.
 
