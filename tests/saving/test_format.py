@@ -155,3 +155,9 @@ def test_a_file_of_format_1_refuses_a_summary_that_it_did_not_keep():
     assert_allclose(res.predict(), np.polyval(np.polyfit(rows.lwt, rows.bwt, 1), rows.lwt))
     with pytest.raises(ValueError, match="depends on the other rows"):
         res.predict(rows[:5])
+
+
+@pytest.mark.parametrize("folder", ["format_1", "format_2"])
+def test_older_models_keep_smooth_baselines_when_they_are_refitted(folder):
+    loaded = load(FIXTURES.with_name(folder) / "node.tram", NAMESPACE | {"pd": pd})
+    assert loaded.model.specification.choice.partial is False
