@@ -17,6 +17,7 @@ from tramdag_sm.estimation.smoothing import PenalizedSolver
 from tramdag_sm.estimation.sums import VALUE
 from tramdag_sm.fitting import identification
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.partial_fit import completed
 from tramdag_sm.fitting.penalties import penalties_of
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import Selection, select_rows
@@ -178,7 +179,7 @@ def estimate(
         taken = float(np.trace(penalties.shrinkage(inverse)))
         n_shaping = len(penalties.contrasts) - int(penalized.sum())
         df, df_model = df - taken, max(df_model + n_shaping - taken, 0.0)
-    return NodeFit(
+    fit = NodeFit(
         structure,
         optimum.params,
         optimum.sums.loglik,
@@ -194,6 +195,7 @@ def estimate(
         history=history,
         problem=problem,
     )
+    return completed(fit)
 
 
 def _report(optimum: Optimum, method: str, seconds: float) -> dict[str, Any]:
@@ -218,10 +220,11 @@ def warn_about(fit: NodeFit) -> None:
             ConvergenceWarning,
         )
     if fit.separated:
+        remedy = "fit_bayes" if fit.structure.partial is None else "fit_regularized"
         names = [fit.structure.param_names[k] for k in fit.separated]
         warn(
             f"Quasi-separation in {name!r}: the estimate of {listing(names)} is infinite. The "
-            "other coefficients and the predictions take their limiting values. `fit_bayes` gives "
+            f"other coefficients and the predictions take their limiting values. `{remedy}` gives "
             "finite estimates with intervals.",
             SeparationWarning,
         )

@@ -37,5 +37,5 @@ def has_steps(factor: Factor, name: str, table: Table) -> bool:
             low, high = np.where(left > right, [low, middle], [middle, high])
             below, above = np.where((left > right)[:, None], [below, centre], [centre, above])
     except ValueError:  # it may be defined only at the fitted values, as a lookup is
-        return grid.size < _POINTS
+        return grid.size < _POINTS or factor.levels is not None
     return True
