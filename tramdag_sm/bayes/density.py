@@ -77,6 +77,8 @@ class Density:
             return self.log_prior(points) + (embedding(points) - linear) @ score
 
         sizes = _STEP * (np.abs(point) + 1)
+        steps = embedding.increments  # a prior may take their logarithms
+        sizes[steps] = np.minimum(sizes[steps], np.maximum(point[steps] / 100, 1e-7))
         moves = np.diag(sizes)
         ahead, behind = tangent(point + moves), tangent(point - moves)
         both = np.array([tangent(point + move + moves) for move in moves])

@@ -13,6 +13,7 @@ from scipy import linalg
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.fitting.estimate import estimate
+from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.penalties import RIDGE
 from tramdag_sm.fitting.problem import Problem
 
@@ -76,13 +77,18 @@ class Embedding:
         return linear
 
 
-def _smoothness(problem: Problem) -> tuple[Penalties, Array] | None:
-    """Return the smooth terms' penalties with their chosen weights, and the fit's parameters."""
-    if not problem.structure.predictors.smooths:
+def pilot_fit(problem: Problem) -> NodeFit | None:
+    """Return the fit that chooses how smooth the terms and the baseline are, if any need it."""
+    structure = problem.structure
+    if not (structure.predictors.smooths or any(b.is_penalized for b in structure.baselines)):
         return None
     ridge = 1 / (_RIDGE_SD**2 * problem.sample.counts.nobs)
-    fit = estimate(replace(problem, specification=replace(problem.specification, ridge=ridge)))
-    if (penalties := fit.penalties) is None:
+    return estimate(replace(problem, specification=replace(problem.specification, ridge=ridge)))
+
+
+def _smoothness(fit: NodeFit | None) -> tuple[Penalties, Array] | None:
+    """Return the smooth terms' penalties with their chosen weights, and the fit's parameters."""
+    if fit is None or (penalties := fit.penalties) is None:
         return None
     own = penalties.profiles[np.array(penalties.terms) != RIDGE].any(axis=0)
     smooth = replace(
@@ -106,13 +112,13 @@ def _informed(root: Array, information: Array) -> Array:
     return whitening @ directions[:, kept]
 
 
-def embed(problem: Problem) -> Embedding:
-    """Choose the coordinates of a problem, and the smoothness of its smooth terms."""
+def embed(problem: Problem, pilot: NodeFit | None) -> Embedding:
+    """Choose the coordinates of a problem, with smooth terms as smooth as in ``pilot``."""
     family, geometry = problem.structure.family, problem.geometry
     m, n_free, n_curves = family.layout.n_outer, geometry.n_free, family.transformation.n_curves
     expand = np.eye(family.n_params) @ geometry.expand
     size = expand.shape[1]
-    if (smoothness := _smoothness(problem)) is None:
+    if (smoothness := _smoothness(pilot)) is None:
         none = np.empty((0, size))
         return Embedding(expand, np.eye(size), np.arange(m), n_curves, size - n_free, none)
 

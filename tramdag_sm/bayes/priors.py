@@ -13,6 +13,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.bayes.embedding import Embedding
 from tramdag_sm.estimation.baselines import Baseline
 from tramdag_sm.estimation.coordinates import Coordinates
+from tramdag_sm.estimation.prior import Prior
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.structure import Structure
 
@@ -121,14 +122,40 @@ def widens_with_h(structure: Structure) -> bool:
     return not structure.is_discrete or structure.atoms.size >= _MANY_LEVELS
 
 
-def _default_prior(problem: Problem, embedding: Embedding) -> LogPrior:
+def _roughness(problem: Problem, embedding: Embedding, prior: Prior, steps: Array) -> LogPrior:
+    """The factor that gives each spline's increments the proportions of a fit's ``prior``.
+
+    It replaces the uniform distribution that their shares of the sum have, in units of ``steps``.
+    """
+    transformation = problem.structure.family.transformation
+    curve = transformation.offsets.searchsorted(prior.ends[0], "right") - 1
+    mixed = transformation.n_curves // embedding.n_curves
+    sizes = np.diff(transformation.offsets)[::mixed] - 1
+    places = (sizes.cumsum() - sizes)[curve // mixed] + prior.ends[0] - transformation.offsets[curve] - 1
+    members = np.unique(curve)[:, None] == curve
+    counts, is_later = members.sum(axis=1), np.append(False, curve[1:] == curve[:-1])
+    constant = np.linalg.slogdet(prior.precision[np.ix_(is_later, is_later)])[1] / 2
+    constant += np.log(steps[places]).sum() - is_later.sum() * _LOG_ROOT_2PI
+    constant -= special.gammaln(counts).sum()
+
+    def log_factor(increments: Array) -> Array:
+        own = increments[:, places]
+        departure = (logs := np.log(own)) - prior.centre
+        normal = constant - ((departure @ prior.precision) * departure).sum(axis=1) / 2
+        return normal - logs.sum(axis=1) + np.log(own / steps[places] @ members.T) @ counts
+
+    return log_factor
+
+
+def _default_prior(problem: Problem, embedding: Embedding, fitted: Prior | None) -> LogPrior:
     """A weak prior that ignores the units and origins of the data.
 
     The increments are exponential, with means proportional to those of the outcome's
     marginal distribution; their common factor is inverse gamma(1, 1) and integrated out.
     Independent priors would push h apart, and every coefficient with it, the harder the
     more increments there are. Coefficients are normal, and where the data fix the spread
-    of h they widen with it, so that a precise relation is not shrunk.
+    of h they widen with it, so that a precise relation is not shrunk. A spline keeps that prior
+    on its spread, and takes its shape's from the ``fitted`` one.
     """
     structure, likelihood = problem.structure, problem.likelihood
     family, size = structure.family, embedding.plain.shape[1]
@@ -148,22 +175,24 @@ def _default_prior(problem: Problem, embedding: Embedding) -> LogPrior:
     is_fine = widens_with_h(structure)
     widens = np.repeat([is_fine, False, is_fine], [p, m - p, n_free - m])
     constant = math.lgamma(steps.size + 1) - np.log(steps).sum()
+    rough = _roughness(problem, embedding, fitted, steps) if fitted and fitted.ends.size else None
 
     def log_prior(points: Array) -> Array:
         values = change(points)
         total = 1 + values[:, n_free:] @ (1 / steps)
         widening = 1 + np.outer(total / (steps.size + 1) - 1, widens)
         normal = _log_normal(values[:, :n_free], sds * widening)
+        normal += rough(values[:, n_free:]) if rough else 0.0
         return normal - (steps.size + 1) * np.log(total) + change.log_jacobian(points) + constant
 
     return log_prior
 
 
-def prior_of(problem: Problem, embedding: Embedding, prior_sd: float | None) -> LogPrior:
+def prior_of(problem: Problem, embedding: Embedding, prior_sd: float | None, fitted: Prior | None) -> LogPrior:
     """Return the prior: the default, or normal with ``prior_sd``. Wiggles are standard normal."""
     count = len(embedding.wiggles)
     if prior_sd is None:
-        plain = _default_prior(problem, embedding)
+        plain = _default_prior(problem, embedding, fitted)
     else:
         plain = _normal_prior(problem, embedding, prior_sd)
     return lambda points: _log_normal(points[:, :count], 1.0) + plain(points[:, count:])

@@ -7,7 +7,7 @@ import numpy as np
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.bayes.batch import BatchLikelihood
 from tramdag_sm.bayes.density import Density, laplace, refuse_hidden_prior
-from tramdag_sm.bayes.embedding import Embedding, embed
+from tramdag_sm.bayes.embedding import Embedding, embed, pilot_fit
 from tramdag_sm.bayes.posterior import NodePosterior
 from tramdag_sm.bayes.priors import check_prior_sd, prior_of, widens_with_h
 from tramdag_sm.errors import ConvergenceWarning, SeparationError, check_choice, warn
@@ -77,11 +77,13 @@ def _refuse_exact_function(problem: Problem, embedding: Embedding) -> None:
 
 def posterior_density(problem: Problem, options: SamplerOptions) -> tuple[Density, Array, Array]:
     """Return the posterior's density, with its mode and inverse curvature."""
-    embedding = embed(problem)
+    is_needed = options.prior_sd is None or problem.structure.predictors.smooths
+    pilot = pilot_fit(problem) if is_needed else None
+    embedding, fitted = embed(problem, pilot), pilot and pilot.prior
     _check_size(problem, embedding.size, options.method)
     if options.prior_sd is None:
         _refuse_exact_function(problem, embedding)
-    prior = prior_of(problem, embedding, check_prior_sd(options.prior_sd))
+    prior = prior_of(problem, embedding, check_prior_sd(options.prior_sd), fitted)
     if options.prior_sd is not None:
         own = embedding.coefficients
         sds = options.prior_sd * problem.structure.coordinates.spread[own]
@@ -89,6 +91,8 @@ def posterior_density(problem: Problem, options: SamplerOptions) -> tuple[Densit
     batch = BatchLikelihood(problem.likelihood, embedding.expand)
     start = np.append(np.zeros(len(embedding.wiggles)), embedding.plain_part(problem.start()))
     steps = embedding.increments
+    if pilot and fitted and fitted.ends.size:  # its prior is narrow, so start within it
+        start[len(embedding.wiggles) :] = embedding.plain_part(pilot.params)
     return laplace(Density(problem.likelihood, batch, prior, embedding, steps, start[steps]), start)
 
 

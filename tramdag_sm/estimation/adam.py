@@ -20,6 +20,7 @@ from tramdag_sm.estimation.curvature import Geometry
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.prior import Prior, with_prior
 from tramdag_sm.estimation.sums import INFORMATION, SCORE, Sums
 from tramdag_sm.progress import progress_bar
 
@@ -107,11 +108,12 @@ class Trainer:
     likelihood: Likelihood
     geometry: Geometry
     penalties: Penalties | None
+    prior: Prior | None
     total: float
     options: AdamOptions
 
     def _penalized(self, params: Array, order: int) -> Sums:
-        sums = self.likelihood.evaluate(params, order)
+        sums = with_prior(self.likelihood.evaluate, self.prior)(params, order)
         return sums.penalized(None if self.penalties is None else self.penalties.matrix, params)
 
     def _epoch(
@@ -126,6 +128,8 @@ class Trainer:
             estimate = score + change * (n_rows / rows.size)
             if self.penalties is not None:
                 estimate -= self.penalties.pull(params - anchor)
+            if self.prior is not None:
+                estimate -= self.prior.pull(params) - self.prior.pull(anchor)
             if not np.isfinite(estimate).all():
                 break
             params = stepper.step(estimate, params, rate)

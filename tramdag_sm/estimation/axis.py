@@ -20,7 +20,8 @@ class Warp:
     """A fixed increasing change of scale.
 
     The kinds are ``"linear"``, ``"log"`` of ``y - a``, ``"reflected"`` (minus the log of
-    ``b - y``), ``"logit"`` on ``(a, b)``, and ``"asinh"`` of ``(y - a) / b``.
+    ``b - y``), ``"logit"`` on ``(a, b)``, ``"asinh"`` of ``(y - a) / b``, and the signed cube
+    ``"root"`` of ``y - a``.
     """
 
     kind: str = "linear"
@@ -31,6 +32,8 @@ class Warp:
         """Return the warped values; a logarithm is infinite beyond its origin."""
         if self.kind == "linear":
             return y
+        if self.kind == "root":
+            return np.copysign(np.abs(y - self.a) ** self.b, y - self.a)
         if self.kind == "asinh":  # np.arcsinh would take a tenth of a large fit's time
             size = np.abs(z := (y - self.a) / self.b)
             return np.copysign(np.log(size + _hypot_one(size)), z)
@@ -43,6 +46,8 @@ class Warp:
         """Return the values that warp to ``w``."""
         if self.kind == "linear":
             return w
+        if self.kind == "root":
+            return self.a + np.copysign(np.abs(w) ** (1 / self.b), w)
         if self.kind == "asinh":
             return self.a + self.b * np.sinh(w)
         if self.kind == "logit":
@@ -54,6 +59,8 @@ class Warp:
         """Return the derivative."""
         if self.kind == "linear":
             return np.ones(np.shape(y))
+        if self.kind == "root":
+            return self.b * np.abs(y - self.a) ** (self.b - 1)
         if self.kind == "asinh":
             return 1 / (self.b * _hypot_one(np.abs(y - self.a) / self.b))
         with np.errstate(divide="ignore"):
@@ -68,11 +75,6 @@ class Tail:
 
     slope: float = np.inf
     warp: Warp = Warp()
-
-    @classmethod
-    def below(cls, edge: float, slope: float, floor: float | None) -> "Tail":
-        """Leave ``edge`` at ``slope``, in the log of the distance to ``floor`` if there is one."""
-        return cls(slope) if floor is None else cls(slope * (edge - floor), Warp("log", floor))
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,17 @@ from tramdag_sm.estimation.axis import Axis, Tail, Warp
 
 
 @dataclass(frozen=True)
+class OutcomeCounts:
+    """How many rows there are, and how many are neither right-censored nor on a point mass."""
+
+    rows: float
+    resolved: float
+    #: Whether the first knot, and the last, lies at an exact value without a point mass.
+    exact_below: bool
+    exact_above: bool
+
+
+@dataclass(frozen=True)
 class Baseline:
     """A piecewise polynomial of the position on ``axis``.
 
@@ -29,11 +40,18 @@ class Baseline:
     start: Array
     #: The interval of a Bernstein polynomial.
     support: Array | None = None
+    #: What a continuous baseline was made from. A spline without it has no prior.
+    counts: OutcomeCounts | None = None
 
     @property
     def size(self) -> int:
         """The number of coefficients."""
         return self.start.size
+
+    @property
+    def is_penalized(self) -> bool:
+        """Whether a fit gives its increments a prior."""
+        return self.kind == "spline" and self.counts is not None
 
     @property
     def n_inner(self) -> int:
@@ -96,45 +114,41 @@ def _natural_spline(knots: Array) -> tuple[Array, Array]:
     return _bernstein(3) @ bezier, first
 
 
-def spline_baseline(runs: list[Array], warp: Warp, floor: float | None, start: Array) -> Baseline:
-    """Join natural splines on runs of knots, by straight pieces.
+def _tail(edge: Array, side: float, warp: Warp, limit: float, power: float) -> Tail:
+    """Leave the knot ``edge[0]`` towards ``side``, at the slope of the piece up to ``edge[1]``.
 
-    Where two runs meet at one value, h jumps: it is a point mass. So is a first or last
-    value that stands alone and again in the next run. Otherwise h goes on linearly, and
-    below the knots in ``log(y - floor)`` if there is a ``floor``.
+    A scale that stretches out goes on as a root. As a logarithm it could have no mean.
     """
-    open_below = runs[0].size > 1 or runs[0][0] < runs[1][0]
-    open_above = runs[-1].size > 1 or runs[-2][-1] < runs[-1][0]
-    runs = runs[0 if open_below else 1 : None if open_above else -1]
+    rate = float(warp.slope(edge[0]))
+    beyond = Warp() if warp.kind == "linear" else Warp("root", edge[0] - side / rate, power)
+    if np.isfinite(limit):
+        beyond = Warp("log", limit) if side < 0 else Warp("reflected", 0.0, limit)
+    (outer, inner), (near, far) = warp(edge), beyond(edge)
+    slope = rate / abs(outer - inner) / float(beyond.slope(edge[0]))
+    return Tail(min(slope, 1 / abs(near - far)) if np.isfinite(limit) else slope, beyond)
+
+
+def spline_baseline(
+    knots: Array, warp: Warp, limits: tuple[float, float], closed: tuple[bool, bool], powers: Array, start: Array
+) -> Baseline:
+    """Join natural splines between point masses.
+
+    h jumps at a repeated knot, and at a ``closed`` end. Beyond another end it goes on smoothly,
+    and reaches infinity at the ``limits``.
+    """
     parts, firsts, size = [], [], 0
-    for knots in runs:
+    for run in np.split(knots, 1 + (knots[1:] == knots[:-1]).nonzero()[0]):
         if size:
             parts.append(np.pad(_bernstein(1), (0, 2))[None])
             firsts.append(np.array([size - 1]))
-        if knots.size > 1:
-            pieces, first = _natural_spline(warp(knots))
-            parts.append(pieces)
-            firsts.append(size + first)
-        size += knots.size
-    knots = np.concatenate(runs)
-    warped, lower, upper = warp(knots), Tail(), Tail()
-
-    def slope(edge: Array, width: float) -> float:
-        return float(warp.slope(edge) / width) if width > 0 else np.nan
-
-    if open_below:
-        lower = Tail.below(knots[0], slope(knots[0], warped[1] - warped[0]), floor)
-    if open_above:
-        upper = Tail(slope(knots[-1], warped[-1] - warped[-2]))
+        pieces, first = _natural_spline(warp(run))
+        parts.append(pieces)
+        firsts.append(size + first)
+        size += run.size
+    lower = Tail() if closed[0] else _tail(knots[:2], -1.0, warp, limits[0], powers[0])
+    upper = Tail() if closed[1] else _tail(knots[:-3:-1], 1.0, warp, limits[1], powers[1])
     axis = Axis(knots, np.arange(float(size)), warp, lower, upper)
     basis, first = _with_tails(np.concatenate(parts), np.concatenate(firsts))
-    return Baseline("spline", axis, basis, first, start)
-
-
-def polyline_baseline(axis: Axis, start: Array) -> Baseline:
-    """Straight pieces between the whole positions of ``axis``."""
-    count = start.size - 1
-    basis, first = _with_tails(np.tile(_bernstein(1), (count, 1, 1)), np.arange(count))
     return Baseline("spline", axis, basis, first, start)
 
 

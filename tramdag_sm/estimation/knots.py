@@ -1,7 +1,9 @@
 """Choosing a baseline for an outcome."""
 
 import math
-from dataclasses import dataclass
+from operator import sub
+from statistics import median
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -11,23 +13,23 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.axis import Warp
 from tramdag_sm.estimation.baselines import (
     Baseline,
+    OutcomeCounts,
     bernstein_baseline,
     discrete_baseline,
     spline_baseline,
     with_cells,
 )
-from tramdag_sm.estimation.brackets import bracket_baseline
-from tramdag_sm.estimation.gaps import inner_gaps, outer_gaps
+from tramdag_sm.estimation.links import LINKS, Link
 from tramdag_sm.estimation.marginal import Marginal
+from tramdag_sm.estimation.scales import Scales
 from tramdag_sm.estimation.ties import find_atoms
 
 MAX_ORDER = 50  # beyond it, Bernstein polynomials lose digits in the power basis
 _FREE_CUTPOINTS = 30
 _MAX_ENDS = 200
-_VALUES_PER_PIECE = _MOST_PIECES_OUTLIVED = 3
 _LEAST_SUPPORT = 1e-4  # of the outcome's range, for a straight line
-_QUARTILES = np.array([0.25, 0.75])
 _UNIT = np.linspace(0.0, 1.0, 129)
+T = dict(gap=3.0, heavy=1/3, light=0.05, acc=1.25, near=0.5, count=1.5)
 
 
 @dataclass(frozen=True)
@@ -54,147 +56,79 @@ class BaselineChoice:
 @lru_cache(16)  # the nodes of a DAG share their rows
 def _knot_levels(n_rows: float, most: int) -> Array:
     """Probabilities from 3/n to 1 - 3/n, halfway between even and even in logit."""
-    count = min(max(round(1.5 * n_rows ** (1 / 3)), 5), most)
+    count = min(max(round(T["count"] * n_rows ** (1 / 3)), 3), most)
     reach = np.log(max(n_rows / 3 - 1, 2.0))
     grid = expit((2 * _UNIT - 1) * reach)
     blend = (_UNIT + (grid - grid[0]) / (grid[-1] - grid[0])) / 2
     return expit((2 * np.interp(np.arange(count) / (count - 1), blend, _UNIT) - 1) * reach)
 
 
-def _spaced(indices: Array, n_values: int) -> Array:
-    """Drop cuts until each piece holds enough distinct values to be identified."""
-    kept, previous = [], -1
-    for index in indices.tolist():
-        if min(index - previous, n_values - 1 - index) >= _VALUES_PER_PIECE:
-            kept.append(previous := index)
-    return np.array(kept, dtype=int)
-
-
-def _choose_warp(points: Array, probabilities: Array, values: Array, outlived: float) -> Warp:
-    """Pick the scale on which the quantiles ``points`` are most evenly spread.
-
-    Cubic pieces cannot follow a logarithm across orders of magnitude. Every candidate
-    moves with the data's units and origin, so neither changes the fit. A bounded scale ends
-    past the last value ``outlived``: h is steep near its end, and nothing could survive there.
-    """
-    logits = logit(probabilities)
-    steps = logits[1:] - logits[:-1]
-
-    def unevenness(warp: Warp) -> float:
-        warped = warp(points)
-        gaps = (warped[1:] - warped[:-1]) / steps
-        if not all(0 < gap < math.inf for gap in gaps.tolist()):
-            return math.inf
-        spread = np.log(gaps)
-        spread -= math.fsum(spread) / spread.size
-        return float(spread.dot(spread)) / spread.size
-
-    if points.size < 5 or (plain := unevenness(Warp())) < 1.0:
-        return Warp()
-    low, high = values[0], max(values[-1], outlived)
-    below, above = low - (values[1] - low), high + (values[-1] - values[-2])
-    quarter, middle, three_quarters = points[np.array([1, 2, 3]) * (points.size - 1) // 4]
-    if 0 < low < 1e-9 * middle:
-        below = 0.0
-    if 0 < -high < -1e-9 * middle:
-        above = 0.0
-    near = np.diff(points)[(points.size - 1) // 2]
-    candidates = [
-        Warp("log", below),
-        Warp("reflected", 0.0, above),
-        Warp("logit", below, above),
-        Warp("asinh", middle, 2 * near),
-        Warp("asinh", middle, min(middle - quarter, three_quarters - middle)),
-    ]
-    best = min(candidates, key=unevenness)
-    return best if unevenness(best) < plain - 0.5 else Warp()
-
-
-def _floor(marginal: Marginal, choice: BaselineChoice) -> float | None:
-    """The value below which the outcome cannot lie, if there is one."""
+def _limits(marginal: Marginal, choice: BaselineChoice) -> tuple[float, float]:
+    """The values between which the outcome must lie."""
+    values, (lowest, outlived) = marginal.events.values, marginal.outlived
+    low, high = choice.bounds or (0.0 if values[0] > 0 and lowest >= 0 else -np.inf, np.inf)
+    if values[0] < low or values[-1] > high or outlived >= high:
+        found = values[0] if values[0] < low else max(values[-1], outlived)
+        raise ValueError(f"reaches {found:g}, which bounds={choice.bounds} does not allow")
     if choice.from_first_entry and marginal.entries is not None:
-        first_entry = float(marginal.entries.values[0])
-        if first_entry > -np.inf:
-            return first_entry
-    lowest = np.inf if marginal.lower_ends is None else marginal.lower_ends[0]
-    if marginal.survivors is not None:
-        lowest = min(lowest, marginal.survivors.values[0])
-    return 0.0 if marginal.events.values[0] > 0 and lowest >= 0 else None
+        low = max(low, marginal.entries.values[0])
+    if marginal.is_bracketed:  # the likelihood is greatest with no mass beyond closed brackets
+        low = low if marginal.n_open_below else max(low, lowest)
+        high = values[-1] if outlived < values[-1] and marginal.survivors is None else high
+    return float(low), float(high)
 
 
-def _split_valleys(knots: Array, warp: Warp, values: Array) -> Array:
-    """Halve pieces that are far wider than a neighbour, as between two modes.
-
-    Quantiles are sparse where the density is low, which is also where it bends most.
-    """
-    for _ in range(3 if knots.size > 4 else 0):
-        warped = warp(knots)
-        widths = warped[1:] - warped[:-1]
-        wide = 1 + (widths[1:-1] > 3 * np.minimum(widths[:-2], widths[2:])).nonzero()[0]
-        if not wide.size:
-            break
-        middles = warp.inverse(warped[wide] + widths[wide] / 2)
-        held = np.diff(np.searchsorted(values, [knots[wide], middles, knots[wide + 1]]), axis=0)
-        knots = np.union1d(knots, middles[held.min(axis=0) >= 2 * _VALUES_PER_PIECE])
-    return knots
+def _graded(knots: list[float], most: int) -> Array:
+    """Add knots until no piece is far wider than a neighbour, so that h can bend at a gap."""
+    least = median(map(sub, knots[1:], knots)) / 30
+    for _ in range(2):
+        k, growth = 2, 2.0
+        while k < len(knots) < most:
+            before, width = max(abs(knots[k - 1] - knots[k - 2]), least), knots[k] - knots[k - 1]
+            is_wide = abs(width) > 1.5 * growth * before
+            if is_wide:
+                knots.insert(k, knots[k - 1] + math.copysign(growth * before, width))
+            k, growth = k + 1, growth * T["acc"] if is_wide else 2.0
+        knots.reverse()
+    return np.array(knots)
 
 
-def _outlasts(outlived: float, runs: list[Array], warp: Warp) -> bool:
-    """Whether rows outlive the last knot by many pieces, as when some patients are cured."""
-    if outlived <= runs[-1][-1]:
-        return False
-    knots = np.concatenate(runs)[-2:]
-    width = np.diff(warp(knots))[0]
-    return bool((outlived - knots[1]) * warp.slope(knots[1]) > _MOST_PIECES_OUTLIVED * width)
-
-
-def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> Baseline:
-    every_value, cdf = marginal.events.values, marginal.cdf()
-    values, counts = every_value, marginal.events.counts
-    if marginal.lower_ends is not None:
-        # Beyond the last lower end nothing bounds h, so no knot goes there.
-        known = slice(max(np.searchsorted(values, marginal.lower_ends[1], "right"), 2))
-        every_value, values, counts, cdf = values[known], values[known], counts[known], cdf[known]
-    placement = cdf
-    if atoms is not None or marginal.is_censored:
-        smooth = slice(None) if atoms is None else ~atoms
-        mass = np.diff(cdf, prepend=0.0)[smooth]
-        values, counts = values[smooth], counts[smooth]
-        # Half the weight goes to the events themselves, so that no piece runs short.
-        placement = np.cumsum(mass / mass.sum() + counts / counts.sum()) / 2
-        placement *= 1 - 0.5 / max(counts.sum(), 1.0)
-    levels = _knot_levels(counts.sum(), choice.most_pieces)
-    cuts = _spaced(placement.searchsorted(levels * placement[-1] * (1 - 1e-9)), values.size)
-    warp = _choose_warp(values[cuts], placement[cuts], every_value, marginal.last_outlived)
-    inner = warp.inverse((warp(values[cuts]) + warp(values[cuts + 1])) / 2)
-    inner = np.minimum(np.maximum(inner, values[cuts]), values[cuts + 1])
-    inner = _split_valleys(inner, warp, values)
-    heaps = [] if atoms is None else every_value[atoms].tolist()
-    joints = [(heap, heap) for heap in heaps]
-    if marginal.lower_ends is None and values.size >= 20:
-        quartiles = warp(values[placement.searchsorted(placement[-1] * _QUARTILES)])
-        joints += outer_gaps(every_value, warp, 3 * (quartiles[1] - quartiles[0]), heaps)
-        for k, gap in inner_gaps(values, cuts, warp, heaps).items():
-            joints.append(gap)
-            before, after = values[k + 1 - _VALUES_PER_PIECE], values[k + 1 + _VALUES_PER_PIECE]
-            inner = inner[(inner < before) | (inner > after)]
-    edges = [every_value[0], *(edge for joint in sorted(joints) for edge in joint), every_value[-1]]
-    runs, start = [], []
-    for k, (low, high) in enumerate(zip(edges[::2], edges[1::2], strict=True)):
-        knots = np.concatenate([[low], inner[(inner > low) & (inner < high)], [high]])
-        runs.append(knots if low < high else knots[:1])
-        at = every_value.searchsorted(runs[-1], "right") - 1
-        at[-1] -= 2 * k + 2 < len(edges) and edges[2 * k + 2] == high  # a point mass comes next
-        start.append(cdf[at])
-    # A point mass at either end needs no coefficient on its far side.
-    start = start[edges[0] in heaps : len(start) - (edges[-1] in heaps)]
-    if _outlasts(marginal.last_outlived, runs, warp):
-        # A straight piece takes the last event to the end of follow-up, so that the spline
-        # need not flatten for the survivors' sake. An outlier's piece is just made longer.
-        if runs[-1].size == 1:
-            runs, start = runs[:-1], start[:-1]
-        runs, start = [*runs, np.array([marginal.last_outlived])], [*start, cdf[-1:]]
-    return spline_baseline(runs, warp, _floor(marginal, choice), np.concatenate(start))
+def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array, link: Link) -> Baseline:
+    every, cdf, (floor, ceiling) = marginal.events.values, marginal.cdf(), _limits(marginal, choice)
+    heaps, last = every[atoms], max(every[-1], marginal.outlived[1])
+    closed = atoms[0], atoms[-1] and marginal.follow_up == np.inf and last == every[-1]
+    if marginal.is_bracketed:
+        knots = np.r_[every, last if closed[0] or marginal.n_open_below else (floor + every[0]) / 2, last]
+    else:
+        placement = marginal.events.counts[~atoms].cumsum()
+        levels = _knot_levels(placement[-1], choice.most_pieces) * (placement[-1] + 0.5)
+        cuts = placement.searchsorted(levels * (1 - 1e-9)) + np.arange(2)[:, None]
+        inner = every[~atoms].take(cuts, mode="clip").sum(axis=0) / 2
+        knots = np.concatenate([every[:1], inner, [last]])
+    knots = np.unique(knots[np.isfinite(knots)])
+    if knots[-1] == ceiling and not closed[1]:  # h is infinite there
+        knots[-1] = (knots[-2] + ceiling) / 2
+    elif atoms[-1] and not closed[1] and last == every[-1]:  # some rows outlive the last heap
+        knots = np.append(knots, min(2 * last - knots[-2], (last + ceiling) / 2))
+    latent = logit(np.interp(knots, every, cdf))
+    is_bent = knots.size > 3 and latent[-1] > latent[0]  # no cubic can follow a logarithm far
+    nearest = np.minimum(np.diff(knots)[[0, -1]] * T["near"], T["gap"] * np.abs(every[[1, -1]] - every[[0, -2]]))
+    size = np.abs(knots[[0, -1]])  # floats resolve far more next to zero than elsewhere
+    nearest = np.where((0 < size) & (size < 1e-9 * abs(knots[knots.size // 2])), size, nearest)
+    warp = Scales(knots, nearest).straightest(latent) if is_bent else Warp()
+    # Outliers leave h flat at an end, where a logarithm would add to them without limit.
+    growth = np.diff(warp(knots))[[0, -1]] / np.maximum(np.diff(latent)[[0, -1]], 1.0)
+    powers = np.clip(growth - 1.5, [T["heavy"] if k else T["light"] for k in link.heavy_tails], 1.0)
+    warped = warp(placed := (knots := np.union1d(knots, heaps)))
+    # The data fix h at the brackets' ends alone. Knots between them let its errors show that.
+    finer = np.union1d(warped, warped[1:] - np.diff(warped) / 2 * marginal.is_bracketed)
+    added = warp.inverse(np.setdiff1d(_graded(finer.tolist(), finer.size + min(choice.most_pieces // 2, 30)), warped))
+    jumps = heaps[(heaps > knots[0]) & (heaps < knots[-1])]
+    knots = np.sort(np.concatenate([np.union1d(knots, added), jumps]))
+    start = expit(np.interp(warp(knots), warped, logit(np.interp(placed, every, cdf))))
+    before = np.append(knots[1:] == knots[:-1], closed[1])
+    start[before] = cdf[every.searchsorted(knots[before]) - 1]
+    return spline_baseline(knots, warp, (floor, ceiling), closed, powers, start)
 
 
 def _quantiles(marginal: Marginal, probabilities: Array) -> Array:
@@ -212,9 +146,9 @@ def _quantiles(marginal: Marginal, probabilities: Array) -> Array:
     return low + (rank - floor) * (high - low)
 
 
-def _bernstein(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) -> Baseline:
+def _bernstein(marginal: Marginal, choice: BaselineChoice, atoms: Array) -> Baseline:
     values = marginal.events.values
-    if choice.log_first and _floor(marginal, BaselineChoice()) is None:
+    if choice.log_first and not (values[0] > 0 and marginal.outlived[0] >= 0):
         raise ValueError("has values that are not positive, and this model takes its logarithm")
     if values.size <= choice.order:
         raise ValueError(f"has {values.size} distinct values, too few for order={choice.order}")
@@ -229,14 +163,15 @@ def _bernstein(marginal: Marginal, choice: BaselineChoice, atoms: Array | None) 
             support = warp.inverse(np.array([low, low + width]))
     # Start on the chord between the extremes, which keeps outliers' latent values small.
     cdf = marginal.cdf()[[0, -1]]
-    ends = warp(np.array([values[0], max(values[-1], marginal.last_outlived)]))
+    ends = warp(np.array([values[0], max(values[-1], marginal.outlived[1])]))
     places = (np.linspace(warp(support[0]), warp(support[1]), choice.order + 1) - ends[0]) / (
         ends[1] - ends[0]
     )
     low, high = np.clip(logit(cdf), -4.0, 4.0)
     start = expit(np.clip(low + places * max(high - low, 1.0), -30.0, 30.0))
     baseline = bernstein_baseline(support, warp, start)
-    return baseline if atoms is None else with_cells(baseline, values, atoms)
+    atoms[-1] &= marginal.follow_up == np.inf  # the last cell is open-ended
+    return with_cells(baseline, values, atoms) if atoms.any() else baseline
 
 
 def _discrete(marginal: Marginal, most_pieces: int | None) -> Baseline:
@@ -255,10 +190,11 @@ def _discrete(marginal: Marginal, most_pieces: int | None) -> Baseline:
     cuts = np.searchsorted(cdf, cdf[0] + targets * (cdf[-1] - cdf[0]))
     chosen = np.unique(np.concatenate([[0], cuts, [cdf.size - 1]]))
     boundaries = np.interp(logit(cdf), logit(cdf[chosen]), np.arange(chosen.size))
-    return discrete_baseline(levels, boundaries, cdf[chosen])
+    counts = OutcomeCounts(marginal.n_rows, float(marginal.events.counts[1:-1].sum()), False, False)
+    return replace(discrete_baseline(levels, boundaries, cdf[chosen]), counts=counts)
 
 
-def choose_baseline(marginal: Marginal, choice: BaselineChoice) -> Baseline:
+def choose_baseline(marginal: Marginal, choice: BaselineChoice, link: Link) -> Baseline:
     """Build the baseline that ``choice`` asks for.
 
     Raises
@@ -267,35 +203,32 @@ def choose_baseline(marginal: Marginal, choice: BaselineChoice) -> Baseline:
         With a message that continues "The outcome ...".
     """
     marginal = marginal.joined()  # so that splitting follow-up into episodes changes no knot
-    n_values = marginal.events.values.size
+    events, is_spline = marginal.events, choice.kind == "spline"
+    n_values = events.values.size
     if n_values == 0:
         raise ValueError("is censored in every row, so nothing bounds it from above")
-    if marginal.lower_ends is not None and marginal.lower_ends[1] < marginal.events.values[0]:
+    if marginal.exact.values.size == 0 and marginal.outlived[1] < events.values[0]:
         raise ValueError("is censored in every row, and one value fits all the intervals")
     if n_values == 1 and marginal.follow_up == np.inf:
         raise ValueError("is constant")
-    if choice.kind == "cutpoints" and marginal.lower_ends is not None and n_values > _MAX_ENDS:
+    if choice.kind == "cutpoints" and marginal.has_intervals and n_values > _MAX_ENDS:
         raise ValueError(
             f"has {n_values} distinct upper ends, and cutpoints allow {_MAX_ENDS} with interval "
             "censoring. Use a smooth baseline, such as Colr's"
         )
+    floor, ceiling = _limits(marginal, choice)
     if choice.kind == "cutpoints" or n_values == 1:
         return _discrete(marginal, None)
-    if choice.kind == "spline" and marginal.bracket_starts is not None:
-        if n_values == 2 and marginal.last_outlived < marginal.events.values[1]:
-            return _discrete(marginal, None)  # two brackets tell h at one point only
-        brackets = bracket_baseline(marginal, choice.most_pieces, _floor(marginal, choice))
-        if brackets is not None:
-            return brackets
-    atoms = None
-    if choice.ties != "exact" and marginal.lower_ends is None:
-        atoms = find_atoms(marginal.events, choice.ties == "interval", choice.kind == "spline")
-    is_discrete = atoms is not None and atoms.all()
-    if is_discrete and choice.kind == "spline":
-        return _discrete(marginal, choice.most_pieces)
-    if is_discrete and n_values - 1 < choice.order + 1:
-        return _discrete(marginal, None)
-    if atoms is not None and marginal.follow_up < np.inf:
-        atoms[-1] = False  # its cell cannot be open-ended: some rows outlive it
-    build = _spline if choice.kind == "spline" else _bernstein
-    return build(marginal, choice, atoms if atoms is not None and atoms.any() else None)
+    atoms = find_atoms(marginal, choice.ties, is_spline)
+    if is_spline:  # a value at a limit can only be a point mass
+        atoms[0] |= events.values[0] == floor
+        atoms[-1] |= ceiling in marginal.exact.values[-1:]
+    if is_spline and n_values == 2 and marginal.has_intervals and marginal.follow_up == np.inf:
+        atoms[:] = True  # two brackets tell h at one point only
+    if atoms.all() and (is_spline or n_values - 1 < choice.order + 1):
+        return _discrete(marginal, choice.most_pieces if is_spline else None)
+    resolved = max(float(events.counts.sum() - events.counts[atoms].sum()) - marginal.n_open_below, 0.0)
+    ends = ~atoms[[0, -1]] & [True, marginal.follow_up == np.inf] & (not marginal.has_intervals)
+    counts = OutcomeCounts(marginal.n_rows, resolved, *(ends & is_spline).tolist())
+    baseline = _spline(marginal, choice, atoms, link) if is_spline else _bernstein(marginal, choice, atoms)
+    return replace(baseline, counts=counts)

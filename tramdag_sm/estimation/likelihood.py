@@ -11,7 +11,7 @@ from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.accumulation import Derivatives, accumulate, add_covariates
-from tramdag_sm.estimation.covariates import Covariates
+from tramdag_sm.estimation.covariates import Covariates, Layout
 from tramdag_sm.estimation.events import Events, locate_events
 from tramdag_sm.estimation.marginal import Response
 from tramdag_sm.estimation.plain import Adder, plain_adder
@@ -19,6 +19,11 @@ from tramdag_sm.estimation.sums import INFORMATION, SCORE, VALUE, Sums
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.estimation.transformation import Family, Points
 from tramdag_sm.kernels.sums import chain_shift
+
+
+def emptied(family: Family) -> Family:
+    """Return the family without its shift and scale."""
+    return replace(family, layout=Layout(0, 0, np.empty(0, np.int64)))
 
 
 class Evaluator(Protocol):
@@ -33,6 +38,9 @@ class Evaluator(Protocol):
 
     def gram(self) -> Array:
         """Sum the weighted products of the covariates and, last, the strata's indicators."""
+
+    def scale_grams(self, params: Array) -> Array:
+        """Stack `gram` weighted by the squared precision, and by that times each scale column."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +199,18 @@ class Likelihood:
             return sums.border
 
         return reduce(add, thread_map(block, self._blocks))
+
+    def scale_grams(self, params: Array) -> Array:
+        """Stack `gram` weighted by the squared precision, and by that times each scale column."""
+        layout, every = self.family.layout, slice(0, self.covariates.n_rows)
+        squares = np.square(self.covariates.precision(layout, params, every))
+        columns = 1.0, *self.covariates.dense[layout.n_dense_shift :]
+        return np.array([self.take(every, squares * column).gram() for column in columns])
+
+    def without_covariates(self) -> "Likelihood":
+        """Return the empty model's likelihood."""
+        covariates = replace(self.covariates, dense=self.covariates.dense[:0], levels=None)
+        return replace(self, family=emptied(self.family), covariates=covariates)
 
     @property
     def has_score_products(self) -> bool:

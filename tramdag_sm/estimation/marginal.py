@@ -6,7 +6,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 
-MOST_BRACKETS = 31
+_MOST_BRACKETS, _ROWS_PER_END = 31, 3
 
 
 @dataclass(frozen=True)
@@ -77,13 +77,15 @@ class Marginal:
 
     #: Exact values, and the upper ends of left- and interval-censored rows.
     events: Tally
+    #: The exact values alone: ``events`` itself, unless some rows are intervals.
+    exact: Tally
     #: Times of right censoring.
     survivors: Tally | None = None
     entries: Tally | None = None
-    #: The least and greatest lower end, if some row has a censored, finite upper end.
-    lower_ends: tuple[float, float] | None = None
-    #: The lower ends that go with ``events``, if those are few and no row is exact.
-    bracket_starts: Tally | None = None
+    #: The least and greatest finite lower end of a censored row.
+    outlived: tuple[float, float] = (np.inf, -np.inf)
+    #: The number of left-censored rows.
+    n_open_below: float = 0.0
 
     @classmethod
     def of(cls, response: Response, counts: Array | None) -> "Marginal":
@@ -94,17 +96,16 @@ class Marginal:
 
         entries = None if response.entry is None else tally(response.entry, slice(None))
         if response.is_exact:
-            return cls(Tally.of(response.upper, counts), None, entries)
-        ended = response.upper < np.inf
+            return cls(events := Tally.of(response.upper, counts), events, None, entries)
+        ended, is_range = response.upper < np.inf, response.lower < response.upper
         survivors = None if ended.all() else tally(response.lower, ~ended)
-        lower_ends, is_range = None, response.lower < response.upper
-        if (ended & is_range).any():
-            finite = response.lower[response.lower > -np.inf]
-            lower_ends = (finite.min(initial=np.inf), finite.max(initial=-np.inf))
-        events = tally(response.upper, ended)
-        is_bracketed = events.values.size <= MOST_BRACKETS and is_range.all()
-        starts = tally(response.lower, ended) if is_bracketed else None
-        return cls(events, survivors, entries, lower_ends, starts)
+        events, ends = tally(response.upper, ended), response.lower[is_range]
+        exact = tally(response.upper, ~is_range) if (ended & is_range).any() else events
+        finite = ends[ends > -np.inf]
+        extremes = finite.min(initial=np.inf), finite.max(initial=-np.inf)
+        is_open = ended & (response.lower == -np.inf)
+        n_open = is_open.sum() if counts is None else counts[is_open].sum()
+        return cls(events, exact, survivors, entries, extremes, float(n_open))
 
     def joined(self) -> "Marginal":
         """Cancel each entry against a row censored at that time, which it continues."""
@@ -114,7 +115,28 @@ class Marginal:
         entries = self.entries.less(survivors)
         is_delayed = entries is not None and entries.values[-1] > -np.inf
         survivors_left = survivors.less(self.entries)
-        return replace(self, survivors=survivors_left, entries=entries if is_delayed else None)
+        joined = replace(self, survivors=survivors_left, entries=entries if is_delayed else None)
+        if self.has_intervals:
+            return joined
+        left = survivors_left.values if survivors_left else np.empty(0)
+        return replace(joined, outlived=(left.min(initial=np.inf), left.max(initial=-np.inf)))
+
+    @property
+    def n_rows(self) -> float:
+        """The number of rows."""
+        return sum(float(tally.counts.sum()) for tally in (self.events, self.survivors) if tally)
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether some row has a censored, finite upper end."""
+        return self.exact is not self.events
+
+    @property
+    def is_bracketed(self) -> bool:
+        """Whether the rows are intervals that share a few ends, as income bands are."""
+        ends, exact = self.events, self.exact.values.size
+        shared = ends.values.size <= min(_MOST_BRACKETS, ends.counts.sum() / _ROWS_PER_END)
+        return self.has_intervals and shared and exact <= 2
 
     @property
     def is_censored(self) -> bool:
@@ -125,13 +147,6 @@ class Marginal:
     def last_value(self) -> float:
         """The greatest value at which any row was seen."""
         return float(self.follow_up if self.follow_up < np.inf else self.events.values[-1])
-
-    @property
-    def last_outlived(self) -> float:
-        """The greatest lower end of a censored row's range, or minus infinity."""
-        if self.lower_ends is not None:
-            return float(self.lower_ends[1])
-        return -np.inf if self.survivors is None else float(self.survivors.values[-1])
 
     @property
     def follow_up(self) -> float:

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.estimation.sums import Sums
+from tramdag_sm.estimation.curvature import Inverse
+from tramdag_sm.estimation.sums import SCORE, VALUE, Sums
 
 _SPARSE_FROM = 60
 
@@ -26,6 +27,8 @@ class Prior:
     ends: Array
     centre: Array
     precision: Array
+    #: The rows' worth that each log increment gives up by itself.
+    tilt: Array
     #: Strata by baseline coefficients: the spread of h. Then the rows that each stratum gives up.
     spreads: Array
     spent: Array
@@ -48,7 +51,11 @@ class Prior:
 
     def cost(self, params: Array) -> float:
         """Return what is taken from the log-likelihood."""
-        return -self.added_to(Sums.zeros(0, 0, False, 0), params).loglik
+        return -self.added_to(Sums.zeros(0, 0, False, VALUE), params).loglik
+
+    def pull(self, params: Array) -> Array:
+        """Return the gradient of `cost`."""
+        return -self.added_to(Sums.zeros(params.size, 0, False, SCORE), params).score
 
     def added_to(self, sums: Sums, params: Array, exact: bool = True) -> Sums:
         """Add the prior. Unless ``exact``, the roughness has its expected curvature."""
@@ -59,6 +66,8 @@ class Prior:
         departure = np.log(increments) - self.centre
         pull, held = self.precision @ departure, self.scale_precision * gamma
         cost = pull @ departure / 2 + self.spent @ np.log(spreads)
+        cost += self.tilt @ departure
+        pull += self.tilt
         cost += gamma @ (self.scale_slope + held / 2)
         score, border, corner = sums.score.copy(), sums.border, sums.corner
         if score.size:
@@ -69,7 +78,11 @@ class Prior:
             border = border.copy()
             border[self.scale, self.scale] += self.scale_precision
         if corner.size and theta.size:
-            corner = corner + self._roughness(increments, pull * exact)
+            # The logarithm's own curvature counts as far as the likelihood pulls back, which at
+            # the optimum is fully. Far from it, the whole would lead Newton's method astray.
+            opposed = increments * self.theta(sums.score)[::-1].cumsum()[::-1][self.ends].sum(0)
+            felt = np.minimum(pull, np.maximum(opposed, 0.0)) * exact
+            corner = corner + self._roughness(increments, felt)
             corner -= (self.spreads.T * (self.spent / spreads**2)) @ self.spreads
         return Sums(sums.loglik - float(cost), score, border, corner, sums.tridiagonal)
 
@@ -87,13 +100,19 @@ class Prior:
             matrix[-theta.size :, -theta.size :] = self._roughness(self.steps @ theta, 0.0)
         return matrix
 
+    def shrinkage(self, inverse: Inverse, params: Array) -> float:
+        """Return the degrees of freedom that the prior takes from a fit."""
+        matrix = self.matrix(params)
+        return float((inverse.dot(np.eye(params.size, len(matrix)))[: len(matrix)] * matrix).sum())
+
     def inserting(self, places: Array) -> "Prior":
         """Return the prior of a model with more coefficients, put in as by ``np.insert``."""
         return replace(self, scale=self.scale + np.searchsorted(places, self.scale, "right"))
 
     def moving_scale(self, added: Array) -> "Prior":
         """Return the same prior, after ``added`` is added to the scale's columns and h grows."""
-        return replace(self, scale_slope=self.scale_slope - self.spent.sum() * added)
+        total = self.spent.sum() + self.tilt.sum()
+        return replace(self, scale_slope=self.scale_slope - total * added)
 
 
 def with_prior(evaluate: Callable[..., Sums], prior: Prior | None) -> Callable[..., Sums]:

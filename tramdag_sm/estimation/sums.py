@@ -65,6 +65,12 @@ class Sums:
             matrix[m:, m:] = self.corner
         return matrix
 
+    def moved(self, params: Array, origin: Array) -> "Sums":
+        """Carry sums that were taken at ``origin`` to ``params``, as if they were quadratic."""
+        change = self.information() @ (move := params - origin)
+        loglik = self.loglik + float((self.score - change / 2) @ move)
+        return Sums(loglik, self.score - change, self.border, self.corner, self.tridiagonal)
+
     def penalized(self, penalty: Array | None, params: Array) -> "Sums":
         """Subtract half the quadratic form ``penalty``.
 

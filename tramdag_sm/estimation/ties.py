@@ -3,7 +3,7 @@
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.estimation.marginal import Tally
+from tramdag_sm.estimation.marginal import Marginal, Tally
 
 # A heap is a value with this share of the rows and this many: (4%, 5) or (2%, 30).
 _HEAPS = ((0.04, 5), (0.02, 30))
@@ -16,39 +16,45 @@ def _on_lattice(values: Array) -> bool:
     return bool(steps.sum() <= 50 * values.size and np.abs(steps - steps.round()).max() < 1e-2)
 
 
-def _end_heaps(counts: Array) -> Array | None:
+def _end_heaps(counts: Array) -> Array:
     """Flag a floor or a top code that is small, but stands out from its neighbours.
 
     Its rows may lie any distance beyond it, so even a few can pull on the coefficients.
     """
-    ends = [(0, counts[1:11]), (-1, counts[-11:-1])]
-    heaped = [end for end, near in ends if counts[end] >= max(5, 2.5 * near.max())]
-    if not heaped or counts.size < 20:
-        return None
     atoms = np.zeros(counts.size, bool)
-    atoms[heaped] = True
+    if counts.size >= 20:
+        for end, near in ((0, counts[1:11]), (-1, counts[-11:-1])):
+            atoms[end] = counts[end] >= max(5, 2.5 * near.max())
     return atoms
 
 
-def find_atoms(events: Tally, force: bool, small_ends: bool) -> Array | None:
-    """Flag the distinct values that are point masses, or return None if ties are slight.
-
-    Heaps among otherwise distinct values (zeros, a top code) are point masses within a
-    continuous outcome. If the other values are counts or mostly tied too, all are.
-    ``small_ends`` also looks for smaller heaps at the two extremes.
-    """
-    counts = events.counts
-    total = counts.sum()
-    least = min(max(share * total, rows) for share, rows in _HEAPS)
-    if counts.size > 2 and counts.max() < least:
-        if force:
-            return np.ones(counts.size, bool)
-        return _end_heaps(counts) if small_ends and max(counts[0], counts[-1]) >= 5 else None
-    heaps = counts >= least
-    if events.is_sketch:
-        return heaps
+def _tied(exact: Tally, total: float, force: bool, small_ends: bool) -> Array:
+    counts = exact.counts
+    heaps = counts >= min(max(share * total, rows) for share, rows in _HEAPS)
+    if counts.size > 2 and not heaps.any():
+        return ~heaps if force else _end_heaps(counts) & small_ends
     # Distinct values, not rows, vote: repeating every row changes nothing.
     rest = counts[~heaps]
-    if rest.size < 10 or (rest > rest.min()).mean() > 0.3 or _on_lattice(events.values):
-        return np.ones(counts.size, bool)
-    return heaps
+    mostly = rest.size < 10 or (rest > rest.min()).mean() > 0.3 or _on_lattice(exact.values)
+    return heaps | (mostly and not exact.is_sketch)
+
+
+def find_atoms(marginal: Marginal, ties: str, small_ends: bool) -> Array:
+    """Flag the events' values that are point masses.
+
+    Heaps among otherwise distinct values (zeros, a top code) are point masses within a
+    continuous outcome. If the other exact values are counts or mostly tied too, all are.
+    ``small_ends`` also looks for smaller heaps at the two extremes.
+    """
+    events, exact = marginal.events, marginal.exact
+    atoms = np.zeros(events.values.size, bool)
+    if ties == "exact" or not exact.values.size:
+        return atoms
+    tied = _tied(exact, events.counts.sum(), ties == "interval", small_ends)
+    if exact is events:
+        return tied
+    # Exact values make the outcome discrete only if they, and not the intervals, are its rule.
+    is_rule = exact.values.size > 2 and exact.counts.sum() > 2 * exact.values.size
+    if tied.all() and (ties == "interval" or is_rule):
+        return ~atoms
+    return np.isin(events.values, exact.values[tied & (exact.counts >= 5)])

@@ -19,6 +19,8 @@ from tramdag_sm.fitting import identification
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.partial_fit import completed
 from tramdag_sm.fitting.penalties import penalties_of
+from tramdag_sm.estimation.prior import Prior
+from tramdag_sm.fitting.priors import PriorSolver, T
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import Selection, select_rows
 from tramdag_sm.fitting.specification import check_keywords
@@ -82,16 +84,20 @@ def _scale_places(problem: Problem, options: SolverOptions) -> Array | None:
     return np.arange(layout.n_shift, layout.n_outer) if is_cold else None
 
 
-def _newton(problem: Problem, options: SolverOptions, start: Array) -> Optimum:
-    evaluate, geometry = problem.likelihood.evaluate, problem.geometry
+def _newton(problem: Problem, solver: PriorSolver, options: SolverOptions, start: Array) -> Optimum:
     start = problem.improve(start) if options.start_params is None else start
     if (scale := _scale_places(problem, options)) is not None:
-        start = maximize(evaluate, geometry, start, None, scale, tol=1e-2, polish=False).params
-    return maximize(evaluate, geometry, start, maxiter=options.maxiter, tol=options.tol)
+        rough = maximize(solver.evaluate, solver.geometry, start, None, scale, tol=1e-2, polish=False)
+        start = rough.params
+    return solver.maximize(start, options.maxiter, options.tol)
 
 
 def _penalized_newton(
-    problem: Problem, options: SolverOptions, penalties: Penalties, dependence: Dependence
+    problem: Problem,
+    priors: PriorSolver,
+    options: SolverOptions,
+    penalties: Penalties,
+    dependence: Dependence,
 ) -> tuple[Optimum, Penalties]:
     """Fit from a cold start, so that the weights, and so the optimum, depend on the rows alone."""
     options, params = replace(options, start_params=None), problem.start()
@@ -103,14 +109,20 @@ def _penalized_newton(
         return multiply_out(problem.score_variance(params, dependence, 1.0))
 
     robust = None if dependence.cov_type == "nonrobust" else variability
-    solver = PenalizedSolver(problem.likelihood.evaluate, problem.geometry, centred, robust)
+    solver = PenalizedSolver(priors.evaluate, problem.geometry, centred, robust)
     if (scale := _scale_places(problem, options)) is not None:
         params = solver.approach(penalties, params, scale)[0]
     if problem.structure.predictors.has_ci:  # changes of shape are relative to a pilot's h
         params = solver.approach(penalties, params)[0]
         penalties = penalties_of(problem, params) or penalties
     penalties, params = solver.choose_weights(penalties, params)
-    return solver.maximize(penalties, params, None, options.maxiter, options.tol), penalties
+    for k in range(int(T["prounds"]) * (priors.prior is not None)):
+        params = solver.maximize(penalties, params, None, 30, 1e-2).params
+        priors.choose(params, penalties)
+        solver = PenalizedSolver(priors.evaluate, problem.geometry, centred, robust)
+        penalties, params = solver.choose_weights(penalties, params)
+    optimum = solver.maximize(penalties, params, None, options.maxiter, options.tol)
+    return replace(optimum, sums=priors.sums(optimum.params)), penalties
 
 
 def _validation_loss(problem: Problem, data: Any) -> Callable[[Array], float]:
@@ -130,7 +142,7 @@ def _validation_loss(problem: Problem, data: Any) -> Callable[[Array], float]:
 
 
 def _adam(
-    problem: Problem, options: SolverOptions, start: Array, penalties: Penalties | None
+    problem: Problem, options: SolverOptions, start: Array, penalties: Penalties | None, prior: Prior | None
 ) -> tuple[Optimum, dict[str, Array]]:
     name, data = problem.structure.outcome.name, options.adam.validation_data
     if start.size > MAX_PARAMS:
@@ -139,7 +151,7 @@ def _adam(
             f"{MAX_PARAMS:,}. Use method='newton'."
         )
     total = problem.sample.counts.nobs
-    trainer = Trainer(problem.likelihood, problem.geometry, penalties, total, options.adam)
+    trainer = Trainer(problem.likelihood, problem.geometry, penalties, prior, total, options.adam)
     validate = None if data is None else _validation_loss(problem, data)
     return trainer.run(start, options.tol, validate, name)
 
@@ -159,16 +171,19 @@ def estimate(
         penalties = penalties_of(problem, problem.start())
         penalized = None if penalties is None else penalties.matrix.diagonal()[:n_outer] > 0
     inflation, own_squares = identification.check_design(problem, penalized)
+    solver = PriorSolver(problem, problem.likelihood.evaluate, problem.geometry)
     if penalties is not None:
         dependence = dependence or Dependence()
-        optimum, penalties = _penalized_newton(problem, options, penalties, dependence)
-    elif options.method == "newton":
-        optimum = _newton(problem, options, start)
+        optimum, penalties = _penalized_newton(problem, solver, options, penalties, dependence)
+    elif options.method == "newton" or solver.prior is not None:
+        optimum = _newton(problem, solver, options, start)
+    prior = solver.prior
     if options.method == "adam":
-        optimum, history = _adam(problem, options, start, penalties)
+        optimum, history = _adam(problem, options, start, penalties, prior)
     if penalized is None or not penalized.all():
         identification.refuse_perfect_fit(problem, optimum)
     sums = optimum.sums.penalized(None if penalties is None else penalties.matrix, optimum.params)
+    sums = sums if prior is None else prior.added_to(sums, optimum.params, exact=False)
     inverse = problem.geometry.inverse(sums, optimum.params)
     separated = identification.separated(optimum, inverse, own_squares) & optimum.converged
     shared_anchors = len(family.transformation.baselines) * (family.transformation.n_curves - 1)
@@ -179,6 +194,8 @@ def estimate(
         taken = float(np.trace(penalties.shrinkage(inverse)))
         n_shaping = len(penalties.contrasts) - int(penalized.sum())
         df, df_model = df - taken, max(df_model + n_shaping - taken, 0.0)
+    if prior is not None:
+        df -= prior.shrinkage(inverse, optimum.params)
     fit = NodeFit(
         structure,
         optimum.params,
@@ -192,6 +209,7 @@ def estimate(
         separated=separated.nonzero()[0].tolist(),
         collinear=(inflation > identification.NEARLY_COLLINEAR).nonzero()[0].tolist(),
         penalties=penalties,
+        prior=prior,
         history=history,
         problem=problem,
     )

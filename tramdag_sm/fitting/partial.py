@@ -1,11 +1,13 @@
-"""Whether a `Coxph` is fitted by Cox's partial likelihood.
+"""Small strata: whether a `Coxph` takes Cox's partial likelihood, and what else is refused.
 
 A smooth baseline has several parameters in each stratum. Where strata are many and small, those
 are so many beside the events that they inflate the coefficients. The partial likelihood has none.
 """
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.errors import listing
 from tramdag_sm.estimation.knots import BaselineChoice
+from tramdag_sm.estimation.marginal import Marginal
 from tramdag_sm.estimation.partial import refusal
 from tramdag_sm.fitting.encoding import MAX_CELLS, Predictors
 from tramdag_sm.fitting.predictors import MAX_PARAMS
@@ -15,6 +17,7 @@ from tramdag_sm.formula.strata import MAX_STRATA
 
 MANY_STRATA, SMALL_STRATUM = 5, 20
 _LEAST_EVENTS = 2
+_LEAST_PENALIZED, _LEAST_UNPENALIZED = 8, 30  # rows per stratum; fewer bias by over 4%
 _MOST_SLOPES = MAX_CELLS // 8  # events times coefficients, of which a fit holds a few copies
 
 
@@ -71,3 +74,20 @@ def reason_for_partial(choice: BaselineChoice, events: Array) -> str | None:
     if events.size > 1 and events.min() < _LEAST_EVENTS:
         return "a stratum has too few events for a smooth baseline"
     return None
+
+
+def refuse_small_strata(
+    specification: Specification, predictors: Predictors, marginals: list[Marginal], penalized: bool
+) -> None:
+    """Refuse strata whose own baselines would bias the coefficients by a notable part of an error."""
+    count = len(marginals)
+    if count < MANY_STRATA or not predictors.layout.n_outer or specification.choice.partial is False:
+        return
+    size = sum(marginal.events.counts.sum() for marginal in marginals) / count
+    if size < min(_LEAST_PENALIZED if penalized else _LEAST_UNPENALIZED, 2 * count):
+        names = listing(factor.name for factor in predictors.strata.factors)
+        raise ValueError(
+            f"The {count} strata of {names} average {size:.3g} rows that are not right-censored. "
+            "With a baseline of its own in each, so few would bias the coefficients. Merge strata, "
+            "drop them and cluster the errors on them, or use Coxph's partial likelihood."
+        )

@@ -1,8 +1,196 @@
-"""Choosing the prior of a problem."""
+"""Choosing a problem's prior, in turn with its parameters."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.curvature import Geometry, Inverse, invert
+from tramdag_sm.estimation.likelihood import emptied
+from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
+from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.prior import Prior, with_prior
+from tramdag_sm.estimation.roughness import Roughness
+from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.fitting.problem import Problem
 
+T = dict(rounds=1, own=2.5, end=0.5, tol=1e-6, sd=0.7, rich=3.0, stiff=1.0, lev=1.0, prounds=3)
+_SPENT = {"logit": 0.85}  # a logistic row tells less of the spread, so the same bias is fewer rows
+_SHIFT_INFORMATION = {"logit": 1 / 3}  # in one row, where it is not 1
 
-def empty_loglik(problem: Problem) -> float:
-    """Fit the model without coefficients under a prior of its own."""
-    raise NotImplementedError
+
+def _joined(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Join the splines' centres, and their precisions."""
+    if len(parts) < 2:
+        return parts[0] if parts else (np.zeros(0), np.zeros((0, 0)))
+    centres, precisions = zip(*parts, strict=True)
+    return np.concatenate(centres), linalg.block_diag(*precisions)
+
+
+class PriorSolver:
+    """A likelihood under a prior, which starts weak and can be chosen anew near a fit."""
+
+    def __init__(
+        self, problem: Problem, evaluate: Callable[[Array], Sums], geometry: Geometry
+    ) -> None:
+        self._problem, self._evaluate, self.geometry = problem, evaluate, geometry
+        self._last: tuple[Array, Sums] | None = None
+        self._splines: list[Roughness] = []
+        self.prior = self._first()
+
+    def sums(self, params: Array) -> Sums:
+        """Return the sums without the prior. No point is evaluated twice running."""
+        if self._last is None or self._last[0] is not params:
+            self._last = params, self._evaluate(params)
+        return self._last[1]
+
+    @property
+    def evaluate(self) -> Callable[[Array], Sums]:
+        """The sums with the present prior."""
+        return with_prior(self.sums, self.prior)
+
+    def _first(self) -> Prior | None:
+        family, predictors = self.geometry.family, self._problem.structure.predictors
+        transformation, layout = family.transformation, family.layout
+        can_collapse, n_curves = bool(layout.n_scale and predictors.smooths), transformation.n_curves
+        # The curves of ci() differ under penalties of their own, so their mean has the prior.
+        ends = [np.zeros((n_curves if predictors.has_ci else 1, 0), int)]
+        spreads, counts = [], []
+        for stratum, baseline in enumerate(transformation.baselines):
+            if baseline.counts is None or (baseline.kind == "bernstein" and not can_collapse):
+                continue
+            firsts, tilt = transformation.offsets[stratum * n_curves :][:n_curves, None], 0.0
+            if baseline.kind == "spline":
+                spline = Roughness(baseline, family.link, len(transformation.baselines))
+                for curves in [firsts] if predictors.has_ci else firsts[:, None]:
+                    self._splines.append(spline)
+                    ends.append(curves + spline.ends)
+                    tilt += spline.tilt.sum()
+            spreads.append(np.zeros(transformation.size))
+            spreads[-1][firsts + np.arange(baseline.size)] = _mean_difference(baseline.start)
+            counts.append([baseline.counts.rows, baseline.counts.resolved, tilt])
+        if not counts and not can_collapse:
+            return None
+        self._rows, self._resolved, self._tilts = np.reshape(counts, (-1, 3)).T
+        scale, means, variances = np.arange(layout.n_shift, layout.n_outer), *np.zeros((2, 0))
+        if scale.size:
+            gram, m = self._problem.gram, layout.n_outer
+            means = gram[scale, m:].sum(axis=1) / (total := gram.diagonal()[m:].sum())
+            variances = gram[scale, scale] / total - means**2
+        self._scale_means, self._scale_variances = means, variances * can_collapse
+        is_plain = not predictors.smooths and self._problem.specification.ridge is None
+        spent = self._spent(layout.n_shift * is_plain)
+        return Prior(
+            np.concatenate(ends, axis=1),
+            *_joined([spline.first for spline in self._splines]),
+            np.concatenate([np.zeros(0), *(spline.tilt for spline in self._splines)]),
+            np.reshape(spreads, (len(counts), transformation.size * bool(counts))),
+            spent - self._tilts,
+            scale,
+            -spent.sum() * means,
+            self._scale_variances / (0.02 if counts else T["sd"]) ** 2,
+        )
+
+    def _spent(self, df: float) -> Array:
+        """Return the rows that each stratum spends on its level and spread, and on ``df`` shifts."""
+        rows, resolved = self._rows, self._resolved
+        # Censoring loosens the tie between the shifts and the spread; the root fits simulations.
+        spent = 1 + (1.5 + df * resolved / max(resolved.sum(), 1e-9)) * np.cbrt(resolved / rows)
+        spent *= _SPENT.get(self.geometry.family.link.name, 1.0)
+        return np.minimum(spent, 0.8 * resolved)
+
+    def _roughness(self, prior: Prior, inverse: Inverse, score: Array, params: Array) -> Prior:
+        """Choose each spline's prior from the normal approximation to the present posterior."""
+        m, increments = self.geometry.family.layout.n_outer, prior.steps @ prior.theta(params)
+        mode = np.log(increments) + prior.steps @ inverse.dot(score)[m:] / increments
+        covariance = prior.steps @ (prior.steps @ inverse.dot(np.eye(params.size))[m:, m:]).T
+        covariance /= increments * increments[:, None]
+        parts, low = [], 0
+        for spline in self._splines:
+            own = slice(low, low := low + spline.ends.size)
+            centre, held = prior.centre[own], prior.precision[own, own]
+            if (inverted := invert(covariance[own, own])) is None:
+                parts.append((centre, held))
+                continue
+            parts.append(spline.chosen(mode[own], inverted[0] - held, held @ (mode[own] - centre)))
+        centre, precision = _joined(parts)
+        return replace(prior, centre=centre, precision=precision)
+
+    def _leverage_moments(self, params: Array, penalties: Penalties | None) -> tuple[float, Array]:
+        """Sum the rows' leverages on the shift, alone and times each scale column."""
+        family = self.geometry.family
+        grams = self._problem.likelihood.scale_grams(params)
+        p, size = family.layout.n_shift, len(grams[0])
+        kept = np.r_[:p, family.layout.n_outer : size]
+        grams = grams[:, kept[:, None], kept] * _SHIFT_INFORMATION.get(family.link.name, 1.0)
+        information = grams[0].copy()
+        if penalties is not None:
+            information[:p, :p] += penalties.matrix[:p, :p]
+        inverted = invert(information)
+        totals = np.zeros(len(grams)) if inverted is None else (grams * inverted[0]).sum(axis=(1, 2))
+        return float(totals[0]), totals[1:]
+
+    def choose(self, params: Array, penalties: Penalties | None = None) -> None:
+        """Choose the prior anew, from ``params`` near the optimum under the present one."""
+        if (prior := self.prior) is None or not prior.spent.size:
+            return
+        sums = prior.added_to(self.sums(params), params, exact=False)
+        sums = sums.penalized(None if penalties is None else penalties.matrix, params)
+        inverse, p = self.geometry.inverse(sums, params), self.geometry.family.layout.n_shift
+        if self._splines:
+            prior = self._roughness(prior, inverse, sums.score, params)
+        rows, resolved, held = self._rows.sum(), self._resolved.sum(), self._tilts.sum()
+        if penalties is not None:
+            own = penalties.contrasts[:, :p].any(axis=1)
+            smooth = own.sum() - penalties.shrinkage(inverse).diagonal()[own].sum()
+            df = p - own.sum() + smooth * min(T["rich"] * smooth / max(resolved, 1.0), T["lev"])
+            prior = replace(prior, spent=self._spent(df) - self._tilts)
+            held += 2 * penalties.cost(params)
+        if prior.scale.size:
+            total, moments = self._leverage_moments(params, penalties)
+            excess = (moments - total * self._scale_means) * resolved / rows
+            # Leverages follow the scale. Without that curvature the two would swing back and forth.
+            stiffness, gamma = T["stiff"] * total * self._scale_variances, params[prior.scale]
+            slope = -(prior.spent.sum() + held) * self._scale_means - excess - stiffness * gamma
+            ridge = self._scale_variances / T["sd"] ** 2
+            prior = replace(prior, scale_slope=slope, scale_precision=ridge + stiffness)
+        self.prior = prior
+
+    def maximize(self, start: Array, maxiter: int = 200, tol: float = TOLERANCE) -> Optimum:
+        """Fit, choose the prior and fit again. The sums that come back leave the prior out."""
+        steps = 0
+        for _ in range(int(T["rounds"]) * (self.prior is not None)):
+            first = maximize(self.evaluate, self.geometry, start, None, None, maxiter, T["tol"], False)
+            if not first.converged:
+                return replace(first, sums=self.sums(first.params))
+            self.choose(start := first.params)
+            steps += first.iterations
+            # The likelihood is nearly quadratic here, so most of the way needs no rows.
+            nearby = with_prior(partial(self.sums(start).moved, origin=start), self.prior)
+            trial = maximize(nearby, self.geometry, start, None, None, 20, 1e-2, False).params
+            start = max(start, trial, key=lambda params: self.evaluate(params).loglik)
+        found = maximize(self.evaluate, self.geometry, start, None, None, maxiter - steps, tol)
+        # A last step too short to change the sums was not evaluated.
+        sums = self._last[1] if self._last and found.converged else self.sums(found.params)
+        return replace(found, sums=sums, iterations=steps + found.iterations)
+
+
+def _mean_difference(start: Array) -> Array:
+    """The weights on h's coefficients that give Gini's mean difference of h(Y)."""
+    shares, weights = (start[1:] + start[:-1]) / 2, np.zeros(start.size)
+    weights[1:] = shares = shares * (1 - shares)
+    weights[:-1] -= shares
+    return weights
+
+
+def empty_loglik(
+    problem: Problem, evaluate: Callable[[Array], Sums] | None = None, start: Array | None = None
+) -> float:
+    """Fit the model without coefficients, under a prior of its own."""
+    family = problem.structure.family
+    evaluate = evaluate or problem.likelihood.without_covariates().evaluate
+    start = problem.start()[family.layout.n_outer :] if start is None else start
+    return PriorSolver(problem, evaluate, Geometry(emptied(family))).maximize(start).sums.loglik

@@ -15,7 +15,7 @@ from tramdag_sm.estimation.covariance import Dependence, Products
 from tramdag_sm.estimation.curvature import Geometry
 from tramdag_sm.estimation.knots import BaselineChoice, choose_baseline
 from tramdag_sm.estimation.likelihood import Likelihood
-from tramdag_sm.estimation.links import LINKS
+from tramdag_sm.estimation.links import LINKS, Link
 from tramdag_sm.estimation.marginal import Marginal, Response
 from tramdag_sm.estimation.mixtures import MixtureGeometry
 from tramdag_sm.estimation.partial import PartialGeometry, PartialLikelihood
@@ -26,7 +26,7 @@ from tramdag_sm.estimation.steps import StepCoordinates, step_baselines
 from tramdag_sm.estimation.transformation import Family, Transformation
 from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.encoding import Predictors
-from tramdag_sm.fitting.partial import can_be_partial, reason_for_partial
+from tramdag_sm.fitting.partial import can_be_partial, reason_for_partial, refuse_small_strata
 from tramdag_sm.fitting.predictors import MAX_PARAMS, learn_predictors
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
 from tramdag_sm.fitting.specification import Specification
@@ -213,9 +213,9 @@ def learn_response(
     return outcome
 
 
-def _baseline(marginal: Marginal, choice: BaselineChoice, name: str, stratum: str) -> Baseline:
+def _baseline(marginal: Marginal, choice: BaselineChoice, link: Link, name: str, stratum: str) -> Baseline:
     try:
-        return choose_baseline(marginal, choice)
+        return choose_baseline(marginal, choice, link)
     except ValueError as error:
         where = f" in the stratum {stratum}" if stratum else ""
         raise ValueError(f"The outcome {name!r}{where} {error}.") from None
@@ -239,14 +239,17 @@ def learn_family(
     if predictors.has_ci:
         most = min(max(_CI_COEFFICIENTS // n_curves - 2, 8), choice.most_pieces)
         choice = replace(choice, most_pieces=most)
-    pairs = zip(marginals, predictors.strata.names, strict=True)
-    baselines = [_baseline(marginal, choice, outcome.name, stratum) for marginal, stratum in pairs]
+    refuse_small_strata(specification, predictors, marginals, True)
+    link, pairs = LINKS[kind.link], zip(marginals, predictors.strata.names, strict=True)
+    baselines = [_baseline(own, choice, link, outcome.name, stratum) for own, stratum in pairs]
+    is_penalized = 2 * sum(baseline.is_penalized for baseline in baselines) > len(baselines)
+    refuse_small_strata(specification, predictors, marginals, is_penalized)
     n_baseline = n_curves * sum(baseline.size for baseline in baselines)
     tridiagonal = (
         n_baseline >= _TRIDIAGONAL_FROM
         and n_curves == 1
         and all(baseline.kind == "cutpoints" for baseline in baselines)
-        and all(marginal.lower_ends is None for marginal in marginals)
+        and not any(marginal.has_intervals for marginal in marginals)
     )
     n_dense = predictors.layout.n_outer + n_baseline * (not tridiagonal)
     if n_dense > MAX_PARAMS:
@@ -255,7 +258,7 @@ def learn_family(
             f"{MAX_PARAMS:,}. Use fewer levels or strata."
         )
     transformation = Transformation(baselines, n_curves)
-    return Family(LINKS[kind.link], transformation, predictors.layout, tridiagonal)
+    return Family(link, transformation, predictors.layout, tridiagonal)
 
 
 def stratum_marginals(

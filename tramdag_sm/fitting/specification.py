@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from tramdag_sm.errors import check_choice, unknown
+from tramdag_sm.errors import check_choice, listing, unknown
 from tramdag_sm.estimation.knots import MAX_ORDER, BaselineChoice
 from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.formula.blanks import ColumnReader
@@ -107,6 +108,15 @@ def _pair(name: str, value: Any, low: float, high: float) -> tuple[float, float]
     return float(pair[0]), float(pair[1])
 
 
+def _bounds(value: Any) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        ends = zip(value, (-np.inf, np.inf), strict=True)
+        low, high = (float(side if end is None else end) for end, side in ends)
+        if low < high and not isinstance(value, str):
+            return low, high
+    raise ValueError(f"`bounds` must be two increasing numbers, or None for no limit; not {value!r}.")
+
+
 def baseline_choice(default: BaselineChoice, options: Mapping[str, Any]) -> BaselineChoice:
     """Apply the options; any of ``CLASSICAL_OPTIONS`` selects one Bernstein polynomial."""
     given = {k: options[k] for k in (*CLASSICAL_OPTIONS, "ties") if options.get(k) is not None}
@@ -114,6 +124,10 @@ def baseline_choice(default: BaselineChoice, options: Mapping[str, Any]) -> Base
         if not isinstance(partial, bool | np.bool_):
             raise ValueError(f"`partial` must be True, False or None, not {partial!r}.")
         default = replace(default, partial=bool(partial))
+    if (bounds := options.get("bounds")) is not None:
+        if classical := given.keys() - {"ties"}:
+            raise ValueError(f"`bounds` is for the default baseline, so not with {listing(classical)}.")
+        default = replace(default, bounds=_bounds(bounds))
     if not given:
         return default
     check_choice("ties", given.get("ties", "auto"), ("auto", "exact", "interval"))

@@ -1,5 +1,6 @@
 """Testing a fit against a smaller fit, or against further covariates."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.sparse.linalg import splu
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice
 from tramdag_sm.estimation.likelihood import Likelihood
+from tramdag_sm.estimation.prior import Prior
 from tramdag_sm.estimation.sums import VALUE
 from tramdag_sm.fitting.fit import ChiSquare, NodeFit
 from tramdag_sm.fitting.sample import Sample
@@ -20,7 +22,7 @@ from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.syntax import parse_formula
 from tramdag_sm.formula.table import Table, is_number, missing_rows, to_column
 from tramdag_sm.inference.extensions import latent_design, without_covariates
-from tramdag_sm.inference.hypothesis import require_optimum
+from tramdag_sm.inference.hypothesis import refit, require_optimum
 from tramdag_sm.kernels.pieces import OPEN_ABOVE
 
 
@@ -102,6 +104,39 @@ def _row_facts(fit: NodeFit) -> list[Array]:
     return [response.lower, response.upper, entry, weights]
 
 
+def _n_free(fit: NodeFit) -> float:
+    """The number of free parameters, however much a prior holds them back."""
+    return fit.df if fit.prior is None else round(fit.df + fit.prior.shrinkage(fit.inverse, fit.params))
+
+
+def _maximum(fit: NodeFit, prior: Prior | None) -> float:
+    problem = fit.require_rows("")
+    found, top = refit(problem.likelihood, problem.geometry, None, prior, fit.params)
+    if not found.converged:
+        raise ValueError(f"Refitting {fit.structure.formula!r} for the test did not converge.")
+    return top
+
+
+def _gain(full: NodeFit, restricted: NodeFit) -> float:
+    """How much better ``full`` fits, with its prior in both fits; or in neither, if h differs."""
+    if full.prior is None and restricted.prior is None:
+        return full.loglik - restricted.loglik
+    large, small = (fit.require_rows("").likelihood for fit in (full, restricted))
+    tables = (own.family.transformation.basis for own in (large, small))
+    if full.prior is None or not np.array_equal(*tables):
+        return _maximum(full, None) - _maximum(restricted, None)
+    # The smaller model's scale columns are combinations of the larger one's, plus constants.
+    outer, inner = (k.covariates.dense[k.family.layout.n_dense_shift :].T for k in (large, small))
+    solution = np.linalg.lstsq(np.c_[outer, np.ones(len(outer))], inner, None)[0]
+    prior = replace(
+        full.prior,
+        scale=np.arange(small.family.layout.n_shift, small.family.layout.n_outer),
+        scale_slope=full.prior.scale_slope @ solution[:-1],
+        scale_precision=np.zeros(inner.shape[1]),
+    )
+    return full.objective - _maximum(restricted, prior.moving_scale(solution[-1]))
+
+
 def likelihood_ratio(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
     """Compare two fits, after checking that the comparison is valid."""
     for fit in (full, restricted):
@@ -129,9 +164,10 @@ def likelihood_ratio(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
         )
     if not all(map(np.array_equal, _row_facts(full), _row_facts(restricted))):
         raise ValueError("The fits must have the same rows in order, outcome and weights.")
-    if full.df <= restricted.df:
+    larger, smaller = _n_free(full), _n_free(restricted)
+    if larger <= smaller:
         raise ValueError(
-            f"The restricted fit has {restricted.df:g} parameters and this one {full.df:g}. Call "
+            f"The restricted fit has {smaller:g} parameters and this one {larger:g}. Call "
             "`compare_lr_test` on the larger fit."
         )
     if full.structure.partial is not None:
@@ -149,8 +185,7 @@ def likelihood_ratio(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
             "the other's. Smooth strata have their own knots, so check them with "
             "`test_constant_shift`. Compare other models by `aic`."
         )
-    gain = max(2 * (full.loglik - restricted.loglik), 0.0)
-    test = ChiSquare(gain, full.df - restricted.df, "LR")
+    test = ChiSquare(max(2 * _gain(full, restricted), 0.0), larger - smaller, "LR")
     return ChiSquareResult(test.statistic, test.pvalue, test.df)
 
 

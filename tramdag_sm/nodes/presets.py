@@ -13,7 +13,7 @@ _SURVREG_LINKS = {"weibull": "cloglog", "lognormal": "probit", "loglogistic": "l
 
 
 class _Flexible(TransformationModel):
-    _options: ClassVar[tuple[str, ...]] = (*CLASSICAL_OPTIONS, "ties", "levels")
+    _options: ClassVar[tuple[str, ...]] = (*CLASSICAL_OPTIONS, "ties", "levels", "bounds")
     _kind: ClassVar[Kind]
 
     @classmethod
@@ -32,7 +32,8 @@ class Colr(_Flexible):
         As for `TransformationModel`, which also lists the options for weights,
         offsets and missing values.
     **options
-        By default h is piecewise cubic, with knots at the outcome's quantiles. Giving
+        By default h is a penalised spline, with knots at the outcome's quantiles.
+        ``bounds=(low, high)`` states the outcome's limits, with None for an open side. Giving
         any of ``order`` (6), ``prob`` ((0.1, 0.9)), ``support`` or ``log_first`` selects
         one Bernstein polynomial of y, or of log y, on ``support`` or else between the
         quantiles ``prob``. ``ties`` is ``"auto"``, ``"exact"`` or ``"interval"``, which

@@ -8,7 +8,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.baselines import Baseline
-from tramdag_sm.estimation.marginal import MOST_BRACKETS, Marginal, Response, Tally
+from tramdag_sm.estimation.marginal import Marginal, Response, Tally
 from tramdag_sm.estimation.transformation import Family
 from tramdag_sm.fitting.problem import learn_family
 from tramdag_sm.fitting.specification import Specification
@@ -32,45 +32,38 @@ class MarginalSummary:
     #: Histograms of the marginal's tallies that have rows, by their names.
     histograms: dict[str, Histogram]
     has_intervals: bool
-    lower_ends: tuple[float, float]
-    is_bracketed: bool
+    outlived: tuple[float, float]
+    n_open_below: float
 
     @classmethod
     def of(cls, response: Response, repeats: Array | None, limit: int) -> "MarginalSummary":
         """Summarise some rows."""
         marginal = Marginal.of(response, repeats)
-        names = "events", "survivors", "entries", "bracket_starts"
-        tallies = {name: getattr(marginal, name) for name in names}
-        finite = response.lower[:0] if response.is_exact else response.lower
-        finite = finite[finite > -np.inf]
+        tallies = {k: getattr(marginal, k) for k in ("events", "survivors", "entries")}
+        if not response.is_exact:  # another partition may hold intervals
+            tallies["exact"] = marginal.exact
         return cls(
             {k: Histogram.of(t, limit) for k, t in tallies.items() if t and t.values.size},
-            marginal.lower_ends is not None,
-            (finite.min(initial=np.inf), finite.max(initial=-np.inf)),
-            marginal.bracket_starts is not None,
+            marginal.has_intervals,
+            marginal.outlived,
+            marginal.n_open_below,
         )
 
     def __add__(self, other: "MarginalSummary") -> "MarginalSummary":
-        lows, highs = zip(self.lower_ends, other.lower_ends, strict=True)
+        lows, highs = zip(self.outlived, other.outlived, strict=True)
         return MarginalSummary(
             merge(self.histograms, other.histograms),
             self.has_intervals or other.has_intervals,
             (min(lows), max(highs)),
-            self.is_bracketed and other.is_bracketed,
+            self.n_open_below + other.n_open_below,
         )
 
     def marginal(self) -> Marginal:
         """Return what chooses the baseline."""
         tallies = {name: histogram.tally() for name, histogram in self.histograms.items()}
-        events = tallies.get("events", Tally(np.empty(0), np.empty(0)))
-        is_bracketed = self.is_bracketed and events.values.size <= MOST_BRACKETS
-        return Marginal(
-            events,
-            tallies.get("survivors"),
-            tallies.get("entries"),
-            self.lower_ends if self.has_intervals else None,
-            tallies.get("bracket_starts") if is_bracketed else None,
-        )
+        events, exact = (tallies.get(k, Tally(*np.empty((2, 0)))) for k in ("events", "exact"))
+        others = tallies.get("survivors"), tallies.get("entries"), self.outlived, self.n_open_below
+        return Marginal(events, exact if self.has_intervals else events, *others)
 
 
 def _responses(

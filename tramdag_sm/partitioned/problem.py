@@ -12,12 +12,13 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, Products
 from tramdag_sm.estimation.covariates import Layout
 from tramdag_sm.estimation.curvature import Geometry
-from tramdag_sm.estimation.likelihood import Likelihood
+from tramdag_sm.estimation.likelihood import Likelihood, emptied
 from tramdag_sm.estimation.newton import maximize
 from tramdag_sm.estimation.pilot import fit_pilot
 from tramdag_sm.estimation.sums import INFORMATION, Sums
 from tramdag_sm.estimation.transformation import Family
 from tramdag_sm.fitting.cohort import Cohort
+from tramdag_sm.fitting.priors import empty_loglik
 from tramdag_sm.fitting.problem import Problem, cold_start, shift_orders_rows
 from tramdag_sm.fitting.sample import Sample
 from tramdag_sm.fitting.structure import Structure
@@ -62,18 +63,8 @@ def _apply(function: Callable[[Likelihood], Any], part: _Encoded | None) -> Any:
     return None if part is None else function(part.likelihood)
 
 
-def _emptied(family: Family) -> Family:
-    return replace(family, layout=Layout(0, 0, np.empty(0, np.int64)))
-
-
-def _without_covariates(likelihood: Likelihood) -> Likelihood:
-    covariates = likelihood.covariates
-    covariates = replace(covariates, dense=covariates.dense[:0], levels=None)
-    return replace(likelihood, family=_emptied(likelihood.family), covariates=covariates)
-
-
 def _empty_sums(params: Array, likelihood: Likelihood) -> Sums:
-    return _without_covariates(likelihood).evaluate(params)
+    return likelihood.without_covariates().evaluate(params)
 
 
 def _subsample(rate: float, least: float, part: _Encoded | None) -> list[Likelihood]:
@@ -95,7 +86,7 @@ def _fit_pilot(geometry: Geometry, start: Array, parts: list[Likelihood]) -> Arr
 
 
 def _fit_empty_pilot(geometry: Geometry, start: Array, parts: list[Likelihood]) -> Array:
-    return _fit_pilot(geometry, start, [_without_covariates(part) for part in parts])
+    return _fit_pilot(geometry, start, [part.without_covariates() for part in parts])
 
 
 def _votes_for_order(params: Array, likelihood: Likelihood) -> list[bool]:
@@ -139,6 +130,10 @@ class PartitionedLikelihood(Remote):
     def gram(self) -> Array:
         """Sum the weighted products of the covariates and, last, the strata's indicators."""
         return compute(self.total(Likelihood.gram))[0]
+
+    def scale_grams(self, params: Array) -> Array:
+        """Stack `gram` weighted by the squared precision, and by that times each scale column."""
+        return compute(self.total(partial(Likelihood.scale_grams, params=params)))[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,7 +180,7 @@ class PartitionedProblem(Problem):
             drawn = total([task(partial(_subsample, size / n_rows, least), p) for p in parts])
             if not self.structure.predictors.smooths and self.specification.ridge is None:
                 jobs["pilot"] = task(partial(_fit_pilot, self.geometry, start), drawn)
-            empty = Geometry(_emptied(family)), start[family.layout.n_outer :]
+            empty = Geometry(emptied(family)), start[family.layout.n_outer :]
             jobs["empty"] = task(partial(_fit_empty_pilot, *empty), drawn)
         return replace(self, opening=dict(zip(jobs, compute(*jobs.values()), strict=True)))
 
@@ -203,7 +198,7 @@ class PartitionedProblem(Problem):
             return compute(self.likelihood.total(partial(_empty_sums, params)))[0]
 
         start = self.opening.get("empty", self.start()[family.layout.n_outer :])
-        return maximize(evaluate, Geometry(_emptied(family)), start, polish=False).sums.loglik
+        return empty_loglik(self, evaluate, start)
 
     def orders_rows(self, params: Array) -> bool:
         """Whether the shift alone orders the outcomes within every partition."""

@@ -8,12 +8,13 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.axis import Axis, Tail, Warp
-from tramdag_sm.estimation.baselines import Baseline
+from tramdag_sm.estimation.baselines import Baseline, OutcomeCounts
 from tramdag_sm.estimation.covariance import COV_TYPES, Dependence
 from tramdag_sm.estimation.curvature import StepInverse
 from tramdag_sm.estimation.knots import MAX_ORDER, BaselineChoice
 from tramdag_sm.estimation.links import LINKS
 from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.prior import Prior
 from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.encoding import Predictors
 from tramdag_sm.fitting.predictors import MAX_PARAMS
@@ -60,7 +61,8 @@ def choice(own: BaselineChoice) -> None:
     _one_of(own.kind, ("spline", "bernstein", "cutpoints"))
     _one_of(own.ties, ("auto", "exact", "interval"))
     sized = 1 <= own.order <= MAX_ORDER and 1 <= own.most_pieces <= MAX_PARAMS
-    require(sized and len(own.prob) == len(own.support or own.prob) == 2, "an option is wrong")
+    pairs = own.prob, own.support or own.prob, own.bounds or own.prob
+    require(sized and all(len(pair) == 2 for pair in pairs), "an option is wrong")
 
 
 def column_type(own: ColumnType) -> None:
@@ -162,7 +164,8 @@ def predictors(own: Predictors) -> None:
 
 def warp(own: Warp) -> None:
     """Check a change of scale."""
-    _one_of(own.kind, ("linear", "log", "reflected", "logit", "asinh"))
+    _one_of(own.kind, ("linear", "log", "reflected", "logit", "asinh", "root"))
+    require(own.kind != "root" or 0 < own.b <= 1, "a tail's power is wrong")
 
 
 def tail(own: Tail) -> None:
@@ -174,6 +177,11 @@ def axis(own: Axis) -> None:
     """Check an outcome's axis."""
     paired = 0 < own.values.size == own.positions.size
     require(paired and _ascending(own.values) and _ascending(own.positions), "an axis is wrong")
+
+
+def outcome_counts(own: OutcomeCounts) -> None:
+    """Check what a baseline was made from."""
+    require(0 <= own.resolved < np.inf and 0 < own.rows < np.inf, "a baseline counts no rows")
 
 
 def baseline(own: Baseline) -> None:
@@ -215,6 +223,16 @@ def penalties(own: Penalties) -> None:
     fits = own.profiles.shape == (count, len(own.contrasts)) and len(own.contrasts) <= own.size
     fits = fits and own.weights.size == own.automatic.size == count > 0
     require(fits and finite(own.contrasts, own.profiles, own.weights), "its penalty is wrong")
+
+
+def prior(own: Prior) -> None:
+    """Check a prior."""
+    (n_curves, count), (n_spreads, size) = own.ends.shape, own.spreads.shape
+    fits = n_curves > 0 and own.centre.size == own.tilt.size == count
+    fits = fits and own.precision.shape == (count, count)
+    fits = fits and own.spent.size == n_spreads and within(own.ends - 1, size - 1)
+    fits = fits and own.scale.size == own.scale_slope.size == own.scale_precision.size
+    require(fits and size + own.scale.size and finite(*vars(own).values()), "its prior is wrong")
 
 
 def dependence(own: Dependence) -> None:

@@ -109,6 +109,9 @@ def build_node(
     require(fit.cov_type in COV_TYPES, "its covariance is of an unknown type")
     require(within(fit.separated + fit.collinear, n_outer), "it flags unknown coefficients")
     require(fit.penalties is None or n_outer <= fit.penalties.size <= size, "its penalty is wrong")
+    if fit.prior is not None:
+        fits = fit.prior.spreads.shape[1] in (0, 0 if family.tridiagonal else size - n_outer)
+        require(fits and within(fit.prior.scale, n_outer), "its prior is wrong")
     specification = bind_specification(specification, fit.structure)
     if rows is None or fit.dependence is None:
         complete = fit.covariance is not None and fit.known_null is not None

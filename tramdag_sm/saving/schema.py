@@ -8,11 +8,12 @@ add a step to ``upgrades``.
 from typing import Any
 
 from tramdag_sm.estimation.axis import Axis, Tail, Warp
-from tramdag_sm.estimation.baselines import Baseline
+from tramdag_sm.estimation.baselines import Baseline, OutcomeCounts
 from tramdag_sm.estimation.covariance import Dependence
 from tramdag_sm.estimation.curvature import BorderedInverse, DenseInverse, StepInverse
 from tramdag_sm.estimation.knots import BaselineChoice
 from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.prior import Prior
 from tramdag_sm.fitting.cohort import Cohort, Digest
 from tramdag_sm.fitting.encoding import Predictors
 from tramdag_sm.fitting.sample import RowCounts
@@ -105,9 +106,14 @@ SCHEMA = {
     "axis": _record(
         Axis, "values:f1 positions:f1 warp:warp lower:tail upper:tail", check=checks.axis
     ),
+    "outcome_counts": _record(
+        OutcomeCounts,
+        "rows:real resolved:real exact_below:flag exact_above:flag",
+        check=checks.outcome_counts,
+    ),
     "baseline": _record(
         Baseline,
-        "kind:text axis:axis basis:f3 first:i1 start:f1 support:f1?",
+        "kind:text axis:axis basis:f3 first:i1 start:f1 support:f1? counts:outcome_counts?",
         check=checks.baseline,
     ),
     "kind": _record(Kind, "name:text link:text sign:real is_linear:flag", check=checks.kind),
@@ -131,7 +137,7 @@ SCHEMA = {
     "choice": _record(
         BaselineChoice,
         """kind:text ties:text order:int prob:[real] support:[real]? log_first:flag
-        from_first_entry:flag most_pieces:int partial:flag?""",
+        from_first_entry:flag most_pieces:int bounds:[real]? partial:flag?""",
         build=structures.build_choice,
         check=checks.choice,
     ),
@@ -151,6 +157,12 @@ SCHEMA = {
         Penalties,
         "contrasts:f2 profiles:f2 weights:f1 terms:[text] automatic:b1",
         check=checks.penalties,
+    ),
+    "prior": _record(
+        Prior,
+        """ends:i2 centre:f1 precision:f2 tilt:f1 spreads:f2 spent:f1 scale:i1 scale_slope:f1
+        scale_precision:f1""",
+        check=checks.prior,
     ),
     "counts": _record(
         RowCounts,
@@ -181,8 +193,9 @@ SCHEMA = {
         """specification:specification structure:structure params:f1 loglik:real known_null:real?
         inverse:dense|bordered|steps covariance:dense|bordered|steps? cov_type:text n_clusters:int?
         counts:counts df:real df_model:real separated:[int] collinear:[int] penalties:penalties?
-        history:{f1}? method:text converged:flag stop_reason:text iterations:int grad_norm:real
-        decrement:real seconds:real passes:int? rows:rows? dependence:dependence? cohort:cohort?""",
+        prior:prior? history:{f1}? method:text converged:flag stop_reason:text iterations:int
+        grad_norm:real decrement:real seconds:real passes:int? rows:rows? dependence:dependence?
+        cohort:cohort?""",
         build=contents.build_node,
         view=contents.view_node,
     ),

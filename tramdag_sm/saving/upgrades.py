@@ -35,7 +35,9 @@ def _from_1(document: Document) -> Document:
 
 #: The fields that format 3 added. Older models have smooth baselines, also when they are refitted.
 _ADDED_IN_3: dict[str, dict[str, Any]] = {
-    "choice": {"partial": False},
+    "choice": {"partial": False, "bounds": None},
+    "baseline": {"counts": None},
+    "node": {"prior": None},
     "structure": {"partial": None},
 }
 
