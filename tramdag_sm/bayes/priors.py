@@ -131,7 +131,9 @@ def _roughness(problem: Problem, embedding: Embedding, prior: Prior, steps: Arra
     curve = transformation.offsets.searchsorted(prior.ends[0], "right") - 1
     mixed = transformation.n_curves // embedding.n_curves
     sizes = np.diff(transformation.offsets)[::mixed] - 1
-    places = (sizes.cumsum() - sizes)[curve // mixed] + prior.ends[0] - transformation.offsets[curve] - 1
+    places = (
+        (sizes.cumsum() - sizes)[curve // mixed] + prior.ends[0] - transformation.offsets[curve] - 1
+    )
     members = np.unique(curve)[:, None] == curve
     counts, is_later = members.sum(axis=1), np.append(False, curve[1:] == curve[:-1])
     constant = np.linalg.slogdet(prior.precision[np.ix_(is_later, is_later)])[1] / 2
@@ -188,7 +190,9 @@ def _default_prior(problem: Problem, embedding: Embedding, fitted: Prior | None)
     return log_prior
 
 
-def prior_of(problem: Problem, embedding: Embedding, prior_sd: float | None, fitted: Prior | None) -> LogPrior:
+def prior_of(
+    problem: Problem, embedding: Embedding, prior_sd: float | None, fitted: Prior | None
+) -> LogPrior:
     """Return the prior: the default, or normal with ``prior_sd``. Wiggles are standard normal."""
     count = len(embedding.wiggles)
     if prior_sd is None:

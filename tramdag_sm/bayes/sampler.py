@@ -79,7 +79,7 @@ def posterior_density(problem: Problem, options: SamplerOptions) -> tuple[Densit
     """Return the posterior's density, with its mode and inverse curvature."""
     is_needed = options.prior_sd is None or problem.structure.predictors.smooths
     pilot = pilot_fit(problem) if is_needed else None
-    embedding, fitted = embed(problem, pilot), pilot and pilot.prior
+    embedding, fitted = embed(problem, pilot), pilot.prior if pilot else None
     _check_size(problem, embedding.size, options.method)
     if options.prior_sd is None:
         _refuse_exact_function(problem, embedding)

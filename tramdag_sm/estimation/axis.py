@@ -20,8 +20,8 @@ class Warp:
     """A fixed increasing change of scale.
 
     The kinds are ``"linear"``, ``"log"`` of ``y - a``, ``"reflected"`` (minus the log of
-    ``b - y``), ``"logit"`` on ``(a, b)``, ``"asinh"`` of ``(y - a) / b``, and the signed cube
-    ``"root"`` of ``y - a``.
+    ``b - y``), ``"logit"`` on ``(a, b)``, ``"asinh"`` of ``(y - a) / b``, and ``"root"``, the
+    signed power ``b`` of ``y - a``.
     """
 
     kind: str = "linear"

@@ -117,7 +117,7 @@ def _natural_spline(knots: Array) -> tuple[Array, Array]:
 def _tail(edge: Array, side: float, warp: Warp, limit: float, power: float) -> Tail:
     """Leave the knot ``edge[0]`` towards ``side``, at the slope of the piece up to ``edge[1]``.
 
-    A scale that stretches out goes on as a root. As a logarithm it could have no mean.
+    The tail is logarithmic towards a finite ``limit``. Otherwise a warped scale goes on as a root.
     """
     rate = float(warp.slope(edge[0]))
     beyond = Warp() if warp.kind == "linear" else Warp("root", edge[0] - side / rate, power)
@@ -125,16 +125,22 @@ def _tail(edge: Array, side: float, warp: Warp, limit: float, power: float) -> T
         beyond = Warp("log", limit) if side < 0 else Warp("reflected", 0.0, limit)
     (outer, inner), (near, far) = warp(edge), beyond(edge)
     slope = rate / abs(outer - inner) / float(beyond.slope(edge[0]))
+    # Towards a limit, the warp's own origin may be nearer and too steep; the chord is not.
     return Tail(min(slope, 1 / abs(near - far)) if np.isfinite(limit) else slope, beyond)
 
 
 def spline_baseline(
-    knots: Array, warp: Warp, limits: tuple[float, float], closed: tuple[bool, bool], powers: Array, start: Array
+    knots: Array,
+    warp: Warp,
+    limits: tuple[float, float],
+    closed: tuple[bool, bool],
+    powers: Array,
+    start: Array,
 ) -> Baseline:
     """Join natural splines between point masses.
 
     h jumps at a repeated knot, and at a ``closed`` end. Beyond another end it goes on smoothly,
-    and reaches infinity at the ``limits``.
+    as `_tail` says of the ``limits`` and ``powers``.
     """
     parts, firsts, size = [], [], 0
     for run in np.split(knots, 1 + (knots[1:] == knots[:-1]).nonzero()[0]):

@@ -1,10 +1,10 @@
 """Choosing a baseline for an outcome."""
 
 import math
-from operator import sub
-from statistics import median
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from operator import sub
+from statistics import median
 
 import numpy as np
 from scipy.special import expit, logit
@@ -19,9 +19,9 @@ from tramdag_sm.estimation.baselines import (
     spline_baseline,
     with_cells,
 )
-from tramdag_sm.estimation.links import LINKS, Link
+from tramdag_sm.estimation.links import Link
 from tramdag_sm.estimation.marginal import Marginal
-from tramdag_sm.estimation.scales import Scales
+from tramdag_sm.estimation.scales import straightest
 from tramdag_sm.estimation.ties import find_atoms
 
 MAX_ORDER = 50  # beyond it, Bernstein polynomials lose digits in the power basis
@@ -29,7 +29,6 @@ _FREE_CUTPOINTS = 30
 _MAX_ENDS = 200
 _LEAST_SUPPORT = 1e-4  # of the outcome's range, for a straight line
 _UNIT = np.linspace(0.0, 1.0, 129)
-T = dict(gap=3.0, heavy=1/3, light=0.05, acc=1.25, near=0.5, count=1.5)
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class BaselineChoice:
 @lru_cache(16)  # the nodes of a DAG share their rows
 def _knot_levels(n_rows: float, most: int) -> Array:
     """Probabilities from 3/n to 1 - 3/n, halfway between even and even in logit."""
-    count = min(max(round(T["count"] * n_rows ** (1 / 3)), 3), most)
+    count = min(max(round(1.5 * n_rows ** (1 / 3)), 3), most)
     reach = np.log(max(n_rows / 3 - 1, 2.0))
     grid = expit((2 * _UNIT - 1) * reach)
     blend = (_UNIT + (grid - grid[0]) / (grid[-1] - grid[0])) / 2
@@ -80,55 +79,54 @@ def _limits(marginal: Marginal, choice: BaselineChoice) -> tuple[float, float]:
 
 def _graded(knots: list[float], most: int) -> Array:
     """Add knots until no piece is far wider than a neighbour, so that h can bend at a gap."""
-    least = median(map(sub, knots[1:], knots)) / 30
-    for _ in range(2):
+    least = median(map(sub, knots[1:], knots)) / 30  # values that nearly tie need no finer mesh
+    for _ in ("upwards", "downwards"):
         k, growth = 2, 2.0
         while k < len(knots) < most:
             before, width = max(abs(knots[k - 1] - knots[k - 2]), least), knots[k] - knots[k - 1]
-            is_wide = abs(width) > 1.5 * growth * before
-            if is_wide:
+            if is_wide := abs(width) > 1.5 * growth * before:
                 knots.insert(k, knots[k - 1] + math.copysign(growth * before, width))
-            k, growth = k + 1, growth * T["acc"] if is_wide else 2.0
+            k, growth = k + 1, growth * 1.25 if is_wide else 2.0
         knots.reverse()
     return np.array(knots)
 
 
-def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array, link: Link) -> Baseline:
-    every, cdf, (floor, ceiling) = marginal.events.values, marginal.cdf(), _limits(marginal, choice)
-    heaps, last = every[atoms], max(every[-1], marginal.outlived[1])
-    closed = atoms[0], atoms[-1] and marginal.follow_up == np.inf and last == every[-1]
+def _main_knots(marginal: Marginal, atoms: Array, most: int, limits: tuple[float, float]) -> Array:
+    """Place knots at the brackets' ends, or else at the extremes and between quantiles."""
+    values, (floor, ceiling) = marginal.events.values, limits
     if marginal.is_bracketed:
-        knots = np.r_[every, last if closed[0] or marginal.n_open_below else (floor + every[0]) / 2, last]
+        is_closed_below = not (atoms[0] or marginal.n_open_below)
+        inner = np.append(values, (floor + values[0]) / 2) if is_closed_below else values
     else:
-        placement = marginal.events.counts[~atoms].cumsum()
-        levels = _knot_levels(placement[-1], choice.most_pieces) * (placement[-1] + 0.5)
-        cuts = placement.searchsorted(levels * (1 - 1e-9)) + np.arange(2)[:, None]
-        inner = every[~atoms].take(cuts, mode="clip").sum(axis=0) / 2
-        knots = np.concatenate([every[:1], inner, [last]])
-    knots = np.unique(knots[np.isfinite(knots)])
-    if knots[-1] == ceiling and not closed[1]:  # h is infinite there
+        below = marginal.events.counts[~atoms].cumsum()
+        cuts = below.searchsorted(_knot_levels(below[-1], most) * (below[-1] + 0.5) * (1 - 1e-9))
+        inner = values[~atoms].take([cuts, cuts + 1], mode="clip").sum(axis=0) / 2
+    knots = np.unique(np.append(inner, [values[0], max(values[-1], marginal.outlived[1])]))
+    if atoms[-1] and marginal.follow_up == knots[-1] == values[-1]:  # rows outlive the last heap
+        return np.append(knots, min(2 * knots[-1] - knots[-2], (knots[-1] + ceiling) / 2))
+    if knots[-1] == ceiling and not atoms[-1]:  # h is infinite there
         knots[-1] = (knots[-2] + ceiling) / 2
-    elif atoms[-1] and not closed[1] and last == every[-1]:  # some rows outlive the last heap
-        knots = np.append(knots, min(2 * last - knots[-2], (last + ceiling) / 2))
-    latent = logit(np.interp(knots, every, cdf))
-    is_bent = knots.size > 3 and latent[-1] > latent[0]  # no cubic can follow a logarithm far
-    nearest = np.minimum(np.diff(knots)[[0, -1]] * T["near"], T["gap"] * np.abs(every[[1, -1]] - every[[0, -2]]))
-    size = np.abs(knots[[0, -1]])  # floats resolve far more next to zero than elsewhere
-    nearest = np.where((0 < size) & (size < 1e-9 * abs(knots[knots.size // 2])), size, nearest)
-    warp = Scales(knots, nearest).straightest(latent) if is_bent else Warp()
-    # Outliers leave h flat at an end, where a logarithm would add to them without limit.
-    growth = np.diff(warp(knots))[[0, -1]] / np.maximum(np.diff(latent)[[0, -1]], 1.0)
-    powers = np.clip(growth - 1.5, [T["heavy"] if k else T["light"] for k in link.heavy_tails], 1.0)
-    warped = warp(placed := (knots := np.union1d(knots, heaps)))
-    # The data fix h at the brackets' ends alone. Knots between them let its errors show that.
-    finer = np.union1d(warped, warped[1:] - np.diff(warped) / 2 * marginal.is_bracketed)
-    added = warp.inverse(np.setdiff1d(_graded(finer.tolist(), finer.size + min(choice.most_pieces // 2, 30)), warped))
-    jumps = heaps[(heaps > knots[0]) & (heaps < knots[-1])]
-    knots = np.sort(np.concatenate([np.union1d(knots, added), jumps]))
-    start = expit(np.interp(warp(knots), warped, logit(np.interp(placed, every, cdf))))
+    return knots
+
+
+def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array, link: Link) -> Baseline:
+    values, cdf, limits = marginal.events.values, marginal.cdf(), _limits(marginal, choice)
+    knots, heaps = _main_knots(marginal, atoms, choice.most_pieces, limits), values[atoms]
+    warp, powers = straightest(knots, logit(np.interp(knots, values, cdf)), values, link)
+    warped = warp(knots := np.union1d(knots, heaps))
+    latent, finer = logit(np.interp(knots, values, cdf)), warped
+    if marginal.is_bracketed:  # the data fix h at the ends alone; more knots let its errors show it
+        finer = np.union1d(warped, (warped[1:] + warped[:-1]) / 2)
+    finer = _graded(finer.tolist(), finer.size + min(choice.most_pieces // 2, 30))
+    if finer.size > knots.size:
+        knots = np.union1d(knots, warp.inverse(np.setdiff1d(finer, warped)))
+    # A point mass has a knot on either side, unless it closes the range.
+    closed = atoms[0], atoms[-1] and knots[-1] == values[-1]
+    knots = np.sort(np.append(knots, heaps[(heaps > knots[0]) & (heaps < knots[-1])]))
+    start = expit(np.interp(warp(knots), warped, latent))
     before = np.append(knots[1:] == knots[:-1], closed[1])
-    start[before] = cdf[every.searchsorted(knots[before]) - 1]
-    return spline_baseline(knots, warp, (floor, ceiling), closed, powers, start)
+    start[before] = cdf[values.searchsorted(knots[before]) - 1]
+    return spline_baseline(knots, warp, limits, closed, powers, start)
 
 
 def _quantiles(marginal: Marginal, probabilities: Array) -> Array:
@@ -170,7 +168,6 @@ def _bernstein(marginal: Marginal, choice: BaselineChoice, atoms: Array) -> Base
     low, high = np.clip(logit(cdf), -4.0, 4.0)
     start = expit(np.clip(low + places * max(high - low, 1.0), -30.0, 30.0))
     baseline = bernstein_baseline(support, warp, start)
-    atoms[-1] &= marginal.follow_up == np.inf  # the last cell is open-ended
     return with_cells(baseline, values, atoms) if atoms.any() else baseline
 
 
@@ -223,12 +220,16 @@ def choose_baseline(marginal: Marginal, choice: BaselineChoice, link: Link) -> B
     if is_spline:  # a value at a limit can only be a point mass
         atoms[0] |= events.values[0] == floor
         atoms[-1] |= ceiling in marginal.exact.values[-1:]
+    elif not atoms.all():
+        atoms[-1] &= marginal.follow_up == np.inf  # the last cell would hold the survivors too
     if is_spline and n_values == 2 and marginal.has_intervals and marginal.follow_up == np.inf:
         atoms[:] = True  # two brackets tell h at one point only
     if atoms.all() and (is_spline or n_values - 1 < choice.order + 1):
         return _discrete(marginal, choice.most_pieces if is_spline else None)
-    resolved = max(float(events.counts.sum() - events.counts[atoms].sum()) - marginal.n_open_below, 0.0)
-    ends = ~atoms[[0, -1]] & [True, marginal.follow_up == np.inf] & (not marginal.has_intervals)
-    counts = OutcomeCounts(marginal.n_rows, resolved, *(ends & is_spline).tolist())
-    baseline = _spline(marginal, choice, atoms, link) if is_spline else _bernstein(marginal, choice, atoms)
+    resolved = float(events.counts[~atoms].sum()) - marginal.n_open_below
+    exact = ~atoms[[0, -1]] & [True, marginal.follow_up == np.inf] & (not marginal.has_intervals)
+    counts = OutcomeCounts(marginal.n_rows, max(resolved, 0.0), *exact.tolist())
+    baseline = (
+        _spline(marginal, choice, atoms, link) if is_spline else _bernstein(marginal, choice, atoms)
+    )
     return replace(baseline, counts=counts)

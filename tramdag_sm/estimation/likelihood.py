@@ -203,7 +203,7 @@ class Likelihood:
     def scale_grams(self, params: Array) -> Array:
         """Stack `gram` weighted by the squared precision, and by that times each scale column."""
         layout, every = self.family.layout, slice(0, self.covariates.n_rows)
-        squares = np.square(self.covariates.precision(layout, params, every))
+        squares = np.asarray(self.covariates.precision(layout, params, every)) ** 2
         columns = 1.0, *self.covariates.dense[layout.n_dense_shift :]
         return np.array([self.take(every, squares * column).gram() for column in columns])
 

@@ -13,14 +13,14 @@ from tramdag_sm.estimation.adam import MAX_PARAMS, AdamOptions, Trainer
 from tramdag_sm.estimation.covariance import Dependence, multiply_out
 from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
 from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.prior import Prior
 from tramdag_sm.estimation.smoothing import PenalizedSolver
 from tramdag_sm.estimation.sums import VALUE
 from tramdag_sm.fitting import identification
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.partial_fit import completed
 from tramdag_sm.fitting.penalties import penalties_of
-from tramdag_sm.estimation.prior import Prior
-from tramdag_sm.fitting.priors import PriorSolver, T
+from tramdag_sm.fitting.priors import PriorSolver
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import Selection, select_rows
 from tramdag_sm.fitting.specification import check_keywords
@@ -87,7 +87,9 @@ def _scale_places(problem: Problem, options: SolverOptions) -> Array | None:
 def _newton(problem: Problem, solver: PriorSolver, options: SolverOptions, start: Array) -> Optimum:
     start = problem.improve(start) if options.start_params is None else start
     if (scale := _scale_places(problem, options)) is not None:
-        rough = maximize(solver.evaluate, solver.geometry, start, None, scale, tol=1e-2, polish=False)
+        rough = maximize(
+            solver.evaluate, solver.geometry, start, None, scale, tol=1e-2, polish=False
+        )
         start = rough.params
     return solver.maximize(start, options.maxiter, options.tol)
 
@@ -116,7 +118,7 @@ def _penalized_newton(
         params = solver.approach(penalties, params)[0]
         penalties = penalties_of(problem, params) or penalties
     penalties, params = solver.choose_weights(penalties, params)
-    for k in range(int(T["prounds"]) * (priors.prior is not None)):
+    for _ in range(0 if priors.prior is None else 3 if layout.n_scale else 2):
         params = solver.maximize(penalties, params, None, 30, 1e-2).params
         priors.choose(params, penalties)
         solver = PenalizedSolver(priors.evaluate, problem.geometry, centred, robust)
@@ -142,7 +144,11 @@ def _validation_loss(problem: Problem, data: Any) -> Callable[[Array], float]:
 
 
 def _adam(
-    problem: Problem, options: SolverOptions, start: Array, penalties: Penalties | None, prior: Prior | None
+    problem: Problem,
+    options: SolverOptions,
+    start: Array,
+    penalties: Penalties | None,
+    prior: Prior | None,
 ) -> tuple[Optimum, dict[str, Array]]:
     name, data = problem.structure.outcome.name, options.adam.validation_data
     if start.size > MAX_PARAMS:

@@ -17,7 +17,7 @@ from tramdag_sm.formula.strata import MAX_STRATA
 
 MANY_STRATA, SMALL_STRATUM = 5, 20
 _LEAST_EVENTS = 2
-_LEAST_PENALIZED, _LEAST_UNPENALIZED = 8, 30  # rows per stratum; fewer bias by over 4%
+_SMALL_UNPENALIZED = 30  # in smaller strata, the coefficients are off by over 4%
 _MOST_SLOPES = MAX_CELLS // 8  # events times coefficients, of which a fit holds a few copies
 
 
@@ -79,12 +79,16 @@ def reason_for_partial(choice: BaselineChoice, events: Array) -> str | None:
 def refuse_small_strata(
     specification: Specification, predictors: Predictors, marginals: list[Marginal], penalized: bool
 ) -> None:
-    """Refuse strata whose own baselines would bias the coefficients by a notable part of an error."""
+    """Refuse strata whose own baselines would bias the coefficients."""
     count = len(marginals)
-    if count < MANY_STRATA or not predictors.layout.n_outer or specification.choice.partial is False:
+    if (
+        count < MANY_STRATA
+        or not predictors.layout.n_outer
+        or specification.choice.partial is False
+    ):
         return
     size = sum(marginal.events.counts.sum() for marginal in marginals) / count
-    if size < min(_LEAST_PENALIZED if penalized else _LEAST_UNPENALIZED, 2 * count):
+    if size < min(SMALL_STRATUM if penalized else _SMALL_UNPENALIZED, 2 * count):
         names = listing(factor.name for factor in predictors.strata.factors)
         raise ValueError(
             f"The {count} strata of {names} average {size:.3g} rows that are not right-censored. "

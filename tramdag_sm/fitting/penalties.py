@@ -84,7 +84,9 @@ def _shape_parts(problem: Problem, params: Array, term: str) -> Iterator[_Part]:
         first = family.layout.n_outer + transformation.offsets[stratum * n_curves]
         own = slice(first, first + n_curves * baseline.size)
         fitted, marginal = (np.diff(p[own].reshape(n_curves, -1)).mean(0) for p in (params, start))
-        slopes = np.diff(np.eye(baseline.size), axis=0) / (fitted + 0.1 * marginal.clip(0.1))[:, None]
+        slopes = (
+            np.diff(np.eye(baseline.size), axis=0) / (fitted + 0.1 * marginal.clip(0.1))[:, None]
+        )
         for picks in product(*(range(len(modes)) for modes in across)):
             if not any(picks):
                 continue

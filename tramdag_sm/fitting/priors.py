@@ -17,7 +17,7 @@ from tramdag_sm.estimation.roughness import Roughness
 from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.fitting.problem import Problem
 
-T = dict(rounds=1, own=2.5, end=0.5, tol=1e-6, sd=0.7, rich=3.0, stiff=1.0, lev=1.0, prounds=3)
+_SCALE_SD = 0.7  # of a scale coefficient beside smooth terms, per standard deviation of its column
 _SPENT = {"logit": 0.85}  # a logistic row tells less of the spread, so the same bias is fewer rows
 _SHIFT_INFORMATION = {"logit": 1 / 3}  # in one row, where it is not 1
 
@@ -55,7 +55,10 @@ class PriorSolver:
     def _first(self) -> Prior | None:
         family, predictors = self.geometry.family, self._problem.structure.predictors
         transformation, layout = family.transformation, family.layout
-        can_collapse, n_curves = bool(layout.n_scale and predictors.smooths), transformation.n_curves
+        can_collapse, n_curves = (
+            bool(layout.n_scale and predictors.smooths),
+            transformation.n_curves,
+        )
         # The curves of ci() differ under penalties of their own, so their mean has the prior.
         ends = [np.zeros((n_curves if predictors.has_ci else 1, 0), int)]
         spreads, counts = [], []
@@ -91,11 +94,12 @@ class PriorSolver:
             spent - self._tilts,
             scale,
             -spent.sum() * means,
-            self._scale_variances / (0.02 if counts else T["sd"]) ** 2,
+            self._scale_variances
+            / (0.02 if counts else _SCALE_SD) ** 2,  # held until leverages are known
         )
 
     def _spent(self, df: float) -> Array:
-        """Return the rows that each stratum spends on its level and spread, and on ``df`` shifts."""
+        """Return the rows that each stratum spends on its level, its spread and ``df`` shifts."""
         rows, resolved = self._rows, self._resolved
         # Censoring loosens the tie between the shifts and the spread; the root fits simulations.
         spent = 1 + (1.5 + df * resolved / max(resolved.sum(), 1e-9)) * np.cbrt(resolved / rows)
@@ -130,7 +134,9 @@ class PriorSolver:
         if penalties is not None:
             information[:p, :p] += penalties.matrix[:p, :p]
         inverted = invert(information)
-        totals = np.zeros(len(grams)) if inverted is None else (grams * inverted[0]).sum(axis=(1, 2))
+        totals = (
+            np.zeros(len(grams)) if inverted is None else (grams * inverted[0]).sum(axis=(1, 2))
+        )
         return float(totals[0]), totals[1:]
 
     def choose(self, params: Array, penalties: Penalties | None = None) -> None:
@@ -146,33 +152,37 @@ class PriorSolver:
         if penalties is not None:
             own = penalties.contrasts[:, :p].any(axis=1)
             smooth = own.sum() - penalties.shrinkage(inverse).diagonal()[own].sum()
-            df = p - own.sum() + smooth * min(T["rich"] * smooth / max(resolved, 1.0), T["lev"])
+            # The penalty already holds h back by as much as REML asks. A rich fit's curves also
+            # err on new rows, so there they count a second time.
+            df = p - own.sum() + smooth * min(3 * smooth / max(resolved, 1.0), 1.0)
             prior = replace(prior, spent=self._spent(df) - self._tilts)
             held += 2 * penalties.cost(params)
         if prior.scale.size:
             total, moments = self._leverage_moments(params, penalties)
             excess = (moments - total * self._scale_means) * resolved / rows
             # Leverages follow the scale. Without that curvature the two would swing back and forth.
-            stiffness, gamma = T["stiff"] * total * self._scale_variances, params[prior.scale]
+            stiffness, gamma = total * self._scale_variances, params[prior.scale]
             slope = -(prior.spent.sum() + held) * self._scale_means - excess - stiffness * gamma
-            ridge = self._scale_variances / T["sd"] ** 2
+            ridge = self._scale_variances / _SCALE_SD**2
             prior = replace(prior, scale_slope=slope, scale_precision=ridge + stiffness)
         self.prior = prior
 
     def maximize(self, start: Array, maxiter: int = 200, tol: float = TOLERANCE) -> Optimum:
         """Fit, choose the prior and fit again. The sums that come back leave the prior out."""
-        steps = 0
-        for _ in range(int(T["rounds"]) * (self.prior is not None)):
-            first = maximize(self.evaluate, self.geometry, start, None, None, maxiter, T["tol"], False)
+        geometry, steps = self.geometry, 0
+        if self.prior is not None:
+            first = maximize(self.evaluate, geometry, start, None, None, maxiter, 1e-6, False)
             if not first.converged:
                 return replace(first, sums=self.sums(first.params))
             self.choose(start := first.params)
-            steps += first.iterations
             # The likelihood is nearly quadratic here, so most of the way needs no rows.
             nearby = with_prior(partial(self.sums(start).moved, origin=start), self.prior)
-            trial = maximize(nearby, self.geometry, start, None, None, 20, 1e-2, False).params
-            start = max(start, trial, key=lambda params: self.evaluate(params).loglik)
-        found = maximize(self.evaluate, self.geometry, start, None, None, maxiter - steps, tol)
+            trial = maximize(nearby, geometry, start, None, None, 20, 1e-2, False).params
+            start, steps = (
+                max(start, trial, key=lambda k: self.evaluate(k).loglik),
+                first.iterations,
+            )
+        found = maximize(self.evaluate, geometry, start, None, None, maxiter - steps, tol)
         # A last step too short to change the sums was not evaluated.
         sums = self._last[1] if self._last and found.converged else self.sums(found.params)
         return replace(found, sums=sums, iterations=steps + found.iterations)

@@ -213,7 +213,9 @@ def learn_response(
     return outcome
 
 
-def _baseline(marginal: Marginal, choice: BaselineChoice, link: Link, name: str, stratum: str) -> Baseline:
+def _baseline(
+    marginal: Marginal, choice: BaselineChoice, link: Link, name: str, stratum: str
+) -> Baseline:
     try:
         return choose_baseline(marginal, choice, link)
     except ValueError as error:

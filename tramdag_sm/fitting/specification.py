@@ -114,7 +114,9 @@ def _bounds(value: Any) -> tuple[float, float]:
         low, high = (float(side if end is None else end) for end, side in ends)
         if low < high and not isinstance(value, str):
             return low, high
-    raise ValueError(f"`bounds` must be two increasing numbers, or None for no limit; not {value!r}.")
+    raise ValueError(
+        f"`bounds` must be two increasing numbers, or None for no limit; not {value!r}."
+    )
 
 
 def baseline_choice(default: BaselineChoice, options: Mapping[str, Any]) -> BaselineChoice:
@@ -126,7 +128,9 @@ def baseline_choice(default: BaselineChoice, options: Mapping[str, Any]) -> Base
         default = replace(default, partial=bool(partial))
     if (bounds := options.get("bounds")) is not None:
         if classical := given.keys() - {"ties"}:
-            raise ValueError(f"`bounds` is for the default baseline, so not with {listing(classical)}.")
+            raise ValueError(
+                f"`bounds` is for the default baseline, so not with {listing(classical)}."
+            )
         default = replace(default, bounds=_bounds(bounds))
     if not given:
         return default

@@ -106,7 +106,11 @@ def _row_facts(fit: NodeFit) -> list[Array]:
 
 def _n_free(fit: NodeFit) -> float:
     """The number of free parameters, however much a prior holds them back."""
-    return fit.df if fit.prior is None else round(fit.df + fit.prior.shrinkage(fit.inverse, fit.params))
+    return (
+        fit.df
+        if fit.prior is None
+        else round(fit.df + fit.prior.shrinkage(fit.inverse, fit.params))
+    )
 
 
 def _maximum(fit: NodeFit, prior: Prior | None) -> float:
@@ -122,8 +126,8 @@ def _gain(full: NodeFit, restricted: NodeFit) -> float:
     if full.prior is None and restricted.prior is None:
         return full.loglik - restricted.loglik
     large, small = (fit.require_rows("").likelihood for fit in (full, restricted))
-    tables = (own.family.transformation.basis for own in (large, small))
-    if full.prior is None or not np.array_equal(*tables):
+    wide, narrow = (own.family.transformation.basis for own in (large, small))
+    if full.prior is None or not np.array_equal(wide, narrow):
         return _maximum(full, None) - _maximum(restricted, None)
     # The smaller model's scale columns are combinations of the larger one's, plus constants.
     outer, inner = (k.covariates.dense[k.family.layout.n_dense_shift :].T for k in (large, small))

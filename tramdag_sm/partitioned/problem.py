@@ -10,13 +10,10 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, Products
-from tramdag_sm.estimation.covariates import Layout
 from tramdag_sm.estimation.curvature import Geometry
 from tramdag_sm.estimation.likelihood import Likelihood, emptied
-from tramdag_sm.estimation.newton import maximize
 from tramdag_sm.estimation.pilot import fit_pilot
 from tramdag_sm.estimation.sums import INFORMATION, Sums
-from tramdag_sm.estimation.transformation import Family
 from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.priors import empty_loglik
 from tramdag_sm.fitting.problem import Problem, cold_start, shift_orders_rows
