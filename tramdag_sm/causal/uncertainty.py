@@ -42,10 +42,10 @@ def _variance_of_sum(network: Network, terms: Array | sparse.csr_array) -> Array
 
 def penalty_part(fit: NodeFit, directions: Array) -> Array:
     """What a penalty's bias adds to a sandwich, as it does to the plain covariance."""
-    if fit.penalty is None:
+    if (bias := fit.pull_variance) is None:
         return np.zeros((directions.shape[1],) * 2)
-    leading = directions[: fit.penalty.shape[0]]
-    return leading.T @ fit.penalty @ leading
+    leading = directions[: len(bias)]
+    return leading.T @ bias @ leading
 
 
 def joint_covariance(network: Network) -> Array | None:

@@ -57,6 +57,11 @@ class Dependence:
             return None
         return min(int(np.count_nonzero(np.bincount(codes))) for codes in self.groups)
 
+    @property
+    def has_independent_terms(self) -> bool:
+        """Whether the rows, or their clusters, are independent of one another."""
+        return not self.maxlags and len(self.columns if self.groups is None else self.groups) < 2
+
     def correction(self, n_rows: float, n_params: float, n_clusters: int | None = None) -> float:
         """Return statsmodels' small-sample factor."""
         if not self.use_correction:

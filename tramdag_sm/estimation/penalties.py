@@ -26,6 +26,9 @@ class Penalties:
     terms: list[str]
     #: Whether each weight is chosen from the data.
     automatic: Array
+    #: Each component's design effect, if its weight was chosen under a robust covariance. The
+    #: weight is that multiple of the prior's, since the log-likelihood overstates what is known.
+    design_effects: Array | None = None
 
     @property
     def size(self) -> int:
@@ -41,6 +44,12 @@ class Penalties:
     def matrix(self) -> Array:
         """The whole quadratic form, of which half is taken from the log-likelihood."""
         return (self.contrasts.T * self.precisions) @ self.contrasts
+
+    @cached_property
+    def pull_variances(self) -> Array:
+        """The variance, under the prior, of the penalty's pull on each contrast."""
+        effects = 1.0 if self.design_effects is None else self.design_effects
+        return (self.weights * effects) @ self.profiles
 
     @property
     def ranks(self) -> Array:

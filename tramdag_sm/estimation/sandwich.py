@@ -11,7 +11,12 @@ from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 
 
-def _cluster_scores(likelihood: Likelihood, params: Array, codes: Array) -> sparse.csr_array:
+def has_independent_rows(likelihood: Likelihood) -> bool:
+    """Whether the likelihood is known to be a sum over rows, which a partial one is not."""
+    return type(likelihood) is Likelihood
+
+
+def cluster_scores(likelihood: Likelihood, params: Array, codes: Array) -> sparse.csr_array:
     """Sum the rows' scores by cluster. In cluster order, few totals span two blocks."""
     order = codes.argsort(kind="stable")
 
@@ -46,7 +51,7 @@ def score_variance(
     if dependence.groups is not None:
         if dependence.of_people and counts is not None:
             likelihood = likelihood.take(slice(None), counts**-0.5)
-        totals_by = partial(_cluster_scores, likelihood, params)
+        totals_by = partial(cluster_scores, likelihood, params)
         return dependence.cluster_products(totals_by, n_rows, n_params)
     if dependence.maxlags or not likelihood.has_score_products:
         return dependence.products(likelihood.row_scores(params), counts, n_params)

@@ -3,6 +3,9 @@
 Each pass over the rows gives a quadratic approximation of the log-likelihood. Under it
 the marginal likelihood has a closed form, which is maximised without the rows. One
 Newton step under the new weights follows, until neither moves.
+
+Clustered or weighted rows tell less than their likelihood claims. Each component then has a
+design effect, which plays the part of a quasi-likelihood's dispersion.
 """
 
 from collections.abc import Callable
@@ -13,6 +16,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.curvature import Geometry, Inverse, invert
+from tramdag_sm.estimation.directions import information_dot
 from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.sums import Sums
@@ -23,6 +27,7 @@ _LOG_WEIGHTS = (-20.0, 30.0)
 _FLAT = 1e-3  # a slope of the log marginal likelihood, in a log weight, that counts as none
 _SETTLED = 0.05  # a change in the effective degrees of freedom that counts as none
 _MOST_ROUNDS, _MOST_STEPS = 40, 200
+_STIFF = 1e8  # times a starting weight, it lets nothing through
 
 
 class PenalizedSolver:
@@ -31,6 +36,7 @@ class PenalizedSolver:
     A flexible curve can leave a lone row far in a tail, where it has a score but no
     curvature, so that Newton's step overshoots. Until the end, steps are therefore damped
     in how far they move the rows' shifts, which the centred products ``gram`` measure.
+    ``variability`` gives the robust variance of the score, if that is not the information.
     """
 
     def __init__(
@@ -101,12 +107,33 @@ class PenalizedSolver:
             self._damping = self._damping / 3 if length == 1 else min(self._damping * 10, _DAMPING)
         return params, decrement
 
+    def _design_effects(self, penalties: Penalties, params: Array) -> Array | None:
+        """Compare the robust with the model's variance of what each component penalises."""
+        if self._variability is None:
+            return None
+        inverse = self.geometry.inverse(self.penalized(penalties, params), params)
+        moves = inverse.dot(penalties.padded(params.size).T)
+        robust = penalties.profiles @ (moves * (self._variability(params) @ moves)).sum(axis=0)
+        plain = penalties.profiles @ (moves * information_dot(self.sums(params), moves)).sum(axis=0)
+        # Residuals of a close fit understate the noise, which must not invite a closer one.
+        counts = penalties.automatic & (robust > plain) & (plain > 0)
+        return np.divide(robust, plain, out=np.ones(plain.size), where=counts)
+
     def choose_weights(self, penalties: Penalties, params: Array) -> tuple[Penalties, Array]:
         """Choose the automatic weights. Also returns parameters near the optimum under them."""
         reach = np.full(penalties.weights.size, 6.0) * penalties.automatic
         previous = np.zeros(reach.size)
-        for _ in range(_MOST_ROUNDS * bool(reach.any())):
+        is_first = penalties.design_effects is None
+        if is_first and self._variability is not None and reach.any():
+            # A flexible curve can pass through every cluster, and so hide how they differ.
+            stiff = replace(penalties, weights=penalties.weights * _STIFF**penalties.automatic)
+            effects = self._design_effects(stiff, self.approach(stiff, params)[0])
+            penalties = replace(penalties, design_effects=effects)
+        for count in range(_MOST_ROUNDS * bool(reach.any())):
             params, decrement = self.approach(penalties, params)
+            if count or not is_first:
+                effects = self._design_effects(penalties, params)
+                penalties = replace(penalties, design_effects=effects)
             inverse = self.geometry.inverse(
                 self.penalized(penalties, params, self._damping), params
             )
@@ -118,7 +145,8 @@ class PenalizedSolver:
             low, high = np.clip([logs - reach, logs + reach], *_LOG_WEIGHTS)
             move, change, gain = evidence.climb(logs, np.minimum(low, logs), np.maximum(high, logs))
             penalties = replace(penalties, weights=np.exp(logs + move))
-            if (change < _SETTLED or gain < _SETTLED / 10) and decrement < 0.5:
+            is_pilot = is_first and not count and self._variability is not None
+            if (change < _SETTLED or gain < _SETTLED / 10) and decrement < 0.5 and not is_pilot:
                 break
             # A weight that swings back and forth gets ever less room, which ends any cycle.
             swings = (move * previous < 0) & (np.abs(move) > 0.5 * np.abs(previous))
@@ -168,7 +196,8 @@ class _Evidence:
         if (inverted := invert(covariance)) is None:
             return None
         precision = inverted[0]
-        score = precision @ (penalties.contrasts @ mode)
+        deflation = np.sqrt(penalties.precisions / penalties.pull_variances)
+        score = precision @ (penalties.contrasts @ mode * deflation)
         return cls(precision - np.diag(penalties.precisions), score, penalties.profiles)
 
     def at(self, logs: Array) -> _Point | None:

@@ -24,7 +24,7 @@ def smooth_frame(fit: NodeFit) -> pd.DataFrame:
     predictors, rows = fit.structure.predictors, []
     for term in predictors.smooths:
         block = predictors.terms.get(term.label, []), term.kind == "shape"
-        test = fit.block_test(*block)
+        test = fit.block_test(term.label, *block)
         tested = [np.nan] * 3 if test is None else [test.statistic, test.df, test.pvalue]
         rows.append([fit.block_df(*block)[0], *tested])
     labels = [term.label for term in predictors.smooths]

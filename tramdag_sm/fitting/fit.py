@@ -1,7 +1,7 @@
 """A fitted node: what every query, summary and saved file starts from."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from tramdag_sm.estimation.curvature import DenseInverse, Inverse
 from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.prior import Prior, with_prior
+from tramdag_sm.estimation.sign_flips import MomentsOf, moments_in_memory
 from tramdag_sm.estimation.smoothing import maximize_under
 from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.priors import empty_loglik
 from tramdag_sm.fitting.problem import Problem
 from tramdag_sm.fitting.sample import RowCounts
+from tramdag_sm.fitting.smooth_tests import OVERALL, SmoothTests, block_contrasts
 from tramdag_sm.fitting.structure import Structure
 from tramdag_sm.formula.table import Table
 
@@ -62,6 +64,8 @@ class NodeFit:
     penalties: Penalties | None = None
     #: The default baseline's prior, as it was chosen.
     prior: Prior | None = None
+    #: As from `SmoothTests.run`, under a robust covariance. Files before format 3 have none.
+    smooth_tests: dict[str, Array] | None = None
     #: Adam's losses per row, at the start and after each epoch.
     history: dict[str, Array] | None = None
     #: The empty model's log-likelihood, if it was found with the fit or outlives the rows.
@@ -85,6 +89,15 @@ class NodeFit:
         parts += [] if self.prior is None else [self.prior.matrix(self.params)]
         size = max(map(len, parts), default=0)
         return np.sum([np.pad(part, (0, size - len(part))) for part in parts], 0) if size else None
+
+    @cached_property
+    def pull_variance(self) -> Array | None:
+        """What the bias of the penalties and the prior adds to the middle of a sandwich."""
+        if self.penalties is None or self.penalty is None:
+            return self.penalty
+        contrasts = self.penalties.padded(len(self.penalty))
+        excess = self.penalties.pull_variances - self.penalties.precisions
+        return self.penalty + (contrasts.T * excess) @ contrasts
 
     @property
     def objective(self) -> float:
@@ -150,26 +163,48 @@ class NodeFit:
         """Return the covariance of functions with these internal ``gradients``, one per row."""
         return gradients @ self.covariance.dot(gradients.T)
 
-    def with_dependence(self, dependence: Dependence) -> "NodeFit":
-        """Return the same estimate with the covariance that ``dependence`` asks for."""
+    def with_dependence(
+        self, dependence: Dependence, moments_of: MomentsOf | None = None
+    ) -> "NodeFit":
+        """Return the same estimate with the covariance that ``dependence`` asks for.
+
+        The first robust covariance also brings the tests of penalised terms, for which rows
+        that are not in memory need ``moments_of``.
+        """
         covariance: Covariance = self.inverse
+        tests = None
         if dependence.cov_type != "nonrobust":
             problem = self.require_problem("A robust covariance")
             products = problem.score_variance(self.params, dependence, self.df_spent)
-            if self.penalty is not None:  # the penalty's bias counts, as in the plain covariance
-                select = np.eye(self.penalty.shape[0], self.params.size)
-                products.append((select, self.penalty @ select))
+            if (bias := self.pull_variance) is not None:  # it counts in the plain covariance too
+                select = np.eye(len(bias), self.params.size)
+                products.append((select, bias @ select))
             if isinstance(self.inverse, DenseInverse):
                 covariance = DenseInverse(_sandwich(self.inverse.matrix, multiply_out(products)))
             else:
                 covariance = Sandwich(self.inverse, products)
+            is_first = self.cov_type == "nonrobust"
+            tests = self._test_smooths(dependence, moments_of) if is_first else self.smooth_tests
         return replace(
             self,
             covariance=covariance,
             dependence=dependence,
             cov_type=dependence.cov_type,
             n_clusters=dependence.n_clusters,
+            smooth_tests=tests,
         )
+
+    def _test_smooths(
+        self, dependence: Dependence, moments_of: MomentsOf | None
+    ) -> dict[str, Array] | None:
+        if self.penalties is None:
+            return None
+        problem = self.require_problem("")
+        moments_of = moments_of or partial(
+            moments_in_memory, problem.likelihood, dependence, problem.sample.repeats
+        )
+        held = self.params, self.penalties, self.prior
+        return SmoothTests(problem, *held, dependence, moments_of).run(self.separated)
 
     def refit(self, fixed: Array, start: Array) -> Optimum:
         """Maximise again with the parameters ``fixed``, by index, held as in ``start``.
@@ -215,15 +250,8 @@ class NodeFit:
         )
 
     def _block(self, places: list[int], shapes: bool) -> tuple[Array, Array]:
-        """Return contrasts that span a block of parameters, and flag its penalised ones."""
-        size, n_outer = self.params.size, self.structure.family.layout.n_outer
-        spanning = np.eye(n_outer, size)[places]
-        if self.penalties is None:
-            return spanning, np.zeros(0, bool)
-        contrasts = self.penalties.padded(size)
-        shaping = contrasts[:, n_outer:].any(axis=1) & shapes
-        own = np.logical_or(contrasts[:, places].any(axis=1), shaping)
-        return np.vstack([spanning, contrasts[shaping]]), own
+        n_outer = self.structure.family.layout.n_outer
+        return block_contrasts(self.penalties, n_outer, self.params.size, places, shapes)
 
     def block_df(self, places: list[int], shapes: bool = False) -> tuple[float, float]:
         """Return the effective degrees of freedom of some coefficients, and those of a test.
@@ -243,8 +271,11 @@ class NodeFit:
             test_df += through[penalties.automatic].sum() / 2
         return max(float(edf), 0.0), max(float(test_df), 1.0)
 
-    def block_test(self, places: list[int], shapes: bool = False) -> ChiSquare | None:
-        """Test that some penalised coefficients are all zero, if the fit allows a test."""
+    def block_test(self, label: str, places: list[int], shapes: bool) -> ChiSquare | None:
+        """Test that a smooth term's coefficients, or all, are zero, if the fit allows a test."""
+        if self.smooth_tests is not None:
+            statistic, df = self.smooth_tests[label].tolist()
+            return None if np.isnan(statistic) else ChiSquare(statistic, df, "Score")
         spanning, df = self._block(places, shapes)[0], self.block_df(places, shapes)[1]
         if not spanning.size or {*places} & {*self.separated} or df >= (self.n_clusters or np.inf):
             return None
@@ -263,7 +294,7 @@ class NodeFit:
         if self.penalties is not None:
             every = list(range(n_outer))
             if self.cov_type != "nonrobust":
-                return self.block_test(every, shapes=True)
+                return self.block_test(OVERALL, every, shapes=True)
             gain = self.loglik - self.penalties.cost(self.params) - self.null_loglik
             return ChiSquare(2 * gain, self.block_df(every, shapes=True)[1], "Pen. LR")
         if self.cov_type == "nonrobust":

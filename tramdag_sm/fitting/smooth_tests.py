@@ -1,0 +1,218 @@
+"""Score tests of penalised terms, for clustered or weighted rows.
+
+A sandwich cannot estimate the covariance of a curve's dozens of coefficients from dozens of
+clusters, least of all from residuals that the curve has fitted. So a term is tested at the fit
+without it, by a weighted sum of squared scores, in which its k-th smoothest shape counts about
+1/k. The term's own chosen smoothness plays no part.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.covariance import Dependence, Products
+from tramdag_sm.estimation.curvature import Inverse
+from tramdag_sm.estimation.directions import affine_moves, information_dot, whitening
+from tramdag_sm.estimation.likelihood import Likelihood
+from tramdag_sm.estimation.penalties import Penalties
+from tramdag_sm.estimation.prior import Prior, with_prior
+from tramdag_sm.estimation.sign_flips import Moments, MomentsOf
+from tramdag_sm.estimation.smoothing import maximize_under
+from tramdag_sm.estimation.sums import Sums
+from tramdag_sm.fitting.problem import Problem
+
+#: The key of the test against the empty model, beside the terms' labels.
+OVERALL = ""
+_MOST_SHAPES = 24  # of one term; rougher ones count for nothing
+_LEVERAGE_SCORES, _LEVERAGE_MOVES = 4, 12  # the largest of each stand for the rest
+_MANY_TERMS = 2000  # independent terms, beyond which their leverage does not matter
+_STEP = 1e-4  # of a finite difference, in standard errors
+
+
+def block_contrasts(
+    penalties: Penalties | None, n_outer: int, size: int, places: Sequence[int], shapes: bool
+) -> tuple[Array, Array]:
+    """Return contrasts that span a block of parameters, and flag the penalty's that lie in it.
+
+    The block holds the coefficients at ``places`` and, with ``shapes``, what ci() changes in h.
+    """
+    spanning = np.eye(n_outer, size)[places]
+    if penalties is None:
+        return spanning, np.zeros(0, bool)
+    contrasts = penalties.padded(size)
+    shaping = contrasts[:, n_outer:].any(axis=1) & shapes
+    own = np.logical_or(contrasts[:, places].any(axis=1), shaping)
+    return np.vstack([spanning, contrasts[shaping]]), own
+
+
+def _smoothest_first(information: Array, roughness: Array, negligible: float) -> Array:
+    """Return uncorrelated shapes as columns, whose variances fall with their rank in roughness."""
+    values, vectors = np.linalg.eigh(information)
+    information = (vectors * np.maximum(values, 0.0)) @ vectors.T
+    # The factor orders nothing. It keeps the smoothest shapes apart from those with no roughness.
+    factor = 1e4 * np.trace(information) / (np.trace(roughness) or 1.0)
+    shapes = whitening(information + factor * roughness + negligible * np.eye(values.size))
+    shares, vectors = np.linalg.eigh(shapes.T @ information @ shapes)
+    shapes = shapes @ vectors
+    seen = shares > 10 * negligible * np.square(shapes).sum(axis=0)
+    shapes = shapes[:, seen] / np.sqrt(shares[seen])
+    rough = np.maximum(factor * ((roughness @ shapes) * shapes).sum(axis=0), 1e-9)
+    # Equally rough shapes share their ranks, so the choice among them does not matter.
+    ranks = 0.5 + (rough[:, None] / (rough[:, None] + rough)).sum(axis=1)
+    weights = 1 / ranks - 1 / (_MOST_SHAPES * ranks.min(initial=np.inf))
+    return shapes[:, weights > 0] * np.sqrt(weights[weights > 0])
+
+
+def _variance(products: Products, directions: Array) -> Array:
+    total = sum((left @ directions).T @ (right @ directions) for left, right in products)
+    values, vectors = np.linalg.eigh((total + np.transpose(total)) / 2)
+    return (vectors * np.maximum(values, 0.0)) @ vectors.T  # two ways can leave negative ones
+
+
+def _scores(params: Array, directions: Array, likelihood: Likelihood) -> Array:
+    return likelihood.row_scores(params) @ directions
+
+
+def _score_changes(params: Array, directions: Array, moves: Array, likelihood: Likelihood) -> Array:
+    here = _scores(params, directions, likelihood)
+    moved = (_scores(params + _STEP * move, directions, likelihood) for move in moves.T)
+    return np.hstack([(there - here) / _STEP for there in moved])
+
+
+@dataclass(frozen=True, eq=False)
+class _NullFit:
+    """The maximum with some ``contrasts`` held at zero."""
+
+    params: Array
+    contrasts: Array
+    #: With the other terms' penalties.
+    sums: Sums
+    #: The inverse of their information, to which any stiffness of the contrasts may be added.
+    inverse: Inverse
+    #: Columns that each move one contrast, while the other parameters stay at their best.
+    directions: Array
+    #: The information along those.
+    information: Array
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothTests:
+    """The robust tests of a penalised estimate."""
+
+    problem: Problem
+    params: Array
+    penalties: Penalties
+    prior: Prior | None
+    dependence: Dependence
+    moments_of: MomentsOf
+
+    def run(self, separated: Sequence[int]) -> dict[str, Array]:
+        """Return a chi-squared statistic and its df for each smooth term, and for `OVERALL`."""
+        predictors = self.problem.structure.predictors
+        blocks = {
+            term.label: (tuple(predictors.terms.get(term.label, [])), term.kind == "shape")
+            for term in predictors.smooths
+        }
+        blocks[OVERALL] = tuple(range(predictors.layout.n_outer)), predictors.has_ci
+        found = {
+            block: (np.nan, np.nan) if {*block[0]} & {*separated} else self._test(*block)
+            for block in dict.fromkeys(blocks.values())
+        }
+        return {label: np.array(found[block]) for label, block in blocks.items()}
+
+    def _null_fit(self, places: list[int], contrasts: Array, own: Array) -> _NullFit | None:
+        problem, penalties = self.problem, self.penalties
+        nobs, has_shapes = problem.sample.counts.nobs, len(contrasts) > len(places)
+        held = np.where(own, 1e5 * nobs * has_shapes, penalties.precisions)
+        rigid = replace(penalties, profiles=held[None], weights=np.ones(1))
+        start = problem.start() if has_shapes else self.params.copy()
+        start[places] = 0.0
+        evaluate, fixed = with_prior(problem.likelihood.evaluate, self.prior), np.array(places, int)
+        found = maximize_under(evaluate, problem.geometry, rigid, start, fixed, tol=1e-6)
+        if not found.converged:
+            return None
+        others = replace(rigid, profiles=(held * ~own)[None])
+        sums, leading = found.sums.penalized(others.matrix, found.params), penalties.size
+        stiffness = nobs * contrasts[:, :leading].T @ contrasts[:, :leading]
+        inverse = problem.geometry.inverse(sums.penalized(stiffness, found.params), found.params)
+        moved = inverse.dot(contrasts.T)
+        directions = np.linalg.solve(contrasts @ moved, moved.T).T
+        information = directions.T @ information_dot(sums, directions)
+        return _NullFit(found.params, contrasts, sums, inverse, directions, information)
+
+    def _parts(self, places: list[int], null: _NullFit) -> list[Array]:
+        """Return the weighted directions of each term of the block, and of each change of shape."""
+        penalties, predictors = self.penalties, self.problem.structure.predictors
+        n_outer = predictors.layout.n_outer
+        outer = penalties.contrasts[:, places]
+        roughness = (outer.T * penalties.profiles.sum(axis=0)) @ outer
+        groups = [np.isin(places, own).nonzero()[0] for own in predictors.terms.values()]
+        if n_shaping := len(null.contrasts) - len(places):
+            roughness = linalg.block_diag(roughness, np.eye(n_shaping))
+            shaping = penalties.contrasts[:, n_outer:].any(axis=1)
+            groups += [len(places) + own.nonzero()[0] for own in penalties.profiles[:, shaping]]
+        negligible = 1e-11 * self.problem.sample.counts.nobs
+        blocks = ((own, np.ix_(own, own)) for own in groups if own.size)
+        parts = (
+            null.directions[:, own]
+            @ _smoothest_first(null.information[block], roughness[block], negligible)
+            for own, block in blocks
+        )
+        return [part for part in parts if part.size]
+
+    def _bias(self, null: _NullFit, own: Array, directions: Array) -> Array:
+        """Return the variance that the other terms' penalties and the prior give the scores."""
+        pulls = self.penalties.contrasts[~own] @ directions[: self.penalties.size]
+        variance = (pulls.T * self.penalties.pull_variances[~own]) @ pulls
+        if self.prior is not None:
+            precision = self.prior.matrix(null.params)
+            variance += directions[: len(precision)].T @ precision @ directions[: len(precision)]
+        return variance
+
+    def _leverage(self, null: _NullFit, products: Products, tested: Array, second: Array) -> float:
+        """Return the factor by which fitting the other parameters has shrunk the squared scores.
+
+        As for a regression's residuals, what they lose is what those parameters' errors move them.
+        """
+        family, size = self.problem.structure.family, null.params.size
+        moves = np.hstack([np.eye(size, family.layout.n_outer), affine_moves(family, null.params)])
+        moves = null.inverse.dot(information_dot(null.sums, moves))
+        lengths = np.linalg.norm(moves, axis=0)
+        moves -= null.directions @ (null.contrasts @ moves)
+        moves = moves[:, np.linalg.norm(moves, axis=0) > 1e-6 * lengths]
+        moves = moves @ whitening(moves.T @ information_dot(null.sums, moves))
+        if not moves.size:
+            return 1.0
+        variances, axes = np.linalg.eigh(_variance(products, moves))
+        errors = (moves @ axes * np.sqrt(np.maximum(variances, 0.0)))[:, -_LEVERAGE_MOVES:]
+        squares, axes = np.linalg.eigh(second)
+        largest = tested @ axes[:, -_LEVERAGE_SCORES:]
+        changes = self.moments_of(partial(_score_changes, null.params, largest, errors))
+        return 1 + float(np.trace(changes.second) / squares[-_LEVERAGE_SCORES:].sum())
+
+    def _test(self, block: Sequence[int], shapes: bool) -> tuple[float, float]:
+        places, dependence = list(block), self.dependence
+        sizes = self.problem.structure.family.layout.n_outer, self.params.size
+        contrasts, own = block_contrasts(self.penalties, *sizes, places, shapes)
+        null = self._null_fit(places, contrasts, own) if contrasts.size else None
+        if null is None or not (parts := self._parts(places, null)):
+            return np.nan, np.nan
+        products = self.problem.score_variance(null.params, dependence, 1.0)
+        for part in parts:  # a term that varies between clusters must not drown the others
+            robust = np.trace(_variance(products, part) + self._bias(null, own, part))
+            plain = (part * information_dot(null.sums, part)).sum()
+            part *= np.sqrt(plain / max(robust, 1e-6 * plain))
+        tested = np.hstack(parts)
+        square, bias = np.square(null.sums.score @ tested).sum(), self._bias(null, own, tested)
+        if not dependence.has_independent_terms:
+            variance = _variance(products, tested)
+            return Moments(variance, 0 * variance, 0.0).as_chi_square(square, bias)
+        moments = self.moments_of(partial(_scores, null.params, tested))
+        factor = 1.0
+        if np.trace(moments.second) ** 2 < _MANY_TERMS * np.trace(moments.fourth):
+            factor = self._leverage(null, products, tested, moments.second)
+        return moments.as_chi_square(square / factor, bias / factor)
