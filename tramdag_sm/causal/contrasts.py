@@ -108,8 +108,9 @@ class EffectQuery:
             assert covariance is not None
             jacobian = self._differences * to_scale(CONTRASTS[self.contrast], values)[1]
             jacobian /= to_scale(scale, estimates)[1][:, None]
-            contrasts = Estimates(index, estimates, jacobian @ covariance @ jacobian.T, scale)
-            levels = Estimates(*own, covariance, own_scale)
+            t_df, spread = self.network.t_df(self.estimand.plan.nodes), jacobian @ covariance
+            contrasts = Estimates(index, estimates, spread @ jacobian.T, scale, t_df=t_df)
+            levels = Estimates(*own, covariance, own_scale, t_df=t_df)
         words, groups = self.question.words, self.group_labels
         titles = (self.title, f"{words[0].upper()}{words[1:]} under each intervention")
         n_groups = None if groups is None else len(groups)

@@ -144,11 +144,10 @@ class Distribution:
         labels = ["mean"] if at is None else [at] if np.ndim(at) == 0 else list(at)
         estimand = replace(self.estimand, targets=self._targets(which, labels))
         values, covariance = delta_method(self.network, self.population, estimand)
+        scale, t_df = "identity", self.network.t_df(estimand.plan.nodes)
         if which in ("cdf", "sf", "pmf"):
-            return Estimates(pd.Index(labels), values.clip(0, 1), covariance, "logit").intervals(
-                alpha
-            )
-        return Estimates(pd.Index(labels), values, covariance).intervals(alpha)
+            scale, values = "logit", values.clip(0, 1)
+        return Estimates(pd.Index(labels), values, covariance, scale, t_df=t_df).intervals(alpha)
 
     def __repr__(self) -> str:
         targets = ", ".join(self.estimand.scenarios[0].do)

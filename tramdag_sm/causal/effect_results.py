@@ -24,7 +24,8 @@ def _table(frame: pd.DataFrame, title: str, alpha: float) -> TextTable:
         )
         for row in frame.itertuples()
     ]
-    headers = ["estimate", "std err", *["P>|z|"] * tested, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    headers = ["estimate", "std err", *[f"P>|{'t' if 't' in frame else 'z'}|"] * tested]
+    headers += [f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
     names = [str(name or "") for name in frame.index.names]
     return TextTable(rows, names + headers, title, "l" * labels + "r" * len(headers))
 
@@ -111,7 +112,7 @@ class EffectResults(ContrastTable):
         return pd.DataFrame(self._contrasts.covariance.copy(), index, index)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return each contrast's estimate, error, z, p-value and interval."""
+        """Return each contrast's estimate, error, z or t, p-value and interval."""
         return self._contrasts.frame(alpha)
 
     def potential_outcomes(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -132,7 +133,8 @@ class EffectResults(ContrastTable):
         if not kept.any():
             raise ValueError("The model makes the effect the same in all subgroups.")
         rotated = (steps @ values) @ vectors[:, kept]
-        return ChiSquare(float(rotated**2 @ (1 / variances[kept])), int(kept.sum()), "Wald")
+        test = ChiSquare(float(rotated**2 @ (1 / variances[kept])), int(kept.sum()), "Wald")
+        return test.allowing_for(contrasts.t_df)
 
     def summary(self, alpha: float = 0.05) -> Report:
         """Summarise the contrasts and what is contrasted, and state the estimand in words."""

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fitting.coefficients import critical_value
+from tramdag_sm.fitting.coefficients import critical_value, statistic_name, two_sided
 
 #: The scales on which intervals are symmetric.
 SCALES = ("identity", "log", "logit")
@@ -32,6 +32,8 @@ class Estimates:
     covariance: Array
     scale: str = "identity"
     draws: Array | None = None
+    #: As `NodeFit.t_df`.
+    t_df: float = np.inf
 
     @classmethod
     def of_draws(cls, index: pd.Index, values: Array, draws: Array, scale: str) -> "Estimates":
@@ -47,7 +49,7 @@ class Estimates:
 
     def frame(self, alpha: float) -> pd.DataFrame:
         """Tabulate the estimates, with tests that they are zero on their scale."""
-        critical, errors = critical_value(alpha), self.errors
+        critical, errors = critical_value(alpha, self.t_df), self.errors
         centre, slope = to_scale(self.scale, self.values)
         with np.errstate(all="ignore"):
             spread = np.where(np.isfinite(slope), errors * slope, 0.0)
@@ -58,10 +60,10 @@ class Estimates:
                 ends = np.quantile(self.draws, [alpha / 2, 1 - alpha / 2], axis=0)
                 spread = to_scale(self.scale, self.draws)[0].std(axis=0, ddof=1)
             z = np.where(spread > 0, centre / spread, np.nan)
-        columns = [self.values, errors, z, 2 * special.ndtr(-np.abs(z)), *ends]
-        headers = ["estimate", "std_err", "z", "pvalue", "lower", "upper"]
+        columns = [self.values, errors, z, two_sided(z, self.t_df), *ends]
+        headers = ["estimate", "std_err", statistic_name(self.t_df), "pvalue", "lower", "upper"]
         return pd.DataFrame(np.column_stack(columns), self.index, headers)
 
     def intervals(self, alpha: float) -> pd.DataFrame:
         """Tabulate the estimates without tests."""
-        return self.frame(alpha).drop(columns=["z", "pvalue"])
+        return self.frame(alpha).drop(columns=[statistic_name(self.t_df), "pvalue"])

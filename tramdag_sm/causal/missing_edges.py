@@ -9,7 +9,7 @@ from statsmodels.stats.multitest import multipletests
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.values import has_levels
 from tramdag_sm.fitting.estimate import estimate
-from tramdag_sm.fitting.fit import ChiSquare
+from tramdag_sm.fitting.fit import ChiSquare, FTest
 from tramdag_sm.fitting.problem import rebind
 from tramdag_sm.progress import progress_bar
 
@@ -34,9 +34,10 @@ def _test(network: Network, parent: str, child: str) -> ChiSquare:
     specification, sample = problem.specification, problem.sample
     formula = replace(specification.formula, shift=(*specification.formula.shift, (code,)))
     sample = sample.completing(parent)
-    fit = estimate(
-        rebind(replace(problem, specification=replace(specification, formula=formula)), sample)
-    )
+    larger = rebind(replace(problem, specification=replace(specification, formula=formula)), sample)
+    assert network.dependence is not None and network.sample is not None
+    dependence = network.dependence.take(network.sample.places(sample))
+    fit = estimate(larger, None, dependence)
     if not fit.report["converged"]:
         raise ValueError("The fit with this edge did not converge.")
     places = np.array(fit.structure.predictors.terms[code])
@@ -46,8 +47,7 @@ def _test(network: Network, parent: str, child: str) -> ChiSquare:
         return ChiSquare(max(2 * (fit.objective - without), 0.0), places.size, "LR")
     if set(places) & set(fit.separated):
         raise ValueError("The edge's coefficient is infinite.")
-    if network.dependence is not None and network.sample is not None:
-        fit = fit.with_dependence(network.dependence.take(network.sample.places(sample)))
+    fit = fit.with_dependence(dependence)
     selected = np.equal.outer(places, np.arange(fit.params.size)).astype(float)
     return fit.wald(fit.params[places], fit.variance_of(selected))
 
@@ -70,7 +70,8 @@ def missing_edge_tests(network: Network, method: str, progress: bool) -> pd.Data
     for parent, child in progress_bar("Missing edges", pairs, show=progress):
         try:
             test = _test(network, parent, child)
-            rows.append((parent, child, test.method, test.statistic, test.df, test.pvalue, ""))
+            name = f"{test.method} F" if isinstance(test, FTest) else test.method
+            rows.append((parent, child, name, test.statistic, test.df, test.pvalue, ""))
         except ValueError as error:  # such as a parent that the others determine
             rows.append((parent, child, "", np.nan, np.nan, np.nan, str(error)))
     frame = pd.DataFrame(

@@ -1,6 +1,6 @@
 """A fitted DAG: what every causal query starts from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -73,6 +73,10 @@ class Network:
     def cov_type(self) -> str:
         """The kind of covariance, which the nodes share."""
         return next(iter(self.nodes.values())).cov_type
+
+    def t_df(self, names: Iterable[str]) -> float:
+        """Return the degrees of freedom of an interval that rests on the nodes ``names``."""
+        return min(self.nodes[name].t_df for name in list(names) or self.nodes)
 
     @cached_property
     def variables(self) -> list[str]:

@@ -14,7 +14,7 @@ from tramdag_sm.errors import listing
 from tramdag_sm.estimation.covariance import Dependence
 from tramdag_sm.estimation.sums import VALUE
 from tramdag_sm.fitting.cohort import row_hashes, weighing
-from tramdag_sm.fitting.dependence import cluster_ways, read_dependence
+from tramdag_sm.fitting.dependence import CLUSTERED, cluster_ways, read_dependence
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.node_rows import rows_of
 from tramdag_sm.fitting.problem import Problem
@@ -55,7 +55,7 @@ def covariance_options(network: Network, columns: Collection[str], groups: Any) 
     if absent := [name for name in network.variables if name not in columns]:
         raise ValueError(f"{_FITTED}, whose interval also needs the columns {listing(absent)}.")
     options = {"use_correction": cohort.use_correction, "maxlags": cohort.maxlags}
-    if cov_type != "cluster":
+    if cov_type not in CLUSTERED:
         return options
     if (groups := fitted_clusters(network, columns, groups)) is None:
         named = _columns(cohort.clusters)

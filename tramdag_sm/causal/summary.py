@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.causal.network import Network
-from tramdag_sm.fitting.coefficients import coefficient_frame
+from tramdag_sm.fitting.coefficients import coefficient_frame, statistic_name
 from tramdag_sm.fitting.curves import smooth_frame
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.formula.margins import Blend
@@ -128,7 +128,7 @@ def dag_summary(network: Network, alpha: float, details: bool) -> Report:
             "term",
             "raises",
             "std err",
-            "P>|z|",
+            f"P>|{statistic_name(first.t_df)}|",
             f"[{alpha / 2:g}",
             f"{1 - alpha / 2:g}]",
         ]

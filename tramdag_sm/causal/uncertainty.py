@@ -13,9 +13,18 @@ from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.plan import Plan
 from tramdag_sm.causal.population import Population
 from tramdag_sm.estimation.covariance import Dependence, multiply_out, sum_rows
+from tramdag_sm.estimation.jackknife import cluster_layout
 from tramdag_sm.estimation.sandwich import projected_scores
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.resampling import random_weights, replicate, reweighted_params
+
+
+def _leverage_terms(fit: NodeFit, directions: Array | None) -> Any:
+    """Return rows that add the jackknife's part to each cluster's score, at its first row."""
+    assert fit.dependence is not None and fit.dependence.groups is not None
+    codes, additions = fit.dependence.groups[0], fit.jackknife.additions
+    first = np.unique(codes, return_index=True)[1]
+    return sum_rows(additions if directions is None else additions @ directions, first, codes.size)
 
 
 def _scores(network: Network, fit: NodeFit, directions: Array | None = None) -> Any:
@@ -30,6 +39,8 @@ def _scores(network: Network, fit: NodeFit, directions: Array | None = None) -> 
         scores = problem.likelihood.row_scores(fit.params)
     else:
         scores = projected_scores(problem.likelihood, fit.params, directions)
+    if fit.cov_type == "jackknife":
+        scores = scores + _leverage_terms(fit, directions)
     if not isinstance(places, slice):
         scores = sum_rows(scores, places, n_rows)
     return scores * np.sqrt(network.dependence.correction(fit.counts.nobs, fit.df_spent))
@@ -41,11 +52,14 @@ def _variance_of_sum(network: Network, terms: Array | sparse.csr_array) -> Array
 
 
 def penalty_part(fit: NodeFit, directions: Array) -> Array:
-    """What a penalty's bias adds to a sandwich, as it does to the plain covariance."""
-    if (bias := fit.pull_variance) is None:
-        return np.zeros((directions.shape[1],) * 2)
-    leading = directions[: len(bias)]
-    return leading.T @ bias @ leading
+    """What a sandwich holds beside the scores: a penalty's bias, and `Jackknife.alone`."""
+    part = np.zeros((directions.shape[1],) * 2)
+    if (bias := fit.pull_variance) is not None:
+        part += directions[: len(bias)].T @ bias @ directions[: len(bias)]
+    if fit.cov_type == "jackknife":
+        alone = fit.jackknife.alone @ directions
+        part += alone.T @ alone
+    return part
 
 
 def joint_covariance(network: Network) -> Array | None:
@@ -105,6 +119,10 @@ def covariance_of(
         )
         return stacked @ network.joint_covariance @ stacked.T
     terms = np.zeros((network.sample.table.n_rows, size)) if influence is None else influence
+    if network.cov_type == "jackknife" and network.dependence is not None:
+        sample = network.sample  # a cluster's leverage on an average is its share
+        codes, _, shares = cluster_layout(network.dependence, sample.weights, sample.repeats)
+        terms = terms / (1 - shares[codes, None])
     bias = np.zeros((size, size))
     for name, gradient in gradients.items():
         fit = network.nodes[name]

@@ -12,7 +12,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.curvature import Inverse
 from tramdag_sm.estimation.threads import row_blocks
 
-COV_TYPES = ("nonrobust", "HC0", "HC1", "cluster", "HAC")
+COV_TYPES = ("nonrobust", "HC0", "HC1", "cluster", "jackknife", "HAC")
 
 #: A matrix as a sum of products ``left.T @ right``, which may be too large to form.
 Products = list[tuple[Any, Any]]
@@ -61,6 +61,11 @@ class Dependence:
     def has_independent_terms(self) -> bool:
         """Whether the rows, or their clusters, are independent of one another."""
         return not self.maxlags and len(self.columns if self.groups is None else self.groups) < 2
+
+    @property
+    def weights_copy_terms(self) -> bool:
+        """Whether a frequency weight counts independent copies, and not rows of one cluster."""
+        return self.of_people or self.n_clusters is None
 
     def correction(self, n_rows: float, n_params: float, n_clusters: int | None = None) -> float:
         """Return statsmodels' small-sample factor."""

@@ -64,10 +64,9 @@ class Moments:
 MomentsOf = Callable[[RowTerms], Moments]
 
 
-def with_copies(terms: Array, counts: Array | None, dependence: Dependence) -> Array:
+def with_copies(terms: Array, counts: Array | None, is_copied: bool) -> Array:
     """Append two columns, the ratio of whose totals is the copies that a row or cluster has."""
     ones = np.ones(len(terms))
-    is_copied = dependence.of_people or dependence.n_clusters is None
     return np.column_stack([terms, counts if counts is not None and is_copied else ones, ones])
 
 
@@ -78,14 +77,14 @@ def moments_in_memory(
     n_rows = likelihood.covariates.n_rows
     codes = np.arange(n_rows) if dependence.groups is None else dependence.groups[0]
     codes = np.unique(codes, return_inverse=True)[1]
-    order = codes.argsort(kind="stable")
+    order, is_copied = codes.argsort(kind="stable"), dependence.weights_copy_terms
     blocks = row_blocks(n_rows) if has_independent_rows(likelihood) else [slice(0, n_rows)]
 
     def block(rows: slice) -> tuple[Moments, Array, Array]:
         """Finish the block's inner clusters. Its first and last may go on in other blocks."""
         own, part = codes[order[rows]], likelihood.take(order[rows])
         repeats, ends = None if counts is None else counts[order[rows]], np.unique(own[[0, -1]])
-        totals = sum_rows(with_copies(terms_of(part), repeats, dependence), own - own[0])
+        totals = sum_rows(with_copies(terms_of(part), repeats, is_copied), own - own[0])
         return Moments.of(totals[1:-1]), totals[ends - own[0]], ends
 
     inner, outer, ends = zip(*thread_map(block, blocks), strict=True)

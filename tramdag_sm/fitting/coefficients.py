@@ -10,27 +10,33 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.fitting.fit import NodeFit
 
 
-def critical_value(alpha: float) -> float:
-    """Return the normal quantile of a two-sided interval."""
+def critical_value(alpha: float, t_df: float = np.inf) -> float:
+    """Return the quantile of a two-sided interval: Student's, or the normal one."""
     if not 0 < alpha < 1:
         raise ValueError(f"`alpha` must lie between 0 and 1, not {alpha!r}.")
-    return float(-special.ndtri(alpha / 2))
+    return float(-special.ndtri(alpha / 2) if np.isinf(t_df) else -special.stdtrit(t_df, alpha / 2))
 
 
-def wald_frame(names: Sequence[str], estimates: Array, errors: Array, alpha: float) -> pd.DataFrame:
+def two_sided(statistics: Array, t_df: float) -> Array:
+    """Return the p-values of z or t statistics."""
+    lower = -np.abs(statistics)
+    return 2 * (special.ndtr(lower) if np.isinf(t_df) else special.stdtr(t_df, lower))
+
+
+def statistic_name(t_df: float) -> str:
+    """Return the letter that heads a column of Wald statistics."""
+    return "z" if np.isinf(t_df) else "t"
+
+
+def wald_frame(
+    names: Sequence[str], estimates: Array, errors: Array, alpha: float, t_df: float
+) -> pd.DataFrame:
     """Tabulate estimates. One with an infinite error has no test and no interval."""
     finite = np.where(np.isinf(errors), np.nan, errors)
     with np.errstate(divide="ignore", invalid="ignore"):
-        z, margin = estimates / finite, critical_value(alpha) * finite
-    columns = [
-        estimates,
-        errors,
-        z,
-        2 * special.ndtr(-np.abs(z)),
-        estimates - margin,
-        estimates + margin,
-    ]
-    headers = ["estimate", "std_err", "z", "pvalue", "lower", "upper"]
+        z, margin = estimates / finite, critical_value(alpha, t_df) * finite
+    columns = [estimates, errors, z, two_sided(z, t_df), estimates - margin, estimates + margin]
+    headers = ["estimate", "std_err", statistic_name(t_df), "pvalue", "lower", "upper"]
     return pd.DataFrame(np.column_stack(columns), list(names), headers)
 
 
@@ -38,7 +44,7 @@ def coefficient_frame(fit: NodeFit, alpha: float) -> pd.DataFrame:
     """Tabulate all parameters, with those under separation as infinite."""
     estimates = fit.public_params.copy()
     estimates[fit.separated] = np.copysign(np.inf, estimates[fit.separated])
-    return wald_frame(fit.structure.param_names, estimates, fit.public_errors, alpha)
+    return wald_frame(fit.structure.param_names, estimates, fit.public_errors, alpha, fit.t_df)
 
 
 def outcome_scale_frame(fit: NodeFit, alpha: float) -> pd.DataFrame:
@@ -67,6 +73,7 @@ def outcome_scale_frame(fit: NodeFit, alpha: float) -> pd.DataFrame:
     )
     errors[[k + 1 + (k >= p) for k in fit.separated]] = np.inf
     names = structure.predictors.names
-    frame = wald_frame(["Intercept", *names[:p], "scale", *names[p:]], estimates, errors, alpha)
+    labels = ["Intercept", *names[:p], "scale", *names[p:]]
+    frame = wald_frame(labels, estimates, errors, alpha, fit.t_df)
     frame.iloc[p + 1, 2:4] = np.nan  # a scale of zero is no hypothesis
     return frame

@@ -119,6 +119,6 @@ def curve_frame(fit: NodeFit, term: SmoothTerm, at: Any, level: Any, alpha: floa
         effects = jacobian @ weight_effects(fit.penalties, fit.inverse, fit.params)
         variances += np.square(contrasts @ effects).sum(axis=1)
     estimate = contrasts @ fit.public_params[:n_shift]
-    margin = critical_value(alpha) * np.sqrt(np.maximum(variances, 0.0))
+    margin = critical_value(alpha, fit.t_df) * np.sqrt(np.maximum(variances, 0.0))
     band = {"estimate": estimate, "lower": estimate - margin, "upper": estimate + margin}
     return rows.frame(band).set_axis(points.set_index(term.variables).index)

@@ -14,7 +14,13 @@ from tramdag_sm.fitting.specification import check_keywords
 from tramdag_sm.formula.table import missing_rows
 
 FEW_CLUSTERS = 15
-_KEYWORDS = {"cluster": ("groups", "use_correction"), "HAC": ("maxlags", "use_correction")}
+#: The types of covariance that take ``groups``.
+CLUSTERED = ("cluster", "jackknife")
+_KEYWORDS = {
+    "cluster": ("groups", "use_correction"),
+    "jackknife": ("groups",),
+    "HAC": ("maxlags", "use_correction"),
+}
 
 
 def check_cov_type(
@@ -26,7 +32,7 @@ def check_cov_type(
     """
     if cov_type is None:
         cov_type = "nonrobust" if subject is None else "cluster"
-    if subject is not None and str(cov_type).lower() == "cluster":
+    if subject is not None and str(cov_type).lower() in CLUSTERED:
         cov_kwds = {"groups": subject, **(cov_kwds or {})}
     cov_type = {name.lower(): name for name in COV_TYPES}.get(str(cov_type).lower(), cov_type)
     check_choice("cov_type", cov_type, COV_TYPES)
@@ -61,28 +67,35 @@ def with_clusters(sample: Sample, keywords: Mapping[str, Any]) -> Sample:
     return sample.requiring(gaps) if gaps else sample
 
 
-def check_cluster_count(n_clusters: int) -> None:
-    """Refuse a single cluster, and warn of few."""
+def check_cluster_count(n_clusters: int, cov_type: str = "cluster") -> None:
+    """Refuse a single cluster, and warn of few unless the jackknife allows for them."""
     if n_clusters < 2:
         raise ValueError("`groups` holds a single cluster; robust errors need at least two.")
-    if n_clusters < FEW_CLUSTERS:
+    if n_clusters < FEW_CLUSTERS and cov_type != "jackknife":
         warn(
             f"With only {n_clusters} clusters, robust errors are likely too small, and no joint "
-            f"test can have more than {n_clusters - 1} degrees of freedom.",
+            f"test can have more than {n_clusters - 1} degrees of freedom. "
+            "cov_type='jackknife' gives intervals that allow for few clusters.",
             FewClustersWarning,
         )
 
 
 def read_dependence(sample: Sample, cov_type: str, keywords: Mapping[str, Any]) -> Dependence:
     """Resolve checked options for the rows of ``sample``, with statsmodels' defaults."""
-    if cov_type == "cluster":
+    if cov_type in CLUSTERED:
         ways = cluster_ways(keywords["groups"]).items()
+        if cov_type == "jackknife" and len(ways) > 1:
+            raise ValueError(
+                "cov_type='jackknife' leaves out the clusters of one way. Give the way that has "
+                "fewer, or use cov_type='cluster'."
+            )
         codes = np.array([pd.factorize(sample.values(way, name))[0] for name, way in ways])
         names = [column_key(sample.frame, way) for _, way in ways]
         columns = () if None in names else tuple(map(str, names))
-        corrects, of_people = keywords.get("use_correction", True), keywords["of_people"]
+        corrects = keywords.get("use_correction", cov_type == "cluster")
+        of_people = keywords["of_people"]
         dependence = Dependence(cov_type, codes, 0, corrects, columns, of_people)
-        check_cluster_count(dependence.n_clusters or 0)
+        check_cluster_count(dependence.n_clusters or 0, cov_type)
         return dependence
     if cov_type == "HAC":
         maxlags = operator.index(keywords["maxlags"])

@@ -11,6 +11,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.estimation.covariance import Covariance, Dependence, Sandwich, multiply_out
 from tramdag_sm.estimation.curvature import DenseInverse, Inverse
+from tramdag_sm.estimation.jackknife import Jackknife, LeaveOneOut
 from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.prior import Prior, with_prior
@@ -37,6 +38,26 @@ class ChiSquare:
     def pvalue(self) -> float:
         """The upper tail probability."""
         return float(special.chdtrc(self.df, max(self.statistic, 0.0)))
+
+    def allowing_for(self, t_df: float) -> "ChiSquare":
+        """Return Hotelling's form of a Wald test whose covariance has ``t_df`` df."""
+        if np.isinf(t_df):
+            return self
+        left = t_df - self.df + 1
+        statistic = self.statistic / self.df * left / t_df if left > 0 else np.nan
+        return FTest(statistic, self.df, self.method, left)
+
+
+@dataclass(frozen=True)
+class FTest(ChiSquare):
+    """An F test, with ``df`` in the numerator."""
+
+    df_denom: float
+
+    @property
+    def pvalue(self) -> float:
+        """The upper tail probability."""
+        return float(special.fdtrc(self.df, self.df_denom, max(self.statistic, 0.0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +161,20 @@ class NodeFit:
             return self.df - size + len(structure.baselines)
         return self.df
 
+    @property
+    def t_df(self) -> float:
+        """The degrees of freedom of intervals and tests; infinite where those are normal."""
+        return (self.n_clusters or 0) - 1.0 if self.cov_type == "jackknife" else np.inf
+
+    @cached_property
+    def jackknife(self) -> Jackknife:
+        """What leaving out each of the fit's clusters does to the score."""
+        problem = self.require_rows("The jackknife")
+        assert self.dependence is not None
+        penalty = None if self.penalties is None else self.penalties.matrix
+        refits = LeaveOneOut(problem.likelihood, self.params, self.inverse, penalty, self.prior)
+        return refits.jackknife(self.dependence, problem.sample.repeats)
+
     def conditional(self, table: Table | None = None) -> Conditional:
         """Return the outcome's distribution in each row of ``table``, or in the fitted rows."""
         if table is not None:
@@ -172,10 +207,16 @@ class NodeFit:
         that are not in memory need ``moments_of``.
         """
         covariance: Covariance = self.inverse
-        tests = None
+        tests, n_clusters = None, dependence.n_clusters
         if dependence.cov_type != "nonrobust":
             problem = self.require_problem("A robust covariance")
-            products = problem.score_variance(self.params, dependence, self.df_spent)
+            if dependence.cov_type == "jackknife":
+                if (n_clusters or 0) < 2:  # a DAG's node may have fewer than the DAG
+                    raise ValueError(f"The rows of {self.structure.formula!r} lie in one cluster.")
+                jackknife = replace(self, dependence=dependence).jackknife
+                products, n_clusters = jackknife.products, max(round(jackknife.copies.sum()), 2)
+            else:
+                products = problem.score_variance(self.params, dependence, self.df_spent)
             if (bias := self.pull_variance) is not None:  # it counts in the plain covariance too
                 select = np.eye(len(bias), self.params.size)
                 products.append((select, bias @ select))
@@ -184,19 +225,20 @@ class NodeFit:
             else:
                 covariance = Sandwich(self.inverse, products)
             is_first = self.cov_type == "nonrobust"
-            tests = self._test_smooths(dependence, moments_of) if is_first else self.smooth_tests
+            tests = self.test_smooths(dependence, moments_of) if is_first else self.smooth_tests
         return replace(
             self,
             covariance=covariance,
             dependence=dependence,
             cov_type=dependence.cov_type,
-            n_clusters=dependence.n_clusters,
+            n_clusters=n_clusters,
             smooth_tests=tests,
         )
 
-    def _test_smooths(
+    def test_smooths(
         self, dependence: Dependence, moments_of: MomentsOf | None
     ) -> dict[str, Array] | None:
+        """Test the penalised terms under ``dependence``, if there are any."""
         if self.penalties is None:
             return None
         problem = self.require_problem("")
@@ -231,7 +273,11 @@ class NodeFit:
         return empty.sums.loglik + (self.prior.cost(empty.params) if self.prior else 0.0)
 
     def wald(self, estimates: Array, covariance: Array) -> ChiSquare:
-        """Test that ``estimates`` are all zero, whatever their units."""
+        """Test that ``estimates`` are all zero: by chi-squared, or under the jackknife by F."""
+        return self.wald_chi_square(estimates, covariance).allowing_for(self.t_df)
+
+    def wald_chi_square(self, estimates: Array, covariance: Array) -> ChiSquare:
+        """Return Wald's statistic, whatever the units of the ``estimates``."""
         scales = np.sqrt(covariance.diagonal())
         values, vectors = np.linalg.eigh(covariance / scales / scales[:, None])
         if self.n_clusters is not None and estimates.size >= self.n_clusters:
@@ -280,7 +326,7 @@ class NodeFit:
         if not spanning.size or {*places} & {*self.separated} or df >= (self.n_clusters or np.inf):
             return None
         # The penalty keeps this covariance of full rank, however few the clusters.
-        test = replace(self, n_clusters=None).wald(
+        test = replace(self, n_clusters=None).wald_chi_square(
             spanning @ self.params, self.variance_of(spanning)
         )
         return replace(test, df=df)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fitting.coefficients import wald_frame
+from tramdag_sm.fitting.coefficients import statistic_name, wald_frame
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.prediction import Request
 from tramdag_sm.reporting.report import Report, TextTable, facts_table, number, pvalue
@@ -12,7 +12,7 @@ from tramdag_sm.reporting.wording import covariance_label
 
 METHODS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
 # statsmodels' own spelling.
-_HEADERS = ["Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
+_HEADERS = ["Std. Err.", "{}", "Pr(>|{}|)", "Conf. Int. Low", "Cont. Int. Hi."]
 
 
 class MarginalEffects:
@@ -41,6 +41,7 @@ class MarginalEffects:
         notes: list[str],
     ) -> None:
         self.names, self.levels, self.margeff_options = names, request.labels, options
+        self._t_df, self._letter = fit.t_df, statistic_name(fit.t_df)
         effects = effects[..., 0] if self.levels is None else effects
         self.margeff = effects if gradients is None else effects[0]
         self._covariance = None if gradients is None else fit.variance_of(gradients)
@@ -75,12 +76,12 @@ class MarginalEffects:
 
     def _wald(self, alpha: float = 0.05) -> Array:
         errors = self.margeff_se.ravel()
-        frame = wald_frame([""] * errors.size, self.margeff.ravel(), errors, alpha)
+        frame = wald_frame([""] * errors.size, self.margeff.ravel(), errors, alpha, self._t_df)
         return frame.to_numpy().reshape(*self.margeff.shape, -1)
 
     @property
     def tvalues(self) -> Array:
-        """The z statistics."""
+        """The z statistics; under the jackknife, t statistics."""
         return self._wald()[..., 2]
 
     @property
@@ -94,7 +95,8 @@ class MarginalEffects:
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Tabulate the effects; with ``levels``, indexed by level and then by variable."""
-        table, headers = self._wald(alpha), [METHODS[self.margeff_options["method"]], *_HEADERS]
+        table, headers = self._wald(alpha), [METHODS[self.margeff_options["method"]]]
+        headers += [header.format(self._letter) for header in _HEADERS]
         if self.levels is None:
             return pd.DataFrame(table, self.names, headers)
         index = pd.MultiIndex.from_product([self.levels, self.names], names=["endog", "exog"])
@@ -103,8 +105,8 @@ class MarginalEffects:
     def summary(self, alpha: float = 0.05) -> Report:
         """Summarise the effects, with a table for each of ``levels``."""
         wald, tables = self._wald(alpha), [facts_table(*self._facts, self._title)]
-        headers = [METHODS[self.margeff_options["method"]], "std err", "z", "P>|z|"]
-        headers += [f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+        headers = [METHODS[self.margeff_options["method"]], "std err", self._letter]
+        headers += [f"P>|{self._letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
         parts = wald.reshape(len(self.names), -1, 6).swapaxes(0, 1)
         for level, part in zip(self.levels or [None], parts, strict=True):
             rows = [

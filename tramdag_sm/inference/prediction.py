@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from statsmodels.base._prediction_inference import PredictionResultsBase
 
 from tramdag_sm.arrays import Array
@@ -23,7 +24,7 @@ from tramdag_sm.inference import linearization
 from tramdag_sm.inference.delta import bounded_interval, variances
 from tramdag_sm.inference.linearization import MEANS, OF_LATENT
 
-#: From a normal quantile to the lower and upper ends, laid out like the predictions.
+#: From a critical value to the lower and upper ends, laid out like the predictions.
 Ends = Callable[[float], tuple[Array, ...]]
 
 
@@ -40,14 +41,17 @@ class Predictions(PredictionResultsBase):
         self, fit: NodeFit, rows: NewRows, request: Request, values: Array, se: Array, ends: Ends
     ) -> None:
         self._label, self._ends = partial(label, fit.structure, rows, request), ends
+        self._t_df = fit.t_df
         plain = Request("se", request.at, request.labels)
         super().__init__(
             self._label(values), label(fit.structure, rows, plain, se**2), row_labels=rows.index
         )
+        if np.isfinite(fit.t_df):  # for the inherited t_test
+            self.df, self.dist, self.dist_args = fit.t_df, stats.t, (fit.t_df,)
 
     def bounds(self, alpha: float = 0.05) -> tuple[Any, Any]:
         """Return the intervals' lower and upper ends, each laid out like ``predicted``."""
-        lower, upper = self._ends(critical_value(alpha))
+        lower, upper = self._ends(critical_value(alpha, self._t_df))
         return self._label(lower), self._label(upper)
 
     def conf_int(self, alpha: float = 0.05) -> Array:

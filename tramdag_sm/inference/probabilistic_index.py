@@ -70,5 +70,5 @@ def by_pair(fit: NodeFit, rows: Conditional, references: Conditional, alpha: flo
         pair = rows.take(np.array([k])), references.take(np.array([k % references.n_rows]))
         estimates[k], gradients[k] = _of_pair(fit, pair)
     errors = np.sqrt(variances(fit, gradients))
-    ends = bounded_interval(estimates, critical_value(alpha) * errors, 0.0, 1.0)
+    ends = bounded_interval(estimates, critical_value(alpha, fit.t_df) * errors, 0.0, 1.0)
     return np.column_stack([estimates, errors, *ends])

@@ -96,7 +96,7 @@ class _Profiler:
 def profile_intervals(fit: NodeFit, alpha: float, wanted: Terms) -> pd.DataFrame:
     """Return intervals for coefficients of the shift and the scale, in columns 0 and 1."""
     require_optimum(fit, "A profile likelihood")
-    z, known = critical_value(alpha), fit.structure.predictors.names
+    z, known = critical_value(alpha, fit.t_df), fit.structure.predictors.names
     if wanted is None:
         wanted = [name for name, smooth in zip(known, is_penalized(fit), strict=True) if not smooth]
     names, profiler = chosen("shift or scale coefficient", wanted, known), _Profiler(fit)

@@ -15,6 +15,7 @@ from tramdag_sm.fitting.dependence import check_cov_type, read_dependence, with_
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.fitting.prediction import rows_to_simulate
+from tramdag_sm.fitting.robust import with_other_dependence
 from tramdag_sm.nodes.effect_methods import EffectMethods
 from tramdag_sm.nodes.inference_methods import InferenceMethods
 from tramdag_sm.nodes.plot_methods import PlotMethods
@@ -50,6 +51,9 @@ class TransformationResults(
     mle_retvals : dict
         ``converged``, ``stop_reason``, ``iterations``, ``grad_norm``, ``decrement`` (twice
         the log-likelihood left to gain) and ``seconds``; on a Dask DataFrame, also ``passes``.
+    use_t : bool
+        Whether tests and intervals use Student's t, as they do under the jackknife. Its degrees
+        of freedom are then ``df_resid_inference``.
     separated : list of str
         The coefficients that are infinite. ``params`` holds a value large enough to
         give the limiting predictions, and ``bse`` is infinite.
@@ -67,6 +71,8 @@ class TransformationResults(
             node.df,
             self.nobs - node.df_spent,
         )
+        if np.isfinite(node.t_df):
+            self.use_t, self.df_resid_inference = True, node.t_df
         self.aic, self.bic = criteria(node.loglik, node.df, self.nobs)
         self.separated = [node.structure.param_names[k] for k in node.separated]
 
@@ -92,8 +98,8 @@ class TransformationResults(
 
     @property
     def tvalues(self) -> pd.Series:
-        """The z statistics."""
-        return self.summary_frame()["z"].rename(None)
+        """The z statistics; under the jackknife, t statistics."""
+        return self.summary_frame().iloc[:, 2].rename(None)
 
     @property
     def pvalues(self) -> pd.Series:
@@ -101,7 +107,7 @@ class TransformationResults(
         return self.summary_frame()["pvalue"].rename(None)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return each parameter's estimate, error, z, p-value and interval."""
+        """Return each parameter's estimate, error, z or t, p-value and interval."""
         return coefficient_frame(self.node, alpha)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -129,7 +135,11 @@ class TransformationResults(
     def get_robustcov_results(
         self, cov_type: str = "HC1", **cov_kwds: Any
     ) -> "TransformationResults":
-        """Return these results with another covariance; see `TransformationModel.fit`."""
+        """Return these results with another covariance; see `TransformationModel.fit`.
+
+        The estimates stay, and so does the smoothness of any smooth terms. Their tests are those
+        of a fit with this covariance.
+        """
         cov_type, keywords = check_cov_type(cov_type, cov_kwds, self.node.structure.subject)
         if isinstance(self.node.problem, PartitionedProblem):
             return self.model._results(with_covariance(self.node, cov_type, keywords))
@@ -138,9 +148,8 @@ class TransformationResults(
             raise ValueError(
                 "Some rows have no cluster. Pass `cov_type` to `fit`, which drops them."
             )
-        return self.model._results(
-            self.node.with_dependence(read_dependence(sample, cov_type, keywords))
-        )
+        dependence = read_dependence(sample, cov_type, keywords)
+        return self.model._results(with_other_dependence(self.node, dependence))
 
     @property
     def llnull(self) -> float:
@@ -154,7 +163,7 @@ class TransformationResults(
 
     @property
     def llr_pvalue(self) -> float:
-        """The p-value against the empty model; Wald's if the covariance is robust."""
+        """The p-value against the empty model; by a Wald or score test if errors are robust."""
         test = self.node.overall_test
         return np.nan if test is None else test.pvalue
 

@@ -11,7 +11,7 @@ from statsmodels.stats.multitest import multipletests
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice
-from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.fit import ChiSquare, FTest, NodeFit
 from tramdag_sm.formula.contrasts import linear_hypothesis
 
 
@@ -49,7 +49,7 @@ class WaldMethods:
         cov_p : array_like, optional
             A covariance to use in place of the fit's.
         use_t : bool, optional
-            Use the t distribution in place of the normal.
+            Use the t distribution in place of the normal; by default, under the jackknife.
 
         Returns
         -------
@@ -58,7 +58,7 @@ class WaldMethods:
         effect, null, covariance = self._contrast(r_matrix, cov_p)
         sd = np.sqrt(covariance.diagonal())
         shared = {"effect": effect, "sd": sd, "df_denom": self._df_denominator}
-        if use_t:
+        if np.isfinite(self.node.t_df) if use_t is None else use_t:
             return ContrastResults(t=(effect - null) / sd, **shared)
         return ContrastResults(statistic=(effect - null) / sd, distribution="norm", **shared)
 
@@ -72,7 +72,8 @@ class WaldMethods:
         r_matrix, cov_p
             As for `t_test`.
         use_f : bool, optional
-            Use the F distribution in place of chi-squared.
+            Use the F distribution in place of chi-squared; by default, under the jackknife.
+            There the statistic is Hotelling's, whose q constraints leave G - q degrees of freedom.
         scalar : bool
             Taken for statsmodels' sake; the statistic is always a number.
 
@@ -81,10 +82,13 @@ class WaldMethods:
         statsmodels.stats.contrast.ContrastResults
         """
         effect, null, covariance = self._contrast(r_matrix, cov_p)
-        statistic, df = np.nan, float(effect.size)
+        test = ChiSquare(np.nan, float(effect.size), "Wald")
         if not np.isnan(covariance).any():
-            test = self.node.wald(effect - null, covariance)
-            statistic, df = test.statistic, test.df
+            test = self.node.wald_chi_square(effect - null, covariance)
+        statistic, df = test.statistic, test.df
+        exact = test.allowing_for(self.node.t_df)
+        if isinstance(exact, FTest) and (use_f or use_f is None):
+            return ContrastResults(F=exact.statistic, df_denom=exact.df_denom, df_num=df)
         if use_f:
             return ContrastResults(F=statistic / df, df_denom=self._df_denominator, df_num=df)
         return ContrastResults(
@@ -129,12 +133,16 @@ class WaldMethods:
             extra_constraints or ()
         )
         tests = [self.wald_test(hypothesis) for _, hypothesis in hypotheses]
+        is_f = np.isfinite(self.node.t_df)
         table = pd.DataFrame(
-            [(test.statistic, float(test.pvalue), test.df_denom) for test in tests],
+            [
+                (t.statistic, float(t.pvalue), *([t.df_num] if is_f else []), t.df_denom)
+                for t in tests
+            ],
             [name for name, _ in hypotheses],
-            ["statistic", "pvalue", "df_constraint"],
+            ["statistic", "pvalue", "df_constraint", *(["df_denom"] if is_f else [])],
         )
-        return WaldTestResults(None, "chi2", None, table=table)
+        return WaldTestResults(None, "F" if is_f else "chi2", None, table=table)
 
     def t_test_pairwise(
         self,
@@ -177,7 +185,7 @@ class WaldMethods:
         names = [f"{labels[b]}-{labels[a]}" for a, b in pairs]
         frame = self.t_test(contrasts).summary_frame(names, alpha)
         for name in [method] if isinstance(method, str) else method:
-            reject, adjusted = multipletests(frame["P>|z|"], alpha, name)[:2]
+            reject, adjusted = multipletests(frame.iloc[:, 3], alpha, name)[:2]
             frame[f"pvalue-{name}"], frame[f"reject-{name}"] = adjusted, reject
         return MultiCompResult(
             result_frame=frame,

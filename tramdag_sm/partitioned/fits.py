@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tramdag_sm.arrays import Array
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.network import Network
 from tramdag_sm.fitting.dependence import check_cluster_count
 from tramdag_sm.fitting.estimate import SolverOptions, estimate
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.robust import with_other_dependence
 from tramdag_sm.fitting.sample import Selection
 from tramdag_sm.fitting.specification import Specification
 from tramdag_sm.partitioned.learning import learn_problems
@@ -18,7 +18,7 @@ from tramdag_sm.partitioned.passes import counting, kept, together
 from tramdag_sm.partitioned.problem import PartitionedProblem
 from tramdag_sm.partitioned.rows import Rows, read_recipe, refuse
 from tramdag_sm.partitioned.sandwich import Clustering, cluster_columns, count_clusters
-from tramdag_sm.partitioned.scores import joint_covariance
+from tramdag_sm.partitioned.scores import joint_covariance, score_moments
 
 
 def _check(cov_type: str, method: str = "newton") -> None:
@@ -26,6 +26,11 @@ def _check(cov_type: str, method: str = "newton") -> None:
         refuse(f"method={method!r}", "Use method='newton', or fit a sample")
     if cov_type == "HAC":
         refuse("cov_type='HAC'", "Cluster by period instead, or fit a sample")
+    if cov_type == "jackknife":
+        refuse(
+            "cov_type='jackknife', which evaluates the likelihood of each cluster alone,",
+            "Use cov_type='cluster', or fit a sample",
+        )
 
 
 def _clustering(
@@ -49,8 +54,17 @@ def _node_clustering(
     return _clustering(own, columns, cov_type, keywords, rows.counts.used)
 
 
+def _estimate(
+    problem: PartitionedProblem, solver: SolverOptions, clustering: Clustering
+) -> NodeFit:
+    fit = estimate(problem, solver, clustering)
+    return fit.with_dependence(clustering, partial(score_moments, fit, clustering))
+
+
 def _estimate_all(
-    problems: Sequence[PartitionedProblem], solvers: Sequence[SolverOptions]
+    problems: Sequence[PartitionedProblem],
+    solvers: Sequence[SolverOptions],
+    clusterings: Sequence[Clustering],
 ) -> list[NodeFit]:
     """Fit each problem and its empty model. Encoded rows are held until then, if they fit."""
     n_bytes = sum(problem.likelihood.n_bytes for problem in problems)
@@ -60,7 +74,9 @@ def _estimate_all(
         for problem, own in zip(problems, parts, strict=True)
     )
     opened = together([problem.opened for problem in held])
-    works: list[Callable[[], Any]] = list(map(partial, [estimate] * len(opened), opened, solvers))
+    works: list[Callable[[], Any]] = [
+        partial(_estimate, *own) for own in zip(opened, solvers, clusterings, strict=True)
+    ]
     results = together(works + [problem.null_loglik for problem in opened])
     return [
         replace(fit, problem=problem, known_null=null)
@@ -84,7 +100,7 @@ def fit_node(
         if (rows := clustering.rows).counts.used < problem.sample.counts.used:
             passes.count += problem.passes
             problem = learn_problems({"": problem.specification}, rows.data, rows.recipe)[""]
-        fit = _estimate_all([problem], [solver])[0].with_dependence(clustering)
+        fit = _estimate_all([problem], [solver], [clustering])[0]
     return _with_passes(fit, problem.passes + passes.count)
 
 
@@ -101,17 +117,23 @@ def with_covariance(fit: NodeFit, cov_type: str, keywords: Mapping[str, Any]) ->
             )
         if clustering.count is not None:
             check_cluster_count(clustering.count)
-        return fit.with_dependence(clustering)
+        return with_other_dependence(fit, clustering, partial(score_moments, fit, clustering))
+
+
+def _among(rows: Rows, clustering: Clustering) -> Clustering:
+    """Return a DAG's kind of covariance among the ``rows`` of one of its nodes."""
+    if rows is clustering.rows:
+        return clustering
+    columns = clustering.columns
+    count = count_clusters(rows, columns, rows.counts.used) if columns else None
+    return replace(clustering, rows=rows, count=count)
 
 
 def with_own_clusters(fit: NodeFit, clustering: Clustering) -> NodeFit:
     """Give a DAG's node the DAG's kind of covariance, among its own rows."""
     assert isinstance(fit.problem, PartitionedProblem)
-    if (rows := fit.problem.sample) is not clustering.rows:
-        columns = clustering.columns
-        count = count_clusters(rows, columns, rows.counts.used) if columns else None
-        clustering = replace(clustering, rows=rows, count=count)
-    return fit.with_dependence(clustering)
+    _check(clustering.cov_type)
+    return fit.with_dependence(_among(fit.problem.sample, clustering))
 
 
 def fit_network(
@@ -135,13 +157,10 @@ def fit_network(
         clustering = _clustering(rows, columns, cov_type, keywords, rows.counts.used)
         if clustering.count is not None:
             check_cluster_count(clustering.count)
-        fits = _estimate_all([problems[k] for k in graph.order], [solvers[k] for k in graph.order])
-        works: list[Callable[[], Any]] = [partial(with_own_clusters, f, clustering) for f in fits]
-        works.append(
-            partial(joint_covariance, dict(zip(graph.order, fits, strict=True)), clustering)
-        )
-        *fits, last = together(works)
-    joint: Array | None = last
+        ordered = [problems[name] for name in graph.order]
+        own = together([partial(_among, problem.sample, clustering) for problem in ordered])
+        fits = _estimate_all(ordered, [solvers[name] for name in graph.order], own)
+        joint = joint_covariance(dict(zip(graph.order, fits, strict=True)), clustering)
     count = first.passes + passes.count
     nodes = {name: _with_passes(fit, count) for name, fit in zip(graph.order, fits, strict=True)}
     assert rows.cohort is not None

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, multiply_out, sum_rows
+from tramdag_sm.estimation.sign_flips import Moments
 from tramdag_sm.estimation.threads import row_blocks
 from tramdag_sm.fitting.dependence import cluster_ways
 from tramdag_sm.partitioned.passes import Job, compute, is_partitioned, merge, task, total
@@ -103,22 +104,32 @@ def _bucket(number: int, dealt: list[Bucket] | None) -> Bucket:
     return {} if dealt is None else dealt[number]
 
 
-def _square(*pieces: Bucket) -> dict[int, tuple[int, Array]]:
-    """Finish a bucket's clusters. For each way, return their number and their products."""
+def _products(totals: Any) -> Array:
+    return multiply_out([(totals, totals)])
+
+
+def _square(summarise: Callable[[Any], Any], *pieces: Bucket) -> dict[int, tuple[int, Any]]:
+    """Finish a bucket's clusters. For each way, return their number and their summary."""
     squares = {}
     for way, own in reduce(merge, pieces).items():
         labels, terms = zip(*own, strict=True)
         stacked = sparse.vstack(terms, "csr") if sparse.issparse(terms[0]) else np.vstack(terms)
         totals = _add_by_cluster(pd.concat(labels), stacked)[1]
-        squares[way] = totals.shape[0], multiply_out([(totals, totals)])
+        squares[way] = totals.shape[0], summarise(totals)
     return squares
 
 
-def _cluster_products(rows: Rows, ways: Sequence[Sequence[str]], terms_of: Terms, size: int) -> Job:
+def _cluster_products(
+    rows: Rows,
+    ways: Sequence[Sequence[str]],
+    terms_of: Terms,
+    size: int,
+    summarise: Callable[[Any], Any] = _products,
+) -> Job:
     count = int(np.clip(size // _ROWS_PER_BUCKET, 1, _MOST_BUCKETS))
     dealt = rows.each(partial(_deal, rows.recipe, ways, count, terms_of))
     buckets = ([task(partial(_bucket, k), own) for own in dealt] for k in range(count))
-    return total([task(_square, *pieces) for pieces in buckets])
+    return total([task(partial(_square, summarise), *pieces) for pieces in buckets])
 
 
 def _ones(part: Part) -> Array:
@@ -143,6 +154,19 @@ def _per_copy(terms_of: Terms, part: Part) -> Any:
     """Scale the terms of a person who stands for several, whose squares then add up."""
     repeats = part.sample.repeats
     return terms_of(part) if repeats is None else sparse.diags(repeats**-0.5) @ terms_of(part)
+
+
+def _row_moments(recipe: Recipe, terms_of: Terms, part: Part) -> Moments:
+    return reduce(merge, (Moments.of(terms_of(block)) for block in _blocks(recipe, part)))
+
+
+def moments_of_terms(clustering: Clustering, terms_of: Terms) -> Moments:
+    """Sum the moments over rows, or over one way of clusters, of terms from `with_copies`."""
+    rows = clustering.rows
+    if not clustering.columns:
+        return compute(rows.total(partial(_row_moments, rows.recipe, terms_of)))[0]
+    job = _cluster_products(rows, [clustering.columns], terms_of, rows.counts.used, Moments.of)
+    return compute(job)[0][0][1]
 
 
 def variance_of_sum(

@@ -10,12 +10,13 @@ from scipy import linalg, sparse
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.uncertainty import penalty_part
 from tramdag_sm.estimation.covariance import sum_rows
+from tramdag_sm.estimation.sign_flips import Moments, RowTerms, with_copies
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.sample import Sample
 from tramdag_sm.fitting.structure import Structure
 from tramdag_sm.partitioned.problem import PartitionedProblem, encode
 from tramdag_sm.partitioned.rows import Part, Recipe
-from tramdag_sm.partitioned.sandwich import MAX_SIZE, Clustering, variance_of_sum
+from tramdag_sm.partitioned.sandwich import MAX_SIZE, Clustering, moments_of_terms, variance_of_sum
 
 
 def places(whole: Sample, some: Sample) -> Array:
@@ -53,6 +54,20 @@ class Scorer:
         if own is not sample:
             scores = sum_rows(scores, places(sample, own), sample.table.n_rows)
         return scores * self.factor
+
+
+def _copied_terms(
+    structure: Structure, weight_mean: float, is_copied: bool, terms_of: RowTerms, part: Part
+) -> Array:
+    terms = terms_of(encode(structure, weight_mean, part.sample))
+    return with_copies(terms, part.sample.repeats, is_copied)
+
+
+def score_moments(fit: NodeFit, clustering: Clustering, terms_of: RowTerms) -> Moments:
+    """Do what `moments_in_memory` does, in one pass."""
+    assert isinstance(fit.problem, PartitionedProblem)
+    shared = fit.structure, fit.problem.sample.weight_mean, clustering.weights_copy_terms
+    return moments_of_terms(clustering, partial(_copied_terms, *shared, terms_of))
 
 
 def _side_by_side(scorers: Sequence[Scorer], part: Part) -> sparse.csr_array:

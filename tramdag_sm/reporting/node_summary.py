@@ -7,19 +7,19 @@ import pandas as pd
 
 from tramdag_sm.fitting.coefficients import coefficient_frame, outcome_scale_frame
 from tramdag_sm.fitting.curves import smooth_frame
-from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.fit import FTest, NodeFit
 from tramdag_sm.reporting import wording
 from tramdag_sm.reporting.report import Report, TextTable, facts_table, number, pvalue
 
 
-def wald_headers(alpha: float) -> list[str]:
+def wald_headers(alpha: float, letter: str = "z") -> list[str]:
     """The headers of ``wald_cells``."""
-    return ["coef", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    return ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
 
 
 def wald_cells(frame: pd.DataFrame) -> list[list[str]]:
     """Format the rows of a ``wald_frame``."""
-    rows = frame[["estimate", "std_err", "z", "pvalue", "lower", "upper"]].to_numpy().tolist()
+    rows = frame.to_numpy().tolist()
     return [
         [
             number(b, se),
@@ -36,7 +36,7 @@ def wald_cells(frame: pd.DataFrame) -> list[list[str]]:
 def wald_table(frame: pd.DataFrame, alpha: float, title: str = "") -> TextTable:
     """Format a ``wald_frame``."""
     rows = ([name, *cells] for name, cells in zip(frame.index, wald_cells(frame), strict=True))
-    return TextTable(rows, ["", *wald_headers(alpha)], title)
+    return TextTable(rows, ["", *wald_headers(alpha, frame.columns[2])], title)
 
 
 def smooth_table(fit: NodeFit, title: str = "") -> TextTable:
@@ -110,7 +110,8 @@ def node_summary(
     )
     right.append(("Df Model", f"{fit.df_model:.4g}"))
     if (test := fit.overall_test) is not None:
-        right.append((f"{test.method} chi2 vs. empty", f"{test.statistic:.3f}"))
+        law = "F" if isinstance(test, FTest) else "chi2"
+        right.append((f"{test.method} {law} vs. empty", f"{test.statistic:.3f}"))
         right.append((f"{test.method} p-value", f"{test.pvalue:.3g}"))
     head = facts_table(left, right, title or f"{structure.kind.name} Results")
     notes = [
