@@ -15,8 +15,8 @@ from tramdag_sm.estimation.jackknife import Jackknife, LeaveOneOut
 from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.prior import Prior, with_prior
-from tramdag_sm.estimation.sign_flips import MomentsOf, moments_in_memory
 from tramdag_sm.estimation.smoothing import maximize_under
+from tramdag_sm.estimation.units import UnitSum, sum_over_units
 from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.priors import empty_loglik
 from tramdag_sm.fitting.problem import Problem
@@ -198,13 +198,11 @@ class NodeFit:
         """Return the covariance of functions with these internal ``gradients``, one per row."""
         return gradients @ self.covariance.dot(gradients.T)
 
-    def with_dependence(
-        self, dependence: Dependence, moments_of: MomentsOf | None = None
-    ) -> "NodeFit":
+    def with_dependence(self, dependence: Dependence, unit_sum: UnitSum | None = None) -> "NodeFit":
         """Return the same estimate with the covariance that ``dependence`` asks for.
 
         The first robust covariance also brings the tests of penalised terms, for which rows
-        that are not in memory need ``moments_of``.
+        that are not in memory need ``unit_sum``.
         """
         covariance: Covariance = self.inverse
         tests, n_clusters = None, dependence.n_clusters
@@ -225,7 +223,7 @@ class NodeFit:
             else:
                 covariance = Sandwich(self.inverse, products)
             is_first = self.cov_type == "nonrobust"
-            tests = self.test_smooths(dependence, moments_of) if is_first else self.smooth_tests
+            tests = self.test_smooths(dependence, unit_sum) if is_first else self.smooth_tests
         return replace(
             self,
             covariance=covariance,
@@ -236,17 +234,17 @@ class NodeFit:
         )
 
     def test_smooths(
-        self, dependence: Dependence, moments_of: MomentsOf | None
+        self, dependence: Dependence, unit_sum: UnitSum | None
     ) -> dict[str, Array] | None:
         """Test the penalised terms under ``dependence``, if there are any."""
         if self.penalties is None:
             return None
         problem = self.require_problem("")
-        moments_of = moments_of or partial(
-            moments_in_memory, problem.likelihood, dependence, problem.sample.repeats
+        unit_sum = unit_sum or partial(
+            sum_over_units, problem.likelihood, dependence, problem.sample.repeats
         )
         held = self.params, self.penalties, self.prior
-        return SmoothTests(problem, *held, dependence, moments_of).run(self.separated)
+        return SmoothTests(problem, *held, dependence, unit_sum).run(self.separated)
 
     def refit(self, fixed: Array, start: Array) -> Optimum:
         """Maximise again with the parameters ``fixed``, by index, held as in ``start``.

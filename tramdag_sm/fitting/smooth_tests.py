@@ -20,15 +20,16 @@ from tramdag_sm.estimation.directions import affine_moves, information_dot, whit
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.penalties import Penalties
 from tramdag_sm.estimation.prior import Prior, with_prior
-from tramdag_sm.estimation.sign_flips import Moments, MomentsOf
+from tramdag_sm.estimation.sign_flips import Moments
 from tramdag_sm.estimation.smoothing import maximize_under
 from tramdag_sm.estimation.sums import Sums
+from tramdag_sm.estimation.units import UnitSum
 from tramdag_sm.fitting.problem import Problem
 
 #: The key of the test against the empty model, beside the terms' labels.
 OVERALL = ""
 _MOST_SHAPES = 24  # of one term; rougher ones count for nothing
-_LEVERAGE_SCORES, _LEVERAGE_MOVES = 4, 12  # the largest of each stand for the rest
+_LEVERAGE_SCORES, _LEVERAGE_MOVES = 6, 16  # the largest of each stand for the rest
 _MANY_TERMS = 2000  # independent terms, beyond which their leverage does not matter
 _STEP = 1e-4  # of a finite difference, in standard errors
 
@@ -78,9 +79,23 @@ def _scores(params: Array, directions: Array, likelihood: Likelihood) -> Array:
 
 
 def _score_changes(params: Array, directions: Array, moves: Array, likelihood: Likelihood) -> Array:
-    here = _scores(params, directions, likelihood)
+    """Return the scores along ``moves`` and ``directions``, and how each move lowers the latter."""
+    scores = likelihood.row_scores(params)
+    here = scores @ directions
     moved = (_scores(params + _STEP * move, directions, likelihood) for move in moves.T)
-    return np.hstack([(there - here) / _STEP for there in moved])
+    return np.hstack([scores @ moves, here, *((here - there) / _STEP for there in moved)])
+
+
+def _lost_squares(variances: Array, totals: Array, copies: Array) -> float:
+    """Sum what the units' squared scores lose to the fit of parameters with these ``variances``.
+
+    A unit pulls the fit towards itself, which lowers its score; all the units' errors add to it.
+    """
+    count = variances.size
+    pulls, scores = totals[:, :count], totals[:, count:]
+    scores = scores.reshape(len(totals), count + 1, scores.shape[1] // (count + 1))
+    own = np.einsum("u,uk,ukd,ud->", copies, pulls, scores[:, 1:], scores[:, 0])
+    return float(2 * own - copies @ np.square(scores[:, 1:]).sum(axis=2) @ variances)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +123,7 @@ class SmoothTests:
     penalties: Penalties
     prior: Prior | None
     dependence: Dependence
-    moments_of: MomentsOf
+    unit_sum: UnitSum
 
     def run(self, separated: Sequence[int]) -> dict[str, Array]:
         """Return a chi-squared statistic and its df for each smooth term, and for `OVERALL`."""
@@ -174,10 +189,7 @@ class SmoothTests:
         return variance
 
     def _leverage(self, null: _NullFit, products: Products, tested: Array, second: Array) -> float:
-        """Return the factor by which fitting the other parameters has shrunk the squared scores.
-
-        As for a regression's residuals, what they lose is what those parameters' errors move them.
-        """
+        """Return the factor by which fitting the other parameters has shrunk the squared scores."""
         family, size = self.problem.structure.family, null.params.size
         moves = np.hstack([np.eye(size, family.layout.n_outer), affine_moves(family, null.params)])
         moves = null.inverse.dot(information_dot(null.sums, moves))
@@ -188,11 +200,12 @@ class SmoothTests:
         if not moves.size:
             return 1.0
         variances, axes = np.linalg.eigh(_variance(products, moves))
-        errors = (moves @ axes * np.sqrt(np.maximum(variances, 0.0)))[:, -_LEVERAGE_MOVES:]
+        moves, variances = moves @ axes[:, -_LEVERAGE_MOVES:], variances[-_LEVERAGE_MOVES:]
         squares, axes = np.linalg.eigh(second)
         largest = tested @ axes[:, -_LEVERAGE_SCORES:]
-        changes = self.moments_of(partial(_score_changes, null.params, largest, errors))
-        return 1 + float(np.trace(changes.second) / squares[-_LEVERAGE_SCORES:].sum())
+        changes = partial(_score_changes, null.params, largest, moves)
+        lost = self.unit_sum(changes, partial(_lost_squares, variances))
+        return 1 + max(float(lost / squares[-_LEVERAGE_SCORES:].sum()), 0.0)
 
     def _test(self, block: Sequence[int], shapes: bool) -> tuple[float, float]:
         places, dependence = list(block), self.dependence
@@ -211,7 +224,7 @@ class SmoothTests:
         if not dependence.has_independent_terms:
             variance = _variance(products, tested)
             return Moments(variance, 0 * variance, 0.0).as_chi_square(square, bias)
-        moments = self.moments_of(partial(_scores, null.params, tested))
+        moments = self.unit_sum(partial(_scores, null.params, tested), Moments.of)
         factor = 1.0
         if np.trace(moments.second) ** 2 < _MANY_TERMS * np.trace(moments.fourth):
             factor = self._leverage(null, products, tested, moments.second)

@@ -18,7 +18,7 @@ from tramdag_sm.partitioned.passes import counting, kept, together
 from tramdag_sm.partitioned.problem import PartitionedProblem
 from tramdag_sm.partitioned.rows import Rows, read_recipe, refuse
 from tramdag_sm.partitioned.sandwich import Clustering, cluster_columns, count_clusters
-from tramdag_sm.partitioned.scores import joint_covariance, score_moments
+from tramdag_sm.partitioned.scores import joint_covariance
 
 
 def _check(cov_type: str, method: str = "newton") -> None:
@@ -58,7 +58,7 @@ def _estimate(
     problem: PartitionedProblem, solver: SolverOptions, clustering: Clustering
 ) -> NodeFit:
     fit = estimate(problem, solver, clustering)
-    return fit.with_dependence(clustering, partial(score_moments, fit, clustering))
+    return fit.with_dependence(clustering, partial(sum_over_partitions, fit, clustering))
 
 
 def _estimate_all(
@@ -117,7 +117,7 @@ def with_covariance(fit: NodeFit, cov_type: str, keywords: Mapping[str, Any]) ->
             )
         if clustering.count is not None:
             check_cluster_count(clustering.count)
-        return with_other_dependence(fit, clustering, partial(score_moments, fit, clustering))
+        return with_other_dependence(fit, clustering, partial(sum_over_partitions, fit, clustering))
 
 
 def _among(rows: Rows, clustering: Clustering) -> Clustering:

@@ -11,7 +11,6 @@ from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, multiply_out, sum_rows
-from tramdag_sm.estimation.sign_flips import Moments
 from tramdag_sm.estimation.threads import row_blocks
 from tramdag_sm.fitting.dependence import cluster_ways
 from tramdag_sm.partitioned.passes import Job, compute, is_partitioned, merge, task, total
@@ -156,17 +155,22 @@ def _per_copy(terms_of: Terms, part: Part) -> Any:
     return terms_of(part) if repeats is None else sparse.diags(repeats**-0.5) @ terms_of(part)
 
 
-def _row_moments(recipe: Recipe, terms_of: Terms, part: Part) -> Moments:
-    return reduce(merge, (Moments.of(terms_of(block)) for block in _blocks(recipe, part)))
+def _row_summary(
+    recipe: Recipe, terms_of: Terms, summarise: Callable[[Any], Any], part: Part
+) -> Any:
+    return reduce(merge, (summarise(terms_of(block)) for block in _blocks(recipe, part)))
 
 
-def moments_of_terms(clustering: Clustering, terms_of: Terms) -> Moments:
-    """Sum the moments over rows, or over one way of clusters, of terms from `with_copies`."""
+def summary_of_units(
+    clustering: Clustering, terms_of: Terms, summarise: Callable[[Any], Any]
+) -> Any:
+    """Add what ``summarise`` makes of the rows' terms, or of their totals by cluster."""
     rows = clustering.rows
     if not clustering.columns:
-        return compute(rows.total(partial(_row_moments, rows.recipe, terms_of)))[0]
-    job = _cluster_products(rows, [clustering.columns], terms_of, rows.counts.used, Moments.of)
-    return compute(job)[0][0][1]
+        return compute(rows.total(partial(_row_summary, rows.recipe, terms_of, summarise)))[0]
+    job = _cluster_products(rows, [clustering.columns], terms_of, rows.counts.used, summarise)
+    ((_, summary),) = compute(job)[0].values()
+    return summary
 
 
 def variance_of_sum(

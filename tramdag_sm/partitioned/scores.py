@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -10,13 +11,13 @@ from scipy import linalg, sparse
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.uncertainty import penalty_part
 from tramdag_sm.estimation.covariance import sum_rows
-from tramdag_sm.estimation.sign_flips import Moments, RowTerms, with_copies
+from tramdag_sm.estimation.units import RowTerms, Summary, summarise_copies, with_copies
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.sample import Sample
 from tramdag_sm.fitting.structure import Structure
 from tramdag_sm.partitioned.problem import PartitionedProblem, encode
 from tramdag_sm.partitioned.rows import Part, Recipe
-from tramdag_sm.partitioned.sandwich import MAX_SIZE, Clustering, moments_of_terms, variance_of_sum
+from tramdag_sm.partitioned.sandwich import MAX_SIZE, Clustering, summary_of_units, variance_of_sum
 
 
 def places(whole: Sample, some: Sample) -> Array:
@@ -63,11 +64,14 @@ def _copied_terms(
     return with_copies(terms, part.sample.repeats, is_copied)
 
 
-def score_moments(fit: NodeFit, clustering: Clustering, terms_of: RowTerms) -> Moments:
-    """Do what `moments_in_memory` does, in one pass."""
+def sum_over_partitions(
+    fit: NodeFit, clustering: Clustering, terms_of: RowTerms, summary: Summary
+) -> Any:
+    """Do what `sum_over_units` does, in one pass."""
     assert isinstance(fit.problem, PartitionedProblem)
     shared = fit.structure, fit.problem.sample.weight_mean, clustering.weights_copy_terms
-    return moments_of_terms(clustering, partial(_copied_terms, *shared, terms_of))
+    terms = partial(_copied_terms, *shared, terms_of)
+    return summary_of_units(clustering, terms, partial(summarise_copies, summary))
 
 
 def _side_by_side(scorers: Sequence[Scorer], part: Part) -> sparse.csr_array:
