@@ -18,7 +18,7 @@ from tramdag_sm.partitioned.passes import counting, kept, together
 from tramdag_sm.partitioned.problem import PartitionedProblem
 from tramdag_sm.partitioned.rows import Rows, read_recipe, refuse
 from tramdag_sm.partitioned.sandwich import Clustering, cluster_columns, count_clusters
-from tramdag_sm.partitioned.scores import joint_covariance
+from tramdag_sm.partitioned.scores import joint_covariance, sum_over_partitions
 
 
 def _check(cov_type: str, method: str = "newton") -> None:
