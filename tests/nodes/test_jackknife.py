@@ -49,7 +49,7 @@ def test_a_logit_has_the_errors_of_clubsandwich():
     births = datasets.birthwt()
     births = births.assign(low=births.bwt < 2500, g=np.sqrt(np.arange(189) * 37 % 189).astype(int))
     found = Polr("low ~ age + lwt + smoke", births).fit(**JACKKNIFE).bse
-    assert_allclose(found, REFERENCE, 1e-6)
+    assert_allclose(found, [0.037937071286, 0.007836462878, 0.314005197328, 1.034209104878], 1e-6)
 
 
 @pytest.mark.parametrize(
