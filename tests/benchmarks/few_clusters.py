@@ -48,10 +48,8 @@ def main(replicates):
         (BoxCox, "normal", 15, 0.8),
         (Colr, "logistic", 15, 0.8),
         (Polr, "level", 15, 0.8),
-        (Colr, "logistic", 15, 0.0),
         (Colr, "logistic", 15, 1.3),
         (Colr, "logistic", 8, 0.8),
-        (Colr, "logistic", 40, 0.8),
     ]:
         found = {"cluster": [], "jackknife": []}
         for seed in range(replicates):

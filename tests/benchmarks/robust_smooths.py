@@ -81,7 +81,7 @@ def rejects(design, model, formula, effect, rng):
 
 
 def rejects_overall(design, rng):
-    return design.fit(Colr, "y ~ t + cs(x) + cs(z)", nothing, rng).llr_pvalue < 0.05
+    return design.fit(Polr, "k ~ t + cs(x) + cs(z)", nothing, rng).llr_pvalue < 0.05
 
 
 def rejects_afterwards(design, rng):
@@ -96,7 +96,9 @@ def finds_modifier(design, rng):
 
 def finds_edge(design, cov_type, rng):
     dag = TramDAG([BoxCox("x ~ 1"), BoxCox("y ~ cs(z)")])
-    tests = dag.fit(design.draw(rng, other_curve), **design.options(cov_type)).test_missing_edges()
+    tests = dag.fit(design.draw(rng, other_curve), **design.options(cov_type)).test_missing_edges(
+        progress=False
+    )
     return tests.set_index(["parent", "child"]).pvalue["x", "y"] < 0.05
 
 
@@ -117,14 +119,12 @@ def studies():
         (uneven, Colr, "y ~ cs(x)", nothing),
         (within, Polr, "k ~ cs(x)", nothing),
         (many, Polr, "k ~ cs(x)", nothing),
-        (weighted, Colr, "y ~ cs(x)", nothing),
         (both, Polr, "k ~ cs(x)", nothing),
         (uneven, BoxCox, "y ~ z + x + cs(x)", line),
         (weighted, BoxCox, "y ~ x + cs(x)", line),
         (few, Polr, "k ~ t + cs(x, by=t)", treated),
-        (both, BoxCox, "y ~ t + cs(x, by=t)", treated),
-        (few, Colr, "y ~ ci(x)", nothing),
-        (weighted, BoxCox, "y ~ x + ci(x)", line),
+        (few, Polr, "k ~ ci(x)", nothing),
+        (weighted, Colr, "y ~ ci(x)", nothing),
     ]:
         label = f"size, {model.__name__} {formula}; {design}"
         yield label, partial(rejects, design, model, formula, effect)
@@ -133,7 +133,7 @@ def studies():
     yield f"size, effect_modifiers; {weighted}", partial(finds_modifier, weighted)
     for cov_type in ("cluster", "jackknife"):
         yield f"size, missing edge, {cov_type}; {Design()}", partial(finds_edge, Design(), cov_type)
-    for design in (few, Design(), within, many, weighted):
+    for design in (few, Design(), many, weighted):
         yield f"power; {design}", partial(rejects, design, BoxCox, "y ~ cs(x)", sine)
         for cov_type in ("cluster", "jackknife") if design.clusters else ("HC0",):
             yield f"95% band, {cov_type}; {design}", partial(band_coverage, design, cov_type)

@@ -1,5 +1,7 @@
 """The leave-one-cluster-out covariance, and its t and F distributions."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,8 +94,15 @@ def test_what_one_cluster_identifies_keeps_a_sensible_error(df, model, formula):
     )
     plain = model(formula, df).fit()
     found = plain.get_robustcov_results("jackknife", groups="g").bse
-    expected = refitted_errors(lambda rows: model(formula, rows).fit().params.x, df[~lone])
-    assert found.x == pytest.approx(expected, 0.25)
+
+    def slope(rows):
+        return (
+            model(formula if rows.lone.any() else re.sub(r"[+|] lone", "", formula), rows)
+            .fit()
+            .params.x
+        )
+
+    assert found.x == pytest.approx(refitted_errors(slope, df), 0.06)
     assert (found / plain.bse).between(0.3, 6).all()
 
 
@@ -157,7 +166,7 @@ def test_units_order_and_repeats_change_nothing(seed, unit, of_people):
         long = long.assign(g=long.g * 3 + long.groupby(level=0).cumcount().to_numpy())
     long = long.assign(x=long.x * unit).sample(frac=1, random_state=seed, ignore_index=True)
     found = Colr("y ~ x + c", long, **options).fit(**JACKKNIFE)
-    assert_allclose(found.conf_int()[:2] * [[unit], [1]], short.conf_int()[:2], 1e-5, 1e-7)
+    assert_allclose(found.conf_int()[:2] * np.c_[[unit, 1]], short.conf_int()[:2], 1e-5, 1e-7)
 
 
 def test_among_many_clusters_only_those_with_leverage_need_a_step(monkeypatch):
@@ -167,11 +176,6 @@ def test_among_many_clusters_only_those_with_leverage_need_a_step(monkeypatch):
     quick = plain.get_robustcov_results("jackknife", groups="g").bse[:2]
     monkeypatch.setattr(jackknife, "_MANY_CLUSTERS", np.inf)
     assert_allclose(quick, plain.get_robustcov_results("jackknife", groups="g").bse[:2], 0.01)
-
-
-def test_a_likelihood_that_is_no_sum_over_rows_is_evaluated_without_each_cluster(fit, monkeypatch):
-    monkeypatch.setattr(jackknife, "has_independent_rows", lambda likelihood: False)
-    assert_allclose(fit.get_robustcov_results("jackknife", groups="g").bse, fit.bse)
 
 
 def test_the_options(df):

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import linalg
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.likelihood import Evaluator
 from tramdag_sm.estimation.sums import Sums
-from tramdag_sm.estimation.transformation import Family
 
 
 def information_dot(sums: Sums, vectors: Array) -> Array:
@@ -22,12 +22,19 @@ def information_dot(sums: Sums, vectors: Array) -> Array:
     return product
 
 
-def affine_moves(family: Family, params: Array) -> Array:
+def has_independent_rows(likelihood: Evaluator) -> bool:
+    """Whether the likelihood is a sum over rows. A partial one is not, and does not fit h."""
+    return not hasattr(likelihood, "risk_sets")
+
+
+def affine_moves(likelihood: Evaluator, params: Array) -> Array:
     """Return columns that lift each stratum's h, and that stretch each curve about its anchor.
 
     With the coefficients, they span the parameters of a linear model for h(y).
     """
-    transformation, m = family.transformation, family.layout.n_outer
+    if not has_independent_rows(likelihood):
+        return np.zeros((params.size, 0))
+    transformation, m = likelihood.family.transformation, likelihood.family.layout.n_outer
     curves, n_curves = np.split(params[m:], transformation.offsets[1:-1]), transformation.n_curves
     lifts = [np.ones((n_curves * own.size, 1)) for own in transformation.baselines]
     stretches = [(curve - curve[curve.size // 2])[:, None] for curve in curves]
@@ -37,8 +44,7 @@ def affine_moves(family: Family, params: Array) -> Array:
 
 def whitening(matrix: Array) -> Array:
     """Return columns R such that ``R.T @ matrix @ R`` is the identity, for its positive part."""
-    scales = 1 / np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
-    scales[matrix.diagonal() <= 0] = 0.0
+    scales = np.where(matrix.diagonal() > 0, matrix.diagonal(), np.inf) ** -0.5
     values, vectors = np.linalg.eigh(matrix * scales * scales[:, None])
     kept = values > 1e-12
     return scales[:, None] * vectors[:, kept] / np.sqrt(values[kept])

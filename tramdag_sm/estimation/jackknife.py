@@ -9,7 +9,7 @@ shape a cluster has the leverage of its share of the rows: there a single step w
 whenever the cluster holds most rows of a tail, or all rows of a level.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,15 +18,21 @@ from scipy import sparse
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, Products, scale_rows
 from tramdag_sm.estimation.curvature import Inverse
-from tramdag_sm.estimation.directions import affine_moves, information_dot, whitening
+from tramdag_sm.estimation.directions import (
+    affine_moves,
+    has_independent_rows,
+    information_dot,
+    whitening,
+)
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.prior import Prior
-from tramdag_sm.estimation.sandwich import cluster_scores, has_independent_rows
+from tramdag_sm.estimation.sandwich import cluster_scores
 from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 
 _MANY_CLUSTERS = 500  # beyond these, only clusters with some leverage take the step
 _LITTLE_LEVERAGE = 0.02  # summed over the parameters
+_TRACE = 1e-10  # a weight that counts for nothing, but leaves no risk set empty
 _ALONE = 1 - 1e-6  # a leverage at which no other cluster informs a direction
 
 
@@ -82,19 +88,21 @@ class LeaveOneOut:
         """Return h's affine moves, H times all exact directions, and their whitening."""
         family, params = self.likelihood.family, self.params
         sums = self._sums if self.prior is None else self.prior.added_to(self._sums, params)
-        moves, m = affine_moves(family, params), family.layout.n_outer
+        moves, m = affine_moves(self.likelihood, params), family.layout.n_outer
         span = np.hstack([np.eye(params.size, m), moves])
         pulls = information_dot(sums.penalized(self.penalty, params), span)
         return moves, pulls, whitening(span.T @ pulls)
 
-    def _of_cluster(self, rows: Array, codes: Array) -> Sums:
-        """Return what the sums lose without the ``rows`` of a cluster."""
+    def _of_cluster(self, rows: Array, parts: float) -> Sums:
+        """Return what the sums lose without one of a cluster's equal ``parts``, times those."""
         if has_independent_rows(self.likelihood):
             return self.likelihood.take(rows).evaluate(self.params)
-        whole, others = self._sums, np.flatnonzero(codes != codes[rows[0]])
-        rest = self.likelihood.take(others).evaluate(self.params)
-        parts = whole.score - rest.score, whole.border - rest.border, whole.corner - rest.corner
-        return Sums(whole.loglik - rest.loglik, *parts, whole.tridiagonal)
+        factor = np.ones(self.likelihood.covariates.n_rows)
+        factor[rows] = max(1 - 1 / parts, _TRACE)
+        whole, rest = self._sums, self.likelihood.take(slice(None), factor).evaluate(self.params)
+        lost = whole.score - rest.score, whole.border - rest.border, whole.corner - rest.corner
+        score, border, corner = (parts * own for own in lost)
+        return replace(whole, score=score, border=border, corner=corner)
 
     def _leverages(self, codes: Array, root: Array, moves: Array, counts: Array | None) -> Array:
         """Estimate each cluster's leverage from the squares of its rows' scores."""
@@ -125,10 +133,9 @@ class LeaveOneOut:
             return np.concatenate([vectors[:m], moves.T @ vectors])
 
         def step(cluster: int) -> tuple[Array, Array]:
-            own = self._of_cluster(order[edges[cluster] : edges[cluster + 1]], codes)
+            own = self._of_cluster(order[edges[cluster] : edges[cluster + 1]], parts[cluster])
             within = root @ (root.T @ onto_span(own.score))
             rest = (own.score - pulls @ within) / (1 - shares[cluster])
-            coupled = information_dot(own, self.inverse.dot(rest)[:, None])[:, 0] / parts[cluster]
             side = onto_span(information_dot(own, moves))
             information = np.hstack([onto_span(own.border), side]) / parts[cluster]
             # A cluster meets few of many fixed effects, which keeps its eigenproblem small.
@@ -137,9 +144,11 @@ class LeaveOneOut:
             leverage, axes = np.linalg.eigh(triangle @ information[np.ix_(met, met)] @ triangle.T)
             axes, is_alone = root @ (basis @ axes), leverage > _ALONE
             gains = np.where(is_alone, 0.0, leverage / (1 - np.minimum(leverage, _ALONE)))
-            push = onto_span(own.score + coupled)
-            move = root @ (root.T @ push) + axes @ (gains * (push @ axes))
-            return rest + pulls @ move - own.score, (pulls @ axes[:, is_alone]).T
+            move = within + axes @ (gains * (onto_span(own.score) @ axes))
+            counted = own.score
+            if not has_independent_rows(self.likelihood):  # its rows' scores hold the baseline's
+                counted = pulls @ self.inverse.dot(scores[[cluster]].toarray()[0])[:m]
+            return rest + pulls @ move - counted, (pulls @ axes[:, is_alone]).T
 
         found, size = list(thread_map(step, stepping.tolist())), self.params.size
         by_share = shares / (1 - shares)

@@ -11,11 +11,6 @@ from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 
 
-def has_independent_rows(likelihood: Likelihood) -> bool:
-    """Whether the likelihood is known to be a sum over rows, which a partial one is not."""
-    return type(likelihood) is Likelihood
-
-
 def cluster_scores(likelihood: Likelihood, params: Array, codes: Array) -> sparse.csr_array:
     """Sum the rows' scores by cluster. In cluster order, few totals span two blocks."""
     order = codes.argsort(kind="stable")

@@ -10,7 +10,6 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, sum_rows
 from tramdag_sm.estimation.likelihood import Likelihood
-from tramdag_sm.estimation.sandwich import has_independent_rows
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 
 #: Gives a dense row of terms for each row of a likelihood.
@@ -45,7 +44,6 @@ def sum_over_units(
     codes = np.arange(n_rows) if dependence.groups is None else dependence.groups[0]
     codes = np.unique(codes, return_inverse=True)[1]
     order, is_copied = codes.argsort(kind="stable"), dependence.weights_copy_terms
-    blocks = row_blocks(n_rows) if has_independent_rows(likelihood) else [slice(0, n_rows)]
 
     def block(rows: slice) -> tuple[Any, Array, Array]:
         """Finish the block's inner units. Its first and last may go on in other blocks."""
@@ -54,6 +52,6 @@ def sum_over_units(
         totals = sum_rows(with_copies(terms_of(part), repeats, is_copied), own - own[0])
         return summarise_copies(summary, totals[1:-1]), totals[ends - own[0]], ends
 
-    inner, outer, ends = zip(*thread_map(block, blocks), strict=True)
+    inner, outer, ends = zip(*thread_map(block, row_blocks(n_rows)), strict=True)
     shared = np.unique(np.concatenate(ends), return_inverse=True)[1]
     return reduce(add, inner, summarise_copies(summary, sum_rows(np.vstack(outer), shared)))

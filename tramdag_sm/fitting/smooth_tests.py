@@ -155,26 +155,26 @@ class SmoothTests:
         stiffness = nobs * contrasts[:, :leading].T @ contrasts[:, :leading]
         inverse = problem.geometry.inverse(sums.penalized(stiffness, found.params), found.params)
         moved = inverse.dot(contrasts.T)
-        directions = np.linalg.solve(contrasts @ moved, moved.T).T
-        information = directions.T @ information_dot(sums, directions)
-        return _NullFit(found.params, contrasts, sums, inverse, directions, information)
+        precision = np.linalg.inv(contrasts @ moved)
+        information = (precision + precision.T) / 2 - nobs * np.eye(len(contrasts))
+        return _NullFit(found.params, contrasts, sums, inverse, moved @ precision, information)
 
     def _parts(self, places: list[int], null: _NullFit) -> list[Array]:
-        """Return the weighted directions of each term of the block, and of each change of shape."""
+        """Return the weighted shapes of each curve, interaction and change of h, as contrasts."""
         penalties, predictors = self.penalties, self.problem.structure.predictors
         n_outer = predictors.layout.n_outer
         outer = penalties.contrasts[:, places]
         roughness = (outer.T * penalties.profiles.sum(axis=0)) @ outer
-        groups = [np.isin(places, own).nonzero()[0] for own in predictors.terms.values()]
+        groups = [np.isin(places, own).nonzero()[0] for _, own in predictors.blocks]
         if n_shaping := len(null.contrasts) - len(places):
             roughness = linalg.block_diag(roughness, np.eye(n_shaping))
             shaping = penalties.contrasts[:, n_outer:].any(axis=1)
             groups += [len(places) + own.nonzero()[0] for own in penalties.profiles[:, shaping]]
         negligible = 1e-11 * self.problem.sample.counts.nobs
         blocks = ((own, np.ix_(own, own)) for own in groups if own.size)
+        select = np.eye(len(null.contrasts))
         parts = (
-            null.directions[:, own]
-            @ _smoothest_first(null.information[block], roughness[block], negligible)
+            select[:, own] @ _smoothest_first(null.information[block], roughness[block], negligible)
             for own, block in blocks
         )
         return [part for part in parts if part.size]
@@ -190,13 +190,14 @@ class SmoothTests:
 
     def _leverage(self, null: _NullFit, products: Products, tested: Array, second: Array) -> float:
         """Return the factor by which fitting the other parameters has shrunk the squared scores."""
-        family, size = self.problem.structure.family, null.params.size
-        moves = np.hstack([np.eye(size, family.layout.n_outer), affine_moves(family, null.params)])
-        moves = null.inverse.dot(information_dot(null.sums, moves))
-        lengths = np.linalg.norm(moves, axis=0)
-        moves -= null.directions @ (null.contrasts @ moves)
-        moves = moves[:, np.linalg.norm(moves, axis=0) > 1e-6 * lengths]
-        moves = moves @ whitening(moves.T @ information_dot(null.sums, moves))
+        likelihood, size = self.problem.likelihood, null.params.size
+        span = np.eye(size, likelihood.family.layout.n_outer)
+        span = np.hstack([span, affine_moves(likelihood, null.params)])
+        pulls = information_dot(null.sums, span)
+        free = null.inverse.dot(pulls)
+        moves = free - null.directions @ (null.contrasts @ free)
+        kept = (pulls * moves).sum(axis=0) > 1e-8 * (pulls * free).sum(axis=0)
+        moves = moves[:, kept] @ whitening(pulls[:, kept].T @ moves[:, kept])
         if not moves.size:
             return 1.0
         variances, axes = np.linalg.eigh(_variance(products, moves))
@@ -216,10 +217,11 @@ class SmoothTests:
             return np.nan, np.nan
         products = self.problem.score_variance(null.params, dependence, 1.0)
         for part in parts:  # a term that varies between clusters must not drown the others
-            robust = np.trace(_variance(products, part) + self._bias(null, own, part))
-            plain = (part * information_dot(null.sums, part)).sum()
+            along = null.directions @ part
+            robust = np.trace(_variance(products, along) + self._bias(null, own, along))
+            plain = (part * (null.information @ part)).sum()
             part *= np.sqrt(plain / max(robust, 1e-6 * plain))
-        tested = np.hstack(parts)
+        tested = null.directions @ np.hstack(parts)
         square, bias = np.square(null.sums.score @ tested).sum(), self._bias(null, own, tested)
         if not dependence.has_independent_terms:
             variance = _variance(products, tested)
