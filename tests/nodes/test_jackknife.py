@@ -144,7 +144,7 @@ def test_derived_intervals_use_t(df, fit):
 
 @pytest.mark.parametrize("remove_data", [False, True])
 def test_a_saved_fit_answers_alike(df, reload, remove_data):
-    ranks = Polr("y ~ x + t", df).fit(**JACKKNIFE)
+    ranks = Polr("y ~ x + t", clustered(n=3000).round({"y": 1})).fit(**JACKKNIFE)
     assert_allclose(reload(ranks, remove_data=remove_data).conf_int(), ranks.conf_int())
     dag = TramDAG([Polr("t ~ x"), Colr("y ~ x + t + C(g)")]).fit(df, **JACKKNIFE)
     for rows in (df, df.head(50)):

@@ -24,7 +24,7 @@ def information_dot(sums: Sums, vectors: Array) -> Array:
 
 def has_independent_rows(likelihood: Evaluator) -> bool:
     """Whether the likelihood is a sum over rows. A partial one is not, and does not fit h."""
-    return not hasattr(likelihood, "risk_sets")
+    return "risk_sets" not in vars(likelihood)
 
 
 def affine_moves(likelihood: Evaluator, params: Array) -> Array:
