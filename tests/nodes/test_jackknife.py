@@ -64,6 +64,7 @@ def test_a_logit_has_the_errors_of_clubsandwich():
         (Polr, "k ~ x + c", {}),
         (Polr, "y ~ x + c", {}),
         (Coxph, "Surv(time, event) ~ x + c", {}),
+        (Coxph, "Surv(time, event) ~ x + c", {"partial": True}),
         (Colr, "y ~ x + t + C(g)", {}),
     ],
 )

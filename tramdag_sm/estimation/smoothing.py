@@ -214,6 +214,14 @@ class _Evidence:
         value = (mode @ self.score - log_determinant + np.log(prior).sum()) / 2
         return _Point(float(value), slope, hessian, prior * covariance.diagonal())
 
+    def plausible(self, logs: Array, moving: Array) -> float:
+        """Return the posterior median of a move in log weights, under a flat prior on the sd."""
+        grid = np.arange(-30.0, 10.0)
+        points = (self.at(logs + move * moving) for move in grid)
+        heights = np.array([point.value if point else -np.inf for point in points]) - grid / 2
+        below = np.exp(heights - heights.max()).cumsum()
+        return float(np.interp(below[-1] / 2, below, grid + 0.5))
+
     def climb(self, start: Array, low: Array, high: Array) -> tuple[Array, float, float]:
         """Take Newton steps within bounds. Returns the move, its size in edf, and its gain."""
         logs, first = start, self.at(start)
@@ -257,4 +265,30 @@ def weight_effects(penalties: Penalties, inverse: Inverse, params: Array) -> Arr
     chosen, contrasts = penalties.automatic, penalties.padded(params.size)
     pulls = (penalties.weights[:, None] * penalties.profiles * (contrasts @ params))[chosen]
     values, vectors = np.linalg.eigh(-point.hessian[np.ix_(chosen, chosen)])
-    return inverse.dot(contrasts.T @ pulls.T) @ vectors / np.sqrt(np.maximum(values, 0.0) + 0.1)
+    effects = inverse.dot(contrasts.T @ pulls.T) @ vectors / np.sqrt(np.maximum(values, 0.0) + 0.1)
+    if evidence is None or penalties.design_effects is None:
+        return effects
+    return np.hstack([effects, _rougher_fit(penalties, evidence, inverse, params)])
+
+
+def _rougher_fit(
+    penalties: Penalties, evidence: _Evidence, inverse: Inverse, params: Array
+) -> Array:
+    """Return columns whose products are the error that rougher, as plausible, curves would add.
+
+    Few clusters often cannot tell a curve from a line, and a line's band would then miss it.
+    """
+    logs = np.log(penalties.weights)
+    lower = logs.copy()
+    for term in dict.fromkeys(penalties.terms):
+        if (moving := (np.array(penalties.terms) == term) & penalties.automatic).any():
+            lower[moving] += min(evidence.plausible(logs, moving), 0.0)
+    covariance = penalties.covariance(inverse)
+    rougher = invert(evidence.information + np.diag(np.exp(lower) @ penalties.profiles))
+    if rougher is None:
+        return np.zeros((params.size, 0))
+    values, vectors = np.linalg.eigh(rougher[0] - covariance)
+    moved = (rougher[0] - covariance) @ evidence.score
+    columns = np.column_stack([moved, vectors * np.sqrt(np.maximum(values, 0.0))])
+    columns *= np.sqrt(penalties.pull_variances / penalties.precisions)[:, None]
+    return inverse.dot(penalties.padded(params.size).T) @ np.linalg.solve(covariance, columns)

@@ -230,4 +230,5 @@ class SmoothTests:
         factor = 1.0
         if np.trace(moments.second) ** 2 < _MANY_TERMS * np.trace(moments.fourth):
             factor = self._leverage(null, products, tested, moments.second)
-        return moments.as_chi_square(square / factor, bias / factor)
+        # The design effects in the bias come from shrunken scores too.
+        return moments.as_chi_square(square / factor, bias)
