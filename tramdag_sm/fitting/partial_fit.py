@@ -6,6 +6,7 @@ import numpy as np
 
 from tramdag_sm.errors import warn
 from tramdag_sm.estimation.covariance import Dependence
+from tramdag_sm.estimation.units import UnitSum
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.partial import MANY_STRATA, SMALL_STRATUM
 
@@ -36,9 +37,9 @@ class PartialFit(NodeFit):
         finer = (self.n_clusters or np.inf) > len(self.structure.baselines)
         return self.cov_type != "nonrobust" and self.has_small_strata and finer
 
-    def with_dependence(self, dependence: Dependence) -> NodeFit:
+    def with_dependence(self, dependence: Dependence, unit_sum: UnitSum | None = None) -> NodeFit:
         """Return the same estimate with the covariance that ``dependence`` asks for."""
-        fit = super().with_dependence(dependence)
+        fit = super().with_dependence(dependence, unit_sum)
         if isinstance(fit, PartialFit) and fit.splits_strata:
             warn(SPLIT_STRATA, UserWarning)
         return fit

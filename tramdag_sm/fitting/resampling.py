@@ -52,8 +52,8 @@ def reweighted_params(fit: NodeFit, factors: Array, random: np.random.Generator)
         )
     reweighted = with_prior(problem.likelihood.take(slice(None), factors).evaluate, fit.prior)
     tilt = np.zeros(fit.params.size)
-    if fit.penalty is not None:  # a random centre for the penalty, so that its bias counts
-        values, vectors = np.linalg.eigh(fit.penalty)
+    if fit.pull_variance is not None:  # a random centre for the penalty, so that its bias counts
+        values, vectors = np.linalg.eigh(fit.pull_variance)
         tilt[: values.size] = vectors @ random.normal(0, np.sqrt(np.maximum(values, 0.0)))
 
     def evaluate(params: Array) -> Sums:

@@ -157,7 +157,7 @@ class Hypothesis:
         )
         if self.penalties is not None:
             contrasts = self.penalties.contrasts @ directions[: self.penalties.size]
-            variance += (contrasts.T * self.penalties.precisions) @ contrasts
+            variance += (contrasts.T * self.penalties.pull_variances) @ contrasts
         if self.prior is not None:
             precision = self.prior.matrix(self.params)
             variance += directions[: len(precision)].T @ precision @ directions[: len(precision)]

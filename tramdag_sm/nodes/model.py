@@ -195,12 +195,13 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
             Newton's method or Adam on minibatches, under the constraint that h increases.
         data : DataFrame, optional
             The data for a model that was created without any.
-        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "HAC"}, optional
+        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "jackknife", "HAC"}, optional
             The covariance, which every result then uses. By default it is ``"nonrobust"``, or
-            clustered on the model's ``subject``.
+            clustered on the model's ``subject``. With few clusters, use ``"jackknife"``.
         cov_kwds : dict, optional
-            ``groups`` (one or two columns' names, or values) for ``"cluster"``,
-            ``maxlags`` for ``"HAC"``, and ``use_correction`` for both.
+            ``groups`` (one or two columns' names, or values) for ``"cluster"``, and one for
+            ``"jackknife"``; ``maxlags`` for ``"HAC"``; ``use_correction`` for ``"cluster"`` and
+            ``"HAC"``.
         **options
             ``tol`` is the Newton decrement at which to stop (1e-9). Newton takes ``maxiter``
             (200). Adam takes ``epochs`` (by default until ``tol``, at most 1000),

@@ -128,7 +128,7 @@ class WaldMethods:
         groups = [(name, places) for name, places in terms.items() if len(places) > skip_single]
         for part in combine_terms or ():
             groups.append((part, [k for name, own in terms.items() if part in name for k in own]))
-        select = np.eye(predictors.layout.n_outer, self.node.params.size)
+        select = np.eye(predictors.layout.n_outer, self.node.public_params.size)
         hypotheses = [(name, select[places]) for name, places in groups] + list(
             extra_constraints or ()
         )
@@ -176,7 +176,7 @@ class WaldMethods:
         check_choice("categorical term", term_name, factors)
         block, places = factors[term_name]
         labels = list(factor_labels or block.factors[0].levels or ())
-        coding = np.zeros((len(labels), self.node.params.size))
+        coding = np.zeros((len(labels), self.node.public_params.size))
         coding[:, places] = np.transpose(
             list(block.columns({block.factors[0]: np.arange(len(labels))}))
         )

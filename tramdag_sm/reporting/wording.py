@@ -81,7 +81,7 @@ def baseline_note(structure: Structure) -> str:
 
 def covariance_label(cov_type: str, n_clusters: int | None) -> str:
     """Name a covariance in a few words."""
-    return cov_type if n_clusters is None else f"cluster ({n_clusters} groups)"
+    return cov_type if n_clusters is None else f"{cov_type} ({n_clusters} groups)"
 
 
 def row_facts(counts: RowCounts) -> list[tuple[str, str]]:
@@ -152,8 +152,13 @@ def special_notes(fit: NodeFit) -> list[str]:
             f"{listing(names[k] for k in fit.collinear)} are nearly collinear (variance inflation "
             "over 1000), so their errors are large."
         )
-    if fit.n_clusters is not None and fit.n_clusters < FEW_CLUSTERS:
-        notes.append(f"With only {fit.n_clusters} clusters, the errors are likely too small.")
+    if fit.cov_type == "jackknife":
+        notes.append(f"Tests and intervals use t with {fit.t_df:g} degrees of freedom.")
+    elif fit.n_clusters is not None and fit.n_clusters < FEW_CLUSTERS:
+        notes.append(
+            f"With only {fit.n_clusters} clusters, the errors are likely too small; "
+            "cov_type='jackknife' allows for that."
+        )
     if isinstance(fit, PartialFit) and fit.splits_strata:
         notes.append(SPLIT_STRATA)
     return notes + data_notes(fit.structure)

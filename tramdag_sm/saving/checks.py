@@ -223,6 +223,9 @@ def penalties(own: Penalties) -> None:
     fits = own.profiles.shape == (count, len(own.contrasts)) and len(own.contrasts) <= own.size
     fits = fits and own.weights.size == own.automatic.size == count > 0
     require(fits and finite(own.contrasts, own.profiles, own.weights), "its penalty is wrong")
+    if (effects := own.design_effects) is not None:
+        fits = effects.size == count and finite(effects) and bool((effects >= 1).all())
+        require(fits, "its penalty is wrong")
 
 
 def prior(own: Prior) -> None:

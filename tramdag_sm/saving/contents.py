@@ -15,6 +15,7 @@ from tramdag_sm.fitting.cohort import Cohort
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.partial_fit import PartialFit
 from tramdag_sm.fitting.sample import RowCounts
+from tramdag_sm.fitting.smooth_tests import OVERALL
 from tramdag_sm.fitting.specification import Specification
 from tramdag_sm.saving.archive import require
 from tramdag_sm.saving.checks import finite, within
@@ -112,6 +113,13 @@ def build_node(
     if fit.prior is not None:
         fits = fit.prior.spreads.shape[1] in (0, 0 if family.tridiagonal else size - n_outer)
         require(fits and within(fit.prior.scale, n_outer), "its prior is wrong")
+    if (tests := fit.smooth_tests) is not None:
+        labels = {OVERALL, *(term.label for term in fit.structure.predictors.smooths)}
+        fits = tests.keys() == labels and all(own.size == 2 for own in tests.values())
+        require(fits, "its tests are wrong")
+    has_groups = fit.dependence is None or fit.dependence.groups is not None
+    fits = fit.cov_type != "jackknife" or ((fit.n_clusters or 0) > 1 and has_groups)
+    require(fits, "it lacks its clusters")
     specification = bind_specification(specification, fit.structure)
     if rows is None or fit.dependence is None:
         complete = fit.covariance is not None and fit.known_null is not None

@@ -155,7 +155,7 @@ SCHEMA = {
     ),
     "penalties": _record(
         Penalties,
-        "contrasts:f2 profiles:f2 weights:f1 terms:[text] automatic:b1",
+        "contrasts:f2 profiles:f2 weights:f1 terms:[text] automatic:b1 design_effects:f1?",
         check=checks.penalties,
     ),
     "prior": _record(
@@ -195,7 +195,8 @@ SCHEMA = {
         counts:counts df:real df_model:real separated:[int] collinear:[int] penalties:penalties?
         prior:prior? history:{f1}? method:text converged:flag stop_reason:text iterations:int
         grad_norm:real decrement:real seconds:real passes:int? rows:rows? dependence:dependence?
-        cohort:cohort?""",
+        cohort:cohort?
+        smooth_tests:{f1}?""",
         build=contents.build_node,
         view=contents.view_node,
     ),

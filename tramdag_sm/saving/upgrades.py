@@ -37,8 +37,9 @@ def _from_1(document: Document) -> Document:
 _ADDED_IN_3: dict[str, dict[str, Any]] = {
     "choice": {"partial": False, "bounds": None},
     "baseline": {"counts": None},
-    "node": {"prior": None},
+    "node": {"prior": None, "smooth_tests": None},
     "structure": {"partial": None},
+    "penalties": {"design_effects": None},
 }
 
 
