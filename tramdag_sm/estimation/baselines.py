@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -114,12 +115,12 @@ def _natural_spline(knots: Array) -> tuple[Array, Array]:
     return _bernstein(3) @ bezier, first
 
 
-def _tail(edge: Array, side: float, warp: Warp, limit: float, power: float) -> Tail:
-    """Leave the knot ``edge[0]`` towards ``side``, at the slope of the piece up to ``edge[1]``.
+def tail(edge: Array, warp: Warp, limit: float, power: float) -> Tail:
+    """Leave the outermost knot ``edge[0]``, at the slope of its piece up to ``edge[1]``.
 
     The tail is logarithmic towards a finite ``limit``. Otherwise a warped scale goes on as a root.
     """
-    rate = float(warp.slope(edge[0]))
+    rate, side = float(warp.slope(edge[0])), np.sign(edge[0] - edge[1])
     beyond = Warp() if warp.kind == "linear" else Warp("root", edge[0] - side / rate, power)
     if np.isfinite(limit):
         beyond = Warp("log", limit) if side < 0 else Warp("reflected", 0.0, limit)
@@ -129,31 +130,19 @@ def _tail(edge: Array, side: float, warp: Warp, limit: float, power: float) -> T
     return Tail(min(slope, 1 / abs(near - far)) if np.isfinite(limit) else slope, beyond)
 
 
-def spline_baseline(
-    knots: Array,
-    warp: Warp,
-    limits: tuple[float, float],
-    closed: tuple[bool, bool],
-    powers: Array,
-    start: Array,
-) -> Baseline:
-    """Join natural splines between point masses.
-
-    h jumps at a repeated knot, and at a ``closed`` end. Beyond another end it goes on smoothly,
-    as `_tail` says of the ``limits`` and ``powers``.
-    """
-    parts, firsts, size = [], [], 0
-    for run in np.split(knots, 1 + (knots[1:] == knots[:-1]).nonzero()[0]):
-        if size:
+def spline_baseline(axis: Axis, start: Array) -> Baseline:
+    """Lay natural splines between the point masses and gaps of ``axis``, whose values are knots."""
+    knots, places = axis.values, axis.positions.astype(int)
+    is_jump, parts, firsts = knots[1:] == knots[:-1], [], []
+    breaks = 1 + (is_jump | (places[1:] == places[:-1])).nonzero()[0]
+    for low, high in pairwise([0, *breaks, knots.size]):
+        if low and is_jump[low - 1]:
             parts.append(np.pad(_bernstein(1), (0, 2))[None])
-            firsts.append(np.array([size - 1]))
-        pieces, first = _natural_spline(warp(run))
-        parts.append(pieces)
-        firsts.append(size + first)
-        size += run.size
-    lower = Tail() if closed[0] else _tail(knots[:2], -1.0, warp, limits[0], powers[0])
-    upper = Tail() if closed[1] else _tail(knots[:-3:-1], 1.0, warp, limits[1], powers[1])
-    axis = Axis(knots, np.arange(float(size)), warp, lower, upper)
+            firsts.append(places[low - 1 : low])
+        if high - low > 1:
+            pieces, first = _natural_spline(axis.warp(knots[low:high]))
+            parts.append(pieces)
+            firsts.append(places[low] + first)
     basis, first = _with_tails(np.concatenate(parts), np.concatenate(firsts))
     return Baseline("spline", axis, basis, first, start)
 

@@ -10,13 +10,14 @@ import numpy as np
 from scipy.special import expit, logit
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.estimation.axis import Warp
+from tramdag_sm.estimation.axis import Axis, Tail, Warp
 from tramdag_sm.estimation.baselines import (
     Baseline,
     OutcomeCounts,
     bernstein_baseline,
     discrete_baseline,
     spline_baseline,
+    tail,
     with_cells,
 )
 from tramdag_sm.estimation.links import Link
@@ -77,7 +78,7 @@ def _limits(marginal: Marginal, choice: BaselineChoice) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _graded(knots: list[float], most: int) -> Array:
+def _graded(knots: list[float], most: int) -> list[float]:
     """Add knots until no piece is far wider than a neighbour, so that h can bend at a gap."""
     least = median(map(sub, knots[1:], knots)) / 30  # values that nearly tie need no finer mesh
     for _ in ("upwards", "downwards"):
@@ -88,7 +89,7 @@ def _graded(knots: list[float], most: int) -> Array:
                 knots.insert(k, knots[k - 1] + math.copysign(growth * before, width))
             k, growth = k + 1, growth * 1.25 if is_wide else 2.0
         knots.reverse()
-    return np.array(knots)
+    return knots
 
 
 def _main_knots(marginal: Marginal, atoms: Array, most: int, limits: tuple[float, float]) -> Array:
@@ -96,14 +97,16 @@ def _main_knots(marginal: Marginal, atoms: Array, most: int, limits: tuple[float
     values, (floor, ceiling) = marginal.events.values, limits
     if marginal.is_bracketed:
         is_closed_below = not (atoms[0] or marginal.n_open_below)
-        inner = np.append(values, (floor + values[0]) / 2) if is_closed_below else values
+        inner = np.append(marginal.gaps(), values)
+        inner = np.append(inner, (floor + values[0]) / 2) if is_closed_below else inner
     else:
         below = marginal.events.counts[~atoms].cumsum()
         cuts = below.searchsorted(_knot_levels(below[-1], most) * (below[-1] + 0.5) * (1 - 1e-9))
         inner = values[~atoms].take([cuts, cuts + 1], mode="clip").sum(axis=0) / 2
     knots = np.unique(np.append(inner, [values[0], max(values[-1], marginal.outlived[1])]))
-    if atoms[-1] and marginal.follow_up == knots[-1] == values[-1]:  # rows outlive the last heap
-        return np.append(knots, min(2 * knots[-1] - knots[-2], (knots[-1] + ceiling) / 2))
+    if knots[-1] in marginal.gaps() or (atoms[-1] and marginal.follow_up == values[-1]):
+        # Rows outlive a last gap or heap, and their tail needs a piece to start from.
+        return np.append(knots, min(knots[-1] + np.diff(knots).max(), (knots[-1] + ceiling) / 2))
     if knots[-1] == ceiling and not atoms[-1]:  # h is infinite there
         knots[-1] = (knots[-2] + ceiling) / 2
     return knots
@@ -114,19 +117,24 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array, link: Link
     knots, heaps = _main_knots(marginal, atoms, choice.most_pieces, limits), values[atoms]
     warp, powers = straightest(knots, logit(np.interp(knots, values, cdf)), values, link)
     warped = warp(knots := np.union1d(knots, heaps))
-    latent, finer = logit(np.interp(knots, values, cdf)), warped
+    latent, gaps = logit(np.interp(knots, values, cdf)), marginal.gaps()
     if marginal.is_bracketed:  # the data fix h at the ends alone; more knots let its errors show it
-        finer = np.union1d(warped, (warped[1:] + warped[:-1]) / 2)
-    finer = _graded(finer.tolist(), finer.size + min(choice.most_pieces // 2, 30))
-    if finer.size > knots.size:
-        knots = np.union1d(knots, warp.inverse(np.setdiff1d(finer, warped)))
+        added = ((warped[1:] + warped[:-1]) / 2)[~np.isin(knots[:-1], gaps[:, 0])]
+    else:
+        most = knots.size + min(choice.most_pieces // 2, 30)
+        added = np.array([*{*_graded(warped.tolist(), most)} - {*warped.tolist()}])
+    knots = np.union1d(knots, warp.inverse(added))
     # A point mass has a knot on either side, unless it closes the range.
     closed = atoms[0], atoms[-1] and knots[-1] == values[-1]
     knots = np.sort(np.append(knots, heaps[(heaps > knots[0]) & (heaps < knots[-1])]))
     start = expit(np.interp(warp(knots), warped, latent))
     before = np.append(knots[1:] == knots[:-1], closed[1])
     start[before] = cdf[values.searchsorted(knots[before]) - 1]
-    return spline_baseline(knots, warp, limits, closed, powers, start)
+    is_gap = (knots[:-1, None] == gaps[:, 0]).any(axis=1)
+    lower = Tail() if closed[0] else tail(knots[:2], warp, limits[0], powers[0])
+    upper = Tail() if closed[1] else tail(knots[:-3:-1], warp, limits[1], powers[1])
+    axis = Axis(knots, np.append(0.0, np.cumsum(~is_gap)), warp, lower, upper)
+    return spline_baseline(axis, start[np.append(True, ~is_gap)])
 
 
 def _quantiles(marginal: Marginal, probabilities: Array) -> Array:

@@ -86,6 +86,8 @@ class Marginal:
     outlived: tuple[float, float] = (np.inf, -np.inf)
     #: The number of left-censored rows.
     n_open_below: float = 0.0
+    #: The lower ends that go with ``events``, if those are few.
+    starts: Tally | None = None
 
     @classmethod
     def of(cls, response: Response, counts: Array | None) -> "Marginal":
@@ -105,7 +107,8 @@ class Marginal:
         extremes = finite.min(initial=np.inf), finite.max(initial=-np.inf)
         is_open = ended & (response.lower == -np.inf)
         n_open = is_open.sum() if counts is None else counts[is_open].sum()
-        return cls(events, exact, survivors, entries, extremes, float(n_open))
+        starts = tally(response.lower, ended) if events.values.size <= _MOST_BRACKETS else None
+        return cls(events, exact, survivors, entries, extremes, float(n_open), starts)
 
     def joined(self) -> "Marginal":
         """Cancel each entry against a row censored at that time, which it continues."""
@@ -142,6 +145,20 @@ class Marginal:
     def is_censored(self) -> bool:
         """Whether the events' own distribution misstates the outcome's."""
         return self.survivors is not None or self.entries is not None
+
+    def gaps(self) -> Array:
+        """Return the stretches between brackets that no row lies in, such as from 9 to 10."""
+        if self.starts is None or not self.is_bracketed:
+            return np.empty((0, 2))
+        ends = self.events.values
+        above = np.nextafter(ends, np.inf)
+        covering = self.events.at_least(above) - self.starts.at_least(above)
+        resumes = np.append(self.starts.values, self.outlived[1])[
+            self.starts.values.searchsorted(above)
+        ]
+        pairs = np.column_stack([ends, resumes])
+        is_empty = (covering <= 1e-12 * self.events.counts.sum()) & (resumes > ends)
+        return pairs[is_empty & ~np.isin(pairs, self.exact.values).any(axis=1)]
 
     @property
     def last_value(self) -> float:

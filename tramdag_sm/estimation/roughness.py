@@ -27,20 +27,22 @@ def _bend(link: Link) -> Array:
 
 
 class Roughness:
-    """The prior of one spline's log increments, leaving out its jumps."""
+    """The prior of one spline's log increments, leaving out its jumps and gaps."""
 
     def __init__(self, baseline: Baseline, link: Link, n_strata: int) -> None:
         assert baseline.counts is not None
-        knots, warp = baseline.axis.values, baseline.axis.warp
-        warped, is_smooth = warp(knots), knots[1:] > knots[:-1]
+        warp, indices = baseline.axis.warp, baseline.axis.positions.astype(int)
+        warped = warp(knots := baseline.axis.values)
+        is_wide, rises = knots[1:] > knots[:-1], indices[1:] > indices[:-1]
+        is_smooth = is_wide & rises
         # Under a straight line, the coefficients are its values at these (Greville) points.
         places, inner = warped.copy(), (is_smooth[1:] & is_smooth[:-1]).nonzero()[0]
         places[inner + 1] += (warped[inner] - 2 * warped[inner + 1] + warped[inner + 2]) / 3
         #: The coefficient at which each increment ends.
-        self.ends = is_smooth.nonzero()[0] + 1
-        kept, count = np.append(0, self.ends), self.ends.size
-        places, self._link = places[kept], link
-        self._points, self._scores = warp.inverse(places), special.ndtri(baseline.start[kept])
+        self.ends = indices[1:][is_smooth]
+        kept, count = np.append(True, is_wide), self.ends.size
+        self._points, self._used, self._link = warp.inverse(places[kept]), rises[is_wide], link
+        self._scores = special.ndtri(baseline.start[indices[kept]])
         # An exponential tail on a log scale is a power law, which the data must ask for. Many
         # small strata cannot ask, and would all bend the coefficients the same way.
         self._normal_odds = np.where(IS_SKEWING & link.heavy_upper_tail & (n_strata < 5), 2.5, -2.0)
@@ -51,7 +53,7 @@ class Roughness:
         self.tilt[0] += 0.75 * baseline.counts.exact_below
         self.tilt[-1] += 0.75 * baseline.counts.exact_above
         #: The centre and the precision of a weak prior to start with.
-        self.first = np.log(np.diff(places)), steps.T @ steps / _FIRST_VARIANCE
+        self.first = np.log(np.diff(places)[is_smooth]), steps.T @ steps / _FIRST_VARIANCE
 
     def _shapes(self) -> tuple[Array, Array]:
         """Return each shape's log increments, and its log prior probability.
@@ -67,11 +69,12 @@ class Roughness:
         lines = np.maximum(lines, (lines @ weights[1:] / weights[1:].sum())[:, None] - 8)
         centred = self._scores - (mean := weights @ self._scores)
         if self._link.name == "probit" or not (variance := weights @ centred**2) > 1e-9:
-            return lines, prior
+            return lines[:, self._used], prior
         middles = (values[:, 1:] + values[:, :-1]) / 2 - (values @ weights)[:, None]
         rates = variance / np.maximum(values @ (weights * centred), 1e-100)
         bent = lines + np.interp(mean + middles * rates[:, None], _SCORES, _bend(self._link))
-        return np.concatenate([lines, bent]), np.concatenate([prior, prior + self._normal_odds])
+        shapes = np.concatenate([lines, bent])[:, self._used]
+        return shapes, np.concatenate([prior, prior + self._normal_odds])
 
     def chosen(self, mode: Array, information: Array, score: Array) -> tuple[Array, Array]:
         """Return the centre and precision, given the log increments' likelihood near ``mode``."""

@@ -102,10 +102,21 @@ def _through_link(
     return ends if which == "trafo" else (link.cdf(ends[0]), link.cdf(ends[1]))
 
 
-def _woodruff(rows: Conditional, u: Array, errors: Array, z: float) -> tuple[Array, ...]:
+def _woodruff(
+    fit: NodeFit, rows: Conditional, u: Array, errors: Array, z: float
+) -> tuple[Array, ...]:
     """Carry the interval of the latent value at a quantile back to the outcome."""
+
+    def end(side: int, latent: float, error: Array) -> Array:
+        y = rows.from_latent(latent + side * z * error)
+        # In a penalised tail the error grows fast, so the one at the interval's end counts too.
+        for _ in range(2 * any(own.is_penalized for own in fit.structure.baselines)):
+            there = np.sqrt(variances(fit, rows.latent_jacobian(y)))
+            y = rows.from_latent(latent + side * z * np.maximum(error, there))
+        return y
+
     return tuple(
-        np.column_stack([rows.from_latent(column) for column in (u + side * z * error).T])
+        np.column_stack([end(side, *own) for own in zip(u.ravel(), error.T, strict=True)])
         for side, error in zip((-1, 1), errors, strict=True)
     )
 
@@ -144,7 +155,7 @@ def _by_row(
             return se, partial(_through_link, which, rows, found[1], found[3])
         if which == "quantile" and request.at is not None:
             se[np.isin(values, structure.atoms)] = np.nan
-            return se, partial(_woodruff, rows, rows.link.ppf(request.at), found[2:])
+            return se, partial(_woodruff, fit, rows, rows.link.ppf(request.at), found[2:])
     return se, partial(_symmetric, values, se, *_range(fit, request))
 
 

@@ -39,7 +39,7 @@ class MarginalSummary:
     def of(cls, response: Response, repeats: Array | None, limit: int) -> "MarginalSummary":
         """Summarise some rows."""
         marginal = Marginal.of(response, repeats)
-        tallies = {k: getattr(marginal, k) for k in ("events", "survivors", "entries")}
+        tallies = {k: getattr(marginal, k) for k in ("events", "survivors", "entries", "starts")}
         if not response.is_exact:  # another partition may hold intervals
             tallies["exact"] = marginal.exact
         return cls(
@@ -63,7 +63,9 @@ class MarginalSummary:
         tallies = {name: histogram.tally() for name, histogram in self.histograms.items()}
         events, exact = (tallies.get(k, Tally(*np.empty((2, 0)))) for k in ("events", "exact"))
         others = tallies.get("survivors"), tallies.get("entries"), self.outlived, self.n_open_below
-        return Marginal(events, exact if self.has_intervals else events, *others)
+        return Marginal(
+            events, exact if self.has_intervals else events, *others, tallies.get("starts")
+        )
 
 
 def _responses(
