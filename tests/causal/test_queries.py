@@ -145,7 +145,7 @@ def test_survival_effects_match_the_predictions():
 def test_quantiles_on_point_masses(df):
     with pytest.raises(ValueError, match="no standard error"):
         Colr("z ~ a", df).fit().effect("a", quantile=0.1)
-    exact = Colr("y ~ a + x", df).fit().effect("a", quantile=0.5)
+    exact = Colr("y ~ a + x", df, order=20).fit().effect("a", quantile=0.5)
     rounded = Polr("y ~ a + x", df.round({"y": 1})).fit().effect("a", quantile=0.5)
     assert rounded.estimate == pytest.approx(exact.estimate, abs=exact.bse)
     assert rounded.bse == pytest.approx(exact.bse, rel=0.3)

@@ -12,7 +12,7 @@ from scipy.stats import norm
 from statsmodels.duration.hazard_regression import PHReg
 
 from tramdag_sm import Colr, Coxph
-from tramdag_sm.estimation.axis import Warp
+from tramdag_sm.estimation.axis import Axis, Warp
 from tramdag_sm.estimation.baselines import spline_baseline
 
 SHAPES = [np.exp, np.sinh, expit, lambda z: z + 4 * np.tanh(3 * z), lambda z: z**3]
@@ -37,7 +37,7 @@ def test_the_true_scale_fit_is_recovered(shape, covariate):
 def test_the_spline_is_natural_and_increasing(gaps, seed):
     knots = np.cumsum([0.0, *gaps])
     theta = np.sort(np.random.default_rng(seed).normal(size=knots.size))
-    baseline = spline_baseline([knots], Warp(), None, np.zeros(knots.size))
+    baseline = spline_baseline(Axis(knots, np.arange(float(knots.size))), np.zeros(knots.size))
     lanes = np.append(theta, np.zeros(4))[baseline.first[1:-1, None] + np.arange(4)]
     t = np.linspace(-0.5, 0.5, 9)
     values = np.einsum("jpl,jl->jp", baseline.basis[1:-1], lanes) @ t ** np.arange(4)[:, None]
@@ -66,7 +66,10 @@ def test_age_as_the_time_scale():
     assert abs(res.params["x"] - 0.5) < 2.5 * res.bse["x"]
     at = np.array([50, 60, 70])
     expected = np.exp((40 / 60) ** 4 - (at / 60) ** 4)
-    assert_allclose(res.predict({"x": 0}, "sf", at).iloc[0], expected, atol=0.03)
+    found = res.get_prediction({"x": 0}, "sf", at)
+    assert ((found.predicted - expected).abs() < 2.5 * found.se).all(axis=None)
+    steps = Coxph("Surv(a, t, e) ~ x", data, partial=True).fit().predict({"x": 0}, "sf", at)
+    assert_allclose(found.predicted, steps, atol=0.03)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -10,7 +10,7 @@ from scipy import stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import tramdag_sm
-from tramdag_sm import BoxCox, Colr, Polr
+from tramdag_sm import BoxCox, Colr, Coxph, Polr
 
 pytestmark = pytest.mark.filterwarnings("ignore::tramdag_sm.ExtrapolationWarning")
 
@@ -34,19 +34,33 @@ def bracketed(brackets, seed=0, n=600):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_the_fit_is_the_ordinal_one(scheme):
+def test_the_fit_is_close_to_the_ordinal_one(scheme):
     data = bracketed(SCHEMES[scheme])
     res = BoxCox(FORMULA, data).fit()
     peer = OrderedModel(data.level, data[["x"]], distr="probit").fit(method="newton", disp=False)
-    assert_allclose([res.llf, res.aic], [peer.llf, peer.aic], rtol=1e-9)
-    assert_allclose([res.params["x"], res.bse["x"]], [peer.params["x"], peer.bse["x"]], rtol=1e-4)
-    assert "piecewise linear" in str(res.summary())
+    assert_allclose([res.llf, res.aic], [peer.llf, peer.aic], atol=2)
+    assert abs(res.params["x"] - peer.params["x"]) < 0.1 * peer.bse["x"]
+    assert_allclose(res.bse["x"], peer.bse["x"], rtol=0.01)
+
+
+def test_a_median_inside_a_wide_bracket():
+    """Times are exponential with a median of 2 log 2, and nobody is seen from 0.5 to 5."""
+    rng, visits = np.random.default_rng(0), np.array([0, 0.25, 0.5, 5, 5.5, np.inf])
+    x = rng.normal(size=20_000)
+    k = visits.searchsorted(rng.exponential(2 * np.exp(-x / 2)))
+    res = Coxph(FORMULA, pd.DataFrame({"x": x, "lower": visits[k - 1], "upper": visits[k]})).fit()
+    low, high = res.get_prediction({"x": 0.0}, "quantile", 0.5).conf_int().ravel()
+    assert 1 < low < 2 * np.log(2) < high < 2
+    errors = res.get_prediction({"x": 0.0}, "trafo", [0.5, 1.4, 5]).se.iloc[0]
+    assert errors[1.4] > max(errors[0.5], errors[5])
 
 
 @given(st.lists(st.floats(0.01, 1000), min_size=4, max_size=16), st.integers(0, 99))
-def test_the_brackets_widths_and_gaps_do_not_matter(steps, seed):
+def test_the_brackets_widths_and_gaps_hardly_matter(steps, seed):
     data = bracketed(np.cumsum(steps[: len(steps) // 2 * 2]).reshape(-1, 2), seed)
-    assert_allclose(Colr(FORMULA, data).fit().llf, Polr("level ~ x", data).fit().llf, rtol=1e-9)
+    res, ordinal = Colr(FORMULA, data).fit(), Polr("level ~ x", data).fit()
+    assert res.converged
+    assert abs(res.params["x"] + ordinal.params["x"]) < 0.2 * ordinal.bse["x"]
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

@@ -91,7 +91,8 @@ def test_the_subsample_start_leads_to_the_same_optimum(model, y):
     cold = bound.fit(start_params=bound.structure.coordinates.to_public(bound.problem.start()))
     res = bound.fit()
     assert_allclose(res.params, cold.params, atol=1e-8)
-    assert np.abs(bound.score(res.params) * res.bse).max() < 1e-5
+    free = slice(None if model is Polr else 2)  # a spline's own score balances its prior
+    assert np.abs(bound.score(res.params) * res.bse)[free].max() < 1e-5
 
 
 def test_an_outlier_that_the_subsample_misses_does_not_spoil_the_start():

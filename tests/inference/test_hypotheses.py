@@ -63,7 +63,10 @@ def test_score_and_ratio_agree_under_the_null(res, name):
 
 
 def test_a_level_for_each_row_tests_like_a_smooth_baseline(frame):
-    ranks, smooth = (model("y ~ x + g + z", frame).fit() for model in (Polr, Colr))
+    ranks, smooth = (
+        Polr("y ~ x + g + z", frame).fit(),
+        Colr("y ~ x + g + z", frame, order=12, log_first=True).fit(),
+    )
     assert_allclose(
         ranks.test_constant_shift().pvalue, smooth.test_constant_shift().pvalue, 0, 0.12
     )
@@ -95,16 +98,36 @@ def test_separation_leaves_one_finite_end(frame):
 @pytest.mark.parametrize(
     ("full", "restricted", "df"),
     [
-        (Colr("y ~ x + g | z"), Colr("y ~ x"), 3),
+        (Colr("y ~ x + g | z", order=6), Colr("y ~ x", order=6), 3),
         (Polr("y ~ x + z"), Polr("y ~ I(x + z)"), 1),
         (Polr("k | g ~ x"), Polr("k ~ x + g"), 4),
         (BoxCox("y ~ x", order=4), Lm("y ~ x"), 3),
-        (Coxph("Surv(start, y, seen) ~ x * g"), Coxph("Surv(start, y, seen) ~ x"), 4),
+        (
+            Coxph("Surv(start, y, seen) ~ x * g", order=4),
+            Coxph("Surv(start, y, seen) ~ x", order=4),
+            4,
+        ),
     ],
 )
 def test_nested_fits_are_compared(frame, full, restricted, df):
     full, restricted = full.fit(data=frame), restricted.fit(data=frame)
     assert_allclose(full.compare_lr_test(restricted)[::2], [2 * (full.llf - restricted.llf), df])
+
+
+@pytest.mark.parametrize(
+    ("full", "restricted", "term"),
+    [
+        ("y ~ x + g", "y ~ x", "g"),
+        ("y ~ x + g | I(z + 9)", "y ~ x | z", "g"),
+        ("y ~ x | z + I(x + 3)", "y ~ x | I(2 * z - 7)", "scale:I(x + 3)"),
+        ("Surv(start, y, seen) ~ x * g", "Surv(start, y, seen) ~ x + g", "x:g"),
+    ],
+)
+def test_penalised_fits_are_compared_under_one_penalty(frame, full, restricted, term):
+    """Refitting the smaller model, in its own coordinates, is holding the term at zero."""
+    full, restricted = (Coxph(formula, frame).fit() for formula in (full, restricted))
+    held = full.lr_test_terms(term).iloc[0]
+    assert_allclose(full.compare_lr_test(restricted), [held.statistic, held.pvalue, held.df], 1e-5)
 
 
 def test_invalid_comparisons_are_refused(frame):

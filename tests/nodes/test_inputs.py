@@ -96,12 +96,23 @@ def test_outcome_units(base, shape, times, plus):
 @pytest.mark.parametrize("flexible", [Colr, Coxph, BoxCox, Lehmann])
 @pytest.mark.parametrize("change", ["exp", "outlier"])
 def test_outcome_shape(base, flexible, change):
-    y = np.exp((base.y - 50) / 5) if change == "exp" else base.y.mask(base.y == base.y.max(), 99999)
-    clean, res = flexible(FORMULA, base).fit(), flexible(FORMULA, base.assign(y=y)).fit()
-    assert (np.abs(res.params - clean.params)[SLOPES] < 0.2 * clean.bse[SLOPES]).all()
-    median = res.predict(base.head(), "quantile")
-    median = 50 + 5 * np.log(median) if change == "exp" else median
-    assert_allclose(median, clean.predict(base.head(), "quantile"), atol=0.15)
+    """The shape decides how much is smoothed, so medians agree only on average over data sets."""
+    rng, differences = np.random.default_rng(0), []
+    for _ in range(12):
+        data = base.assign(y=50 + 5 * (base.x1 + base.x2 / 2 + rng.logistic(size=len(base))))
+        y = (
+            np.exp(data.y / 5 - 10)
+            if change == "exp"
+            else data.y.mask(data.y == data.y.max(), 99999)
+        )
+        clean, res = flexible(FORMULA, data).fit(), flexible(FORMULA, data.assign(y=y)).fit()
+        median, expected = res.predict(data, "quantile"), clean.get_prediction(data, "quantile")
+        median = 50 + 5 * np.log(median) if change == "exp" else median
+        slopes = ((res.params - clean.params) / clean.bse)[SLOPES]
+        differences.append(
+            np.abs([*slopes, ((median - expected.predicted) / expected.se).abs().mean()])
+        )
+    assert (np.mean(differences, axis=0) < 0.2).all()
     assert res.simulate(draws=20, rng=0).min().min() > 0
 
 
@@ -218,9 +229,10 @@ def test_missing_values_drop_weights_offsets_and_clusters_together(base):
 @pytest.mark.parametrize("node", [Colr, Polr])
 def test_an_offset_is_a_known_coefficient(base, node):
     data = base.assign(y=base.k) if node is Polr else base
-    full = node(FORMULA, data).fit()
+    options = {} if node is Polr else {"order": 6}  # the default allows for each fitted coefficient
+    full = node(FORMULA, data, **options).fit()
     offset = full.params["x2"] * data.x2
-    res = node("y ~ x1", data, offset=offset).fit()
+    res = node("y ~ x1", data, offset=offset, **options).fit()
     assert_allclose(res.params, full.params.drop("x2"), atol=1e-7)
     assert_allclose(res.predict(data, offset=offset), full.predict(), rtol=1e-7)
     assert_allclose(res.predict(which="linear"), full.predict(which="linear"), atol=1e-7)

@@ -116,7 +116,7 @@ def test_a_person_counts_once(people, years, tmp_path):
     whole = Coxph("Surv(t, e) ~ x + a", people).fit(cov_type="HC0")
     res = Coxph("Surv(s, t, e) ~ x + a", years, subject="id").fit()
     assert res.cov_kwds == {"description": "cluster", "n_groups": 1500}
-    assert_allclose(averages(res)[:2], [0.592, 0.447], atol=1e-3)
+    assert_allclose(averages(res)[:2], averages(whole)[:2], atol=1e-6)
     assert_allclose(averages(res), averages(whole), rtol=3e-3)  # the small-sample factors differ
     margins = [own.get_margeff(which="cdf", which_at=5).margeff for own in (res, whole)]
     assert_allclose(*margins, rtol=1e-5)
@@ -141,7 +141,11 @@ def test_an_average_over_episodes_asks_for_the_subject(people, years):
     ):
         with pytest.raises(ValueError, match="subject="):
             use()
-    assert_allclose(averages(res, people)[:2], [0.592, 0.447], atol=1e-3)
+    assert_allclose(
+        averages(res, people)[:2],
+        averages(Coxph("Surv(t, e) ~ x + a", people).fit())[:2],
+        atol=1e-6,
+    )
 
 
 def cohort_by_age(n):

@@ -137,6 +137,28 @@ def test_files_of_format_2_open(name):
         assert_allclose(found[key], values, rtol=1e-7, atol=1e-10, err_msg=key)
 
 
+def answers_of_format_3(name, results):
+    """Parameters, tails, tests and, with the rows, a refit under the stored prior."""
+    rows = cohort()[0].assign(ward=lambda d: d.id % 3)
+    found = {"params": results.params.tolist(), "p-values": results.pvalues.tolist()}
+    found["errors"] = np.ravel(results.get_prediction(rows[::40], "cdf", [1500, 5500]).se).tolist()
+    found["criteria"] = [results.llf, results.llnull, results.aic, results.llr_pvalue]
+    if "with_rows" in name:
+        found["profile"] = results.conf_int_profile(params="smoke").iloc[0].tolist()
+    return found
+
+
+@pytest.mark.filterwarnings("ignore::tramdag_sm.ExtrapolationWarning")
+@pytest.mark.parametrize("name", ["smooth", "bounded_with_rows", "partial", "partial_with_rows"])
+def test_files_of_format_3_open(name):
+    folder = FIXTURES.with_name("format_3")
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    found = answers_of_format_3(name, load(folder / f"{name}.tram"))
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():
+        assert_allclose(found[key], values, rtol=1e-6, atol=1e-10, err_msg=key)
+
+
 def test_a_file_of_format_1_knows_its_rows_and_asks_for_their_clusters():
     """`bwt ~ smoke * lwt + I(visits > 0.1)`, with sample weights and clusters."""
     res, rows = load(FIXTURES / "clustered.tram"), cohort()[0]

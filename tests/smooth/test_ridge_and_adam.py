@@ -68,7 +68,7 @@ def test_adam_with_other_terms(terms):
 
 
 def test_adam_reports_what_is_left():
-    model = Colr("bwt ~ age + lwt + smoke", datasets.birthwt())
+    model = Colr("bwt ~ age + lwt + smoke", datasets.birthwt(), order=6)
     with pytest.warns(ConvergenceWarning):
         short = model.fit(method="adam", epochs=2, learning_rate=1e-3)
     assert not short.converged

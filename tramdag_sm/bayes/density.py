@@ -78,7 +78,7 @@ class Density:
 
         sizes = _STEP * (np.abs(point) + 1)
         steps = embedding.increments  # a prior may take their logarithms
-        sizes[steps] = np.minimum(sizes[steps], np.maximum(point[steps] / 100, 1e-7))
+        sizes[steps] = _STEP * (point[steps] + 1e-2) / 3
         moves = np.diag(sizes)
         ahead, behind = tangent(point + moves), tangent(point - moves)
         both = np.array([tangent(point + move + moves) for move in moves])

@@ -1,6 +1,7 @@
 """Baselines: increasing functions h(y), linear in increasing coefficients."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
@@ -21,6 +22,8 @@ class OutcomeCounts:
     #: Whether the first knot, and the last, lies at an exact value without a point mass.
     exact_below: bool
     exact_above: bool
+    #: Whether the time axis starts at the first delayed entry.
+    starts_late: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,21 +125,28 @@ def tail(edge: Array, warp: Warp, limit: float, power: float) -> Tail:
     """
     rate, side = float(warp.slope(edge[0])), np.sign(edge[0] - edge[1])
     beyond = Warp() if warp.kind == "linear" else Warp("root", edge[0] - side / rate, power)
-    if np.isfinite(limit):
+    # A limit that is out of reach would only cost the tail its shape and its digits.
+    if is_limited := abs(limit - edge[0]) < 1e4 * max(
+        abs(edge[0] - edge[1]), (warp.kind != "linear") / rate
+    ):
         beyond = Warp("log", limit) if side < 0 else Warp("reflected", 0.0, limit)
     (outer, inner), (near, far) = warp(edge), beyond(edge)
     slope = rate / abs(outer - inner) / float(beyond.slope(edge[0]))
     # Towards a limit, the warp's own origin may be nearer and too steep; the chord is not.
-    return Tail(min(slope, 1 / abs(near - far)) if np.isfinite(limit) else slope, beyond)
+    return Tail(min(slope, 1 / abs(near - far)) if is_limited else slope, beyond)
 
 
-def spline_baseline(axis: Axis, start: Array) -> Baseline:
-    """Lay natural splines between the point masses and gaps of ``axis``, whose values are knots."""
+def spline_baseline(axis: Axis, start: Array, bridged: Sequence[float] = ()) -> Baseline:
+    """Lay natural splines between the point masses and gaps of ``axis``, whose values are knots.
+
+    The pieces that start at the knots ``bridged`` are straight, and part the splines too.
+    """
     knots, places = axis.values, axis.positions.astype(int)
-    is_jump, parts, firsts = knots[1:] == knots[:-1], [], []
-    breaks = 1 + (is_jump | (places[1:] == places[:-1])).nonzero()[0]
+    is_straight, parts, firsts = knots[1:] == knots[:-1], [], []
+    is_straight[knots.searchsorted(bridged)] = True
+    breaks = 1 + (is_straight | (places[1:] == places[:-1])).nonzero()[0]
     for low, high in pairwise([0, *breaks, knots.size]):
-        if low and is_jump[low - 1]:
+        if low and is_straight[low - 1]:
             parts.append(np.pad(_bernstein(1), (0, 2))[None])
             firsts.append(places[low - 1 : low])
         if high - low > 1:

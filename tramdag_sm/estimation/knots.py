@@ -63,6 +63,11 @@ def _knot_levels(n_rows: float, most: int) -> Array:
     return expit((2 * np.interp(np.arange(count) / (count - 1), blend, _UNIT) - 1) * reach)
 
 
+def _starts_late(marginal: Marginal, choice: BaselineChoice) -> bool:
+    entries = marginal.entries
+    return choice.from_first_entry and entries is not None and bool(entries.values[0] > -np.inf)
+
+
 def _limits(marginal: Marginal, choice: BaselineChoice) -> tuple[float, float]:
     """The values between which the outcome must lie."""
     values, (lowest, outlived) = marginal.events.values, marginal.outlived
@@ -70,7 +75,7 @@ def _limits(marginal: Marginal, choice: BaselineChoice) -> tuple[float, float]:
     if values[0] < low or values[-1] > high or outlived >= high:
         found = values[0] if values[0] < low else max(values[-1], outlived)
         raise ValueError(f"reaches {found:g}, which bounds={choice.bounds} does not allow")
-    if choice.from_first_entry and marginal.entries is not None:
+    if marginal.entries is not None and _starts_late(marginal, choice):
         low = max(low, marginal.entries.values[0])
     if marginal.is_bracketed:  # the likelihood is greatest with no mass beyond closed brackets
         low = low if marginal.n_open_below else max(low, lowest)
@@ -90,6 +95,21 @@ def _graded(knots: list[float], most: int) -> list[float]:
             k, growth = k + 1, growth * 1.25 if is_wide else 2.0
         knots.reverse()
     return knots
+
+
+def _chasms(knots: Array, values: Array, atoms: Array, warp: Warp) -> list[Array]:
+    """Find the empty stretches far longer than a piece's worth of values on either side."""
+    widths, found = np.diff(warp(knots)), {}
+    for piece in 1 + (widths[1:-1] > 1.5 * np.minimum(widths[:-2], widths[2:])).nonzero()[0]:
+        first, last = values.searchsorted(knots[piece : piece + 2], "right")
+        k = first - 1 + np.diff(warp(values[first - 1 : last + 1])).argmax()
+        if (reach := max(last - first, 10)) <= k < values.size - 1 - reach:
+            before, gap, after = np.diff(
+                around := warp(values[[k - reach, k, k + 1, k + 1 + reach]])
+            )
+            if gap > 1.5 * max(before, after) and not atoms[k : k + 2].any():
+                found[k] = warp.inverse(around[1:3] + np.array([before, -after]) * 2 / reach)
+    return list(found.values())
 
 
 def _main_knots(marginal: Marginal, atoms: Array, most: int, limits: tuple[float, float]) -> Array:
@@ -116,13 +136,25 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array, link: Link
     values, cdf, limits = marginal.events.values, marginal.cdf(), _limits(marginal, choice)
     knots, heaps = _main_knots(marginal, atoms, choice.most_pieces, limits), values[atoms]
     warp, powers = straightest(knots, logit(np.interp(knots, values, cdf)), values, link)
+    warp = Warp("log", limits[0]) if _starts_late(marginal, choice) else warp
+    chasms = [] if marginal.has_intervals else _chasms(knots, values, atoms, warp)
+    for low, high in chasms:  # a straight piece bridges it, so that h need not flatten before
+        knots = np.append(knots[(knots < low) | (knots > high)], [low, high])
     warped = warp(knots := np.union1d(knots, heaps))
-    latent, gaps = logit(np.interp(knots, values, cdf)), marginal.gaps()
+    latent, gaps, bridged = (
+        logit(np.interp(knots, values, cdf)),
+        marginal.gaps(),
+        [k[0] for k in chasms],
+    )
     if marginal.is_bracketed:  # the data fix h at the ends alone; more knots let its errors show it
         added = ((warped[1:] + warped[:-1]) / 2)[~np.isin(knots[:-1], gaps[:, 0])]
     else:
-        most = knots.size + min(choice.most_pieces // 2, 30)
-        added = np.array([*{*_graded(warped.tolist(), most)} - {*warped.tolist()}])
+        most, runs = (
+            min(choice.most_pieces // 2, 30),
+            np.split(warped, knots.searchsorted(bridged) + 1),
+        )
+        graded = {k for run in runs for k in _graded(run.tolist(), run.size + most)}
+        added = np.array([*graded - {*warped.tolist()}])
     knots = np.union1d(knots, warp.inverse(added))
     # A point mass has a knot on either side, unless it closes the range.
     closed = atoms[0], atoms[-1] and knots[-1] == values[-1]
@@ -134,7 +166,7 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array, link: Link
     lower = Tail() if closed[0] else tail(knots[:2], warp, limits[0], powers[0])
     upper = Tail() if closed[1] else tail(knots[:-3:-1], warp, limits[1], powers[1])
     axis = Axis(knots, np.append(0.0, np.cumsum(~is_gap)), warp, lower, upper)
-    return spline_baseline(axis, start[np.append(True, ~is_gap)])
+    return spline_baseline(axis, start[np.append(True, ~is_gap)], bridged)
 
 
 def _quantiles(marginal: Marginal, probabilities: Array) -> Array:
@@ -236,7 +268,10 @@ def choose_baseline(marginal: Marginal, choice: BaselineChoice, link: Link) -> B
         return _discrete(marginal, choice.most_pieces if is_spline else None)
     resolved = float(events.counts[~atoms].sum()) - marginal.n_open_below
     exact = ~atoms[[0, -1]] & [True, marginal.follow_up == np.inf] & (not marginal.has_intervals)
-    counts = OutcomeCounts(marginal.n_rows, max(resolved, 0.0), *exact.tolist())
+    below, above = exact.tolist()
+    counts = OutcomeCounts(
+        marginal.n_rows, max(resolved, 0.0), below, above, _starts_late(marginal, choice)
+    )
     baseline = (
         _spline(marginal, choice, atoms, link) if is_spline else _bernstein(marginal, choice, atoms)
     )

@@ -18,6 +18,7 @@ from tramdag_sm.estimation.plain import Adder, plain_adder
 from tramdag_sm.estimation.sums import INFORMATION, SCORE, VALUE, Sums
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.estimation.transformation import Family, Points
+from tramdag_sm.kernels.pieces import OPEN_ABOVE
 from tramdag_sm.kernels.sums import chain_shift
 
 
@@ -201,9 +202,13 @@ class Likelihood:
         return reduce(add, thread_map(block, self._blocks))
 
     def scale_grams(self, params: Array) -> Array:
-        """Stack `gram` weighted by the squared precision, and by that times each scale column."""
+        """Stack `gram` weighted by the squared precision, and by that times each scale column.
+
+        Right-censored rows are left out, so that splitting follow-up into episodes changes nothing.
+        """
         layout, every = self.family.layout, slice(0, self.covariates.n_rows)
         squares = np.asarray(self.covariates.precision(layout, params, every)) ** 2
+        squares *= self.events.upper.piece[0] != OPEN_ABOVE
         columns = 1.0, *self.covariates.dense[layout.n_dense_shift :]
         return np.array([self.take(every, squares * column).gram() for column in columns])
 

@@ -9,6 +9,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.curvature import Geometry
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.newton import maximize
+from tramdag_sm.estimation.prior import Prior, with_prior
 from tramdag_sm.estimation.sums import SCORE, Sums
 
 _STRIDE = 23  # a prime, so that panels and other periodic orders are sampled evenly
@@ -18,24 +19,32 @@ _CORRECTIONS = 3
 _SPARSE_PIECE = 12 * _STRIDE
 
 
-def fit_pilot(evaluate: Callable[[Array], Sums], geometry: Geometry, start: Array) -> Array:
+def fit_pilot(
+    evaluate: Callable[[Array], Sums], geometry: Geometry, prior: Prior | None, start: Array
+) -> Array:
     """Roughly maximise a subsample's likelihood, leaving any scale terms alone."""
     layout = geometry.family.layout
     # A weak ridge holds back the coefficients that the subsample separates or never sees.
     ridge, scale = np.eye(layout.n_outer), np.arange(layout.n_shift, layout.n_outer)
+    evaluate = with_prior(evaluate, prior)
     found = maximize(evaluate, geometry, start, ridge, scale, 30, tol=0.5, polish=False).params
     # Rows outside the subsample may need an increment that it has closed.
     return found + 1e-4 * (start - found)
 
 
 def _correct(
-    likelihood: Likelihood, curvature: Sums, geometry: Geometry, params: Array, fallback: Array
+    likelihood: Likelihood,
+    curvature: Sums,
+    geometry: Geometry,
+    prior: Prior | None,
+    params: Array,
+    fallback: Array,
 ) -> Array:
     """Step on all rows' score and the subsample's information, at half a pass's cost."""
     family, trusted = likelihood.family, 4.0 * _STRIDE * params.size  # four times the usual error
     scale = np.arange(family.layout.n_shift, family.layout.n_outer)
     for _ in range(_CORRECTIONS):
-        sums = likelihood.evaluate(params, SCORE)
+        sums = with_prior(likelihood.evaluate, prior)(params, SCORE)
         if not (np.isfinite(sums.loglik) and np.abs(sums.score).max() < 1e100):
             return fallback
         step = geometry.step(replace(curvature, score=sums.score), params, scale)
@@ -48,7 +57,9 @@ def _correct(
     return params
 
 
-def pilot_start(likelihood: Likelihood, geometry: Geometry, start: Array) -> Array:
+def pilot_start(
+    likelihood: Likelihood, geometry: Geometry, prior: Prior | None, start: Array
+) -> Array:
     """Improve ``start`` on a weighted subsample, for a fraction of the cost of one pass."""
     n_rows, family = likelihood.covariates.n_rows, likelihood.family
     if n_rows < max(_LEAST_ROWS, _STRIDE * _ROWS_PER_PARAMETER * family.n_params):
@@ -69,5 +80,7 @@ def pilot_start(likelihood: Likelihood, geometry: Geometry, start: Array) -> Arr
     if rows.size > n_rows // 5:
         return start
     pilot = likelihood.take(rows, np.where(rare[rows], 1.0, _STRIDE))
-    params = fit_pilot(pilot.evaluate, geometry, start)
-    return _correct(likelihood, pilot.evaluate(params), geometry, params, start)
+    params = fit_pilot(pilot.evaluate, geometry, prior, start)
+    return _correct(
+        likelihood, with_prior(pilot.evaluate, prior)(params), geometry, prior, params, start
+    )

@@ -105,6 +105,18 @@ class Prior:
         matrix = self.matrix(params)
         return float((inverse.dot(np.eye(params.size, len(matrix)))[: len(matrix)] * matrix).sum())
 
+    @cached_property
+    def _root(self) -> Array:
+        values, vectors = np.linalg.eigh(self.precision)
+        kept = values > 1e-12 * values.max(initial=0.0)  # each spline's level is free
+        return vectors[:, kept] / np.sqrt(values[kept])
+
+    def recentred(self, random: np.random.Generator) -> "Prior":
+        """Return the prior with a draw from it as its centre."""
+        centre = self.centre + self._root @ random.normal(size=self._root.shape[1])
+        slope = self.scale_slope + random.normal(0, np.sqrt(self.scale_precision))
+        return replace(self, centre=centre, scale_slope=slope)
+
     def inserting(self, places: Array) -> "Prior":
         """Return the prior of a model with more coefficients, put in as by ``np.insert``."""
         return replace(self, scale=self.scale + np.searchsorted(places, self.scale, "right"))
@@ -115,8 +127,10 @@ class Prior:
         return replace(self, scale_slope=self.scale_slope - total * added)
 
 
-def with_prior(evaluate: Callable[..., Sums], prior: Prior | None) -> Callable[..., Sums]:
+def with_prior(
+    evaluate: Callable[..., Sums], prior: Prior | None, exact: bool = True
+) -> Callable[..., Sums]:
     """Return ``evaluate`` with the prior added, if there is one."""
     if prior is None:
         return evaluate
-    return lambda params, *order: prior.added_to(evaluate(params, *order), params)
+    return lambda params, *order: prior.added_to(evaluate(params, *order), params, exact)

@@ -36,7 +36,8 @@ class Roughness:
         is_wide, rises = knots[1:] > knots[:-1], indices[1:] > indices[:-1]
         is_smooth = is_wide & rises
         # Under a straight line, the coefficients are its values at these (Greville) points.
-        places, inner = warped.copy(), (is_smooth[1:] & is_smooth[:-1]).nonzero()[0]
+        is_cubic = is_smooth & baseline.basis[indices[1:], 2:].any(axis=(1, 2))
+        places, inner = warped.copy(), (is_cubic[1:] & is_cubic[:-1]).nonzero()[0]
         places[inner + 1] += (warped[inner] - 2 * warped[inner + 1] + warped[inner + 2]) / 3
         #: The coefficient at which each increment ends.
         self.ends = indices[1:][is_smooth]
@@ -46,12 +47,18 @@ class Roughness:
         # An exponential tail on a log scale is a power law, which the data must ask for. Many
         # small strata cannot ask, and would all bend the coefficients the same way.
         self._normal_odds = np.where(IS_SKEWING & link.heavy_upper_tail & (n_strata < 5), 2.5, -2.0)
+        self._entry = warp.a if baseline.counts.starts_late else None
+        # Where no rows lie, as before an outlier, the slope may change freely.
+        is_empty = np.diff(baseline.start)[self.ends - 1] * baseline.counts.rows < 0.4
+        is_empty |= ~is_cubic[is_smooth] & is_cubic.any()
+        self._freedom = np.where(is_empty[1:] | is_empty[:-1], 100.0, 1.0)
         self._steps = steps = np.eye(count - 1, count, 1) - np.eye(count - 1, count)
-        #: A little of a row holds each increment off zero. Knots at the extremes make h too steep
-        #: there, so most of the extreme rows' pull on the slope is taken back.
-        self.tilt = np.full(count, -0.02)
-        self.tilt[0] += 0.75 * baseline.counts.exact_below
-        self.tilt[-1] += 0.75 * baseline.counts.exact_above
+        # Knots at the extremes make h too steep there, so most of those rows' pull on the slope
+        # is spread over the others. A little of a row also holds each increment off zero.
+        tilt = np.zeros(count)
+        tilt[0] += 0.75 * baseline.counts.exact_below
+        tilt[-1] += 0.75 * baseline.counts.exact_above
+        self.tilt = tilt - tilt.mean() - 0.02
         #: The centre and the precision of a weak prior to start with.
         self.first = np.log(np.diff(places)[is_smooth]), steps.T @ steps / _FIRST_VARIANCE
 
@@ -60,6 +67,11 @@ class Roughness:
 
         On each scale, h is straight or makes the outcome normal.
         """
+        if self._entry is not None:
+            # Few rows are at risk just after the first entry; other shapes would pile risk there.
+            since = self._points - self._entry
+            rising = np.log(since) + np.outer([0, 0.5, 1, 2, 4], since / since[-1])
+            return np.log(np.diff(rising))[:, self._used], np.zeros(len(rising))
         scales = Scales(self._points, np.diff(self._points)[[0, -1]] / 20)
         values, prior = scales.values, scales.log_prior()
         weights = np.exp(-np.square(self._scores) / 2)
@@ -91,19 +103,20 @@ class Roughness:
         means = (shapes - mode) @ self._steps.T
         pulls = score - means @ information
         heights = (prior + ((score + pulls) * means).sum(axis=1) / 2)[:, None] + _LOG_CHANCES
-        chances, variances = _weigh(information, pulls, heights)
+        chances, variances = _weigh(information, pulls, heights, self._freedom)
         apart = means - chances @ means  # doubt about the shape widens the prior
         precision = np.linalg.inv((apart.T * chances) @ apart + np.diag(variances))
         return chances @ shapes, self._steps.T @ precision @ self._steps
 
 
-def _weigh(information: Array, pulls: Array, heights: Array) -> tuple[Array, Array]:
+def _weigh(information: Array, pulls: Array, heights: Array, freedom: Array) -> tuple[Array, Array]:
     """Return each shape's posterior probability, and each step's variance.
 
     ``pulls`` is the score at each shape, and ``heights`` the log posterior there, by variance.
-    The steps have Student's t on 3 degrees of freedom, so that a kink roughens nothing else.
+    The steps have Student's t with 3 degrees of freedom, so that a kink roughens nothing else.
+    Their variances are in proportion to ``freedom``.
     """
-    shares = np.ones(len(information))
+    shares = freedom
     for _ in range(9):
         root = np.sqrt(shares)
         values, vectors = np.linalg.eigh(information * root * root[:, None])
@@ -115,7 +128,7 @@ def _weigh(information: Array, pulls: Array, heights: Array) -> tuple[Array, Arr
         by_shape, variance = chances.sum(axis=1), np.exp(chances.sum(axis=0) @ np.log(_VARIANCES))
         spread = variance / (1 + values * variance)
         squares = (vectors @ (spread * (by_shape @ rotated))) ** 2 + vectors**2 @ spread
-        used, shares = shares, (3 + squares / variance) / 4
+        used, shares = shares, (3 * freedom + squares / variance) / 4
         if (shares < 1.1 * used).all():
             break
     return by_shape, variance * used

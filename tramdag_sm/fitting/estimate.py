@@ -13,7 +13,7 @@ from tramdag_sm.estimation.adam import MAX_PARAMS, AdamOptions, Trainer
 from tramdag_sm.estimation.covariance import Dependence, multiply_out
 from tramdag_sm.estimation.newton import TOLERANCE, Optimum, maximize
 from tramdag_sm.estimation.penalties import Penalties
-from tramdag_sm.estimation.prior import Prior
+from tramdag_sm.estimation.prior import Prior, with_prior
 from tramdag_sm.estimation.smoothing import PenalizedSolver
 from tramdag_sm.estimation.sums import VALUE
 from tramdag_sm.fitting import identification
@@ -85,7 +85,7 @@ def _scale_places(problem: Problem, options: SolverOptions) -> Array | None:
 
 
 def _newton(problem: Problem, solver: PriorSolver, options: SolverOptions, start: Array) -> Optimum:
-    start = problem.improve(start) if options.start_params is None else start
+    start = problem.improve(start, solver.prior) if options.start_params is None else start
     if (scale := _scale_places(problem, options)) is not None:
         rough = maximize(
             solver.evaluate, solver.geometry, start, None, scale, tol=1e-2, polish=False
@@ -111,19 +111,27 @@ def _penalized_newton(
         return multiply_out(problem.score_variance(params, dependence, 1.0))
 
     robust = None if dependence.cov_type == "nonrobust" else variability
-    solver = PenalizedSolver(priors.evaluate, problem.geometry, centred, robust)
+
+    def solver(exact: bool = False) -> PenalizedSolver:
+        # The prior's expected curvature keeps the choice of weights steady.
+        evaluate = with_prior(priors.sums, priors.prior, exact)
+        return PenalizedSolver(evaluate, problem.geometry, centred, robust)
+
+    first = solver()
     if (scale := _scale_places(problem, options)) is not None:
-        params = solver.approach(penalties, params, scale)[0]
+        params = first.approach(penalties, params, scale)[0]
     if problem.structure.predictors.has_ci:  # changes of shape are relative to a pilot's h
-        params = solver.approach(penalties, params)[0]
+        params = first.approach(penalties, params)[0]
+        if priors.prior is not None:  # its steps are less alike from one coding to another
+            params = solver(True).maximize(penalties, params, None, 30, 1e-6).params
         penalties = penalties_of(problem, params) or penalties
-    penalties, params = solver.choose_weights(penalties, params)
-    for _ in range(0 if priors.prior is None else 3 if layout.n_scale else 2):
-        params = solver.maximize(penalties, params, None, 30, 1e-2).params
+    penalties, params = first.choose_weights(penalties, params)
+    for _ in range(0 if priors.prior is None else 3 if layout.n_scale else 1):
+        params = solver(True).maximize(penalties, params, None, 30, 1e-6).params
         priors.choose(params, penalties)
-        solver = PenalizedSolver(priors.evaluate, problem.geometry, centred, robust)
-        penalties, params = solver.choose_weights(penalties, params)
-    optimum = solver.maximize(penalties, params, None, options.maxiter, options.tol)
+        penalties, params = solver().choose_weights(penalties, params)
+    last = first if priors.prior is None else solver(True)
+    optimum = last.maximize(penalties, params, None, options.maxiter, options.tol)
     return replace(optimum, sums=priors.sums(optimum.params)), penalties
 
 
@@ -177,7 +185,10 @@ def estimate(
         penalties = penalties_of(problem, problem.start())
         penalized = None if penalties is None else penalties.matrix.diagonal()[:n_outer] > 0
     inflation, own_squares = identification.check_design(problem, penalized)
-    solver = PriorSolver(problem, problem.likelihood.evaluate, problem.geometry)
+    n_free = family.layout.n_shift - (
+        0 if penalized is None else penalized[: family.layout.n_shift].sum()
+    )
+    solver = PriorSolver(problem, problem.likelihood.evaluate, problem.geometry, n_free)
     if penalties is not None:
         dependence = dependence or Dependence()
         optimum, penalties = _penalized_newton(problem, solver, options, penalties, dependence)

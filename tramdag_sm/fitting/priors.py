@@ -31,15 +31,18 @@ def _joined(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
 
 
 class PriorSolver:
-    """A likelihood under a prior, which starts weak and can be chosen anew near a fit."""
+    """A likelihood under a prior, which starts weak and can be chosen anew near a fit.
+
+    ``df`` counts the shift's coefficients that are not penalised.
+    """
 
     def __init__(
-        self, problem: Problem, evaluate: Callable[[Array], Sums], geometry: Geometry
+        self, problem: Problem, evaluate: Callable[[Array], Sums], geometry: Geometry, df: int
     ) -> None:
         self._problem, self._evaluate, self.geometry = problem, evaluate, geometry
         self._last: tuple[Array, Sums] | None = None
         self._splines: list[Roughness] = []
-        self.prior = self._first()
+        self.prior = self._first(df)
 
     def sums(self, params: Array) -> Sums:
         """Return the sums without the prior. No point is evaluated twice running."""
@@ -52,7 +55,7 @@ class PriorSolver:
         """The sums with the present prior."""
         return with_prior(self.sums, self.prior)
 
-    def _first(self) -> Prior | None:
+    def _first(self, df: int) -> Prior | None:
         family, predictors = self.geometry.family, self._problem.structure.predictors
         transformation, layout = family.transformation, family.layout
         can_collapse, n_curves = (
@@ -77,19 +80,29 @@ class PriorSolver:
             counts.append([baseline.counts.rows, baseline.counts.resolved, tilt])
         if not counts and not can_collapse:
             return None
-        self._rows, self._resolved, self._tilts = np.reshape(counts, (-1, 3)).T
+        # Under sample weights, a row's worth is the mean weight, and the rows tell less (Kish).
+        is_weighted = self._problem.sample.counts.has_sample_weights
+        count, total, squares = self._problem.weight_moments if is_weighted else np.ones(3)
+        self._unit, self._dispersion = total / count, squares / total
+        self._rows, self._resolved, self._tilts = (
+            np.reshape(counts, (-1, 3)) * [1, 1, self._unit]
+        ).T
+        centre, precision = _joined([spline.first for spline in self._splines])
         scale, means, variances = np.arange(layout.n_shift, layout.n_outer), *np.zeros((2, 0))
         if scale.size:
-            gram, m = self._problem.gram, layout.n_outer
+            gram, m = (
+                self._problem.likelihood.scale_grams(np.zeros(family.n_params))[0],
+                layout.n_outer,
+            )
             means = gram[scale, m:].sum(axis=1) / (total := gram.diagonal()[m:].sum())
             variances = gram[scale, scale] / total - means**2
-        self._scale_means, self._scale_variances = means, variances * can_collapse
-        is_plain = not predictors.smooths and self._problem.specification.ridge is None
-        spent = self._spent(layout.n_shift * is_plain)
+        self._scale_means, self._scale_variances = means, variances * can_collapse * self._unit
+        spent = self._spent(df)
         return Prior(
             np.concatenate(ends, axis=1),
-            *_joined([spline.first for spline in self._splines]),
-            np.concatenate([np.zeros(0), *(spline.tilt for spline in self._splines)]),
+            centre,
+            precision * self._dispersion,
+            np.concatenate([np.zeros(0), *(spline.tilt for spline in self._splines)]) * self._unit,
             np.reshape(spreads, (len(counts), transformation.size * bool(counts))),
             spent - self._tilts,
             scale,
@@ -104,24 +117,24 @@ class PriorSolver:
         # Censoring loosens the tie between the shifts and the spread; the root fits simulations.
         spent = 1 + (1.5 + df * resolved / max(resolved.sum(), 1e-9)) * np.cbrt(resolved / rows)
         spent *= _SPENT.get(self.geometry.family.link.name, 1.0)
-        return np.minimum(spent, 0.8 * resolved)
+        return np.minimum(spent, 0.8 * resolved) * self._unit
 
     def _roughness(self, prior: Prior, inverse: Inverse, score: Array, params: Array) -> Prior:
         """Choose each spline's prior from the normal approximation to the present posterior."""
         m, increments = self.geometry.family.layout.n_outer, prior.steps @ prior.theta(params)
         mode = np.log(increments) + prior.steps @ inverse.dot(score)[m:] / increments
         covariance = prior.steps @ (prior.steps @ inverse.dot(np.eye(params.size))[m:, m:]).T
-        covariance /= increments * increments[:, None]
+        covariance *= self._dispersion / increments / increments[:, None]
         parts, low = [], 0
         for spline in self._splines:
             own = slice(low, low := low + spline.ends.size)
-            centre, held = prior.centre[own], prior.precision[own, own]
+            centre, held = prior.centre[own], prior.precision[own, own] / self._dispersion
             if (inverted := invert(covariance[own, own])) is None:
                 parts.append((centre, held))
                 continue
             parts.append(spline.chosen(mode[own], inverted[0] - held, held @ (mode[own] - centre)))
         centre, precision = _joined(parts)
-        return replace(prior, centre=centre, precision=precision)
+        return replace(prior, centre=centre, precision=precision * self._dispersion)
 
     def _leverage_moments(self, params: Array, penalties: Penalties | None) -> tuple[float, Array]:
         """Sum the rows' leverages on the shift, alone and times each scale column."""
@@ -130,7 +143,7 @@ class PriorSolver:
         p, size = family.layout.n_shift, len(grams[0])
         kept = np.r_[:p, family.layout.n_outer : size]
         grams = grams[:, kept[:, None], kept] * _SHIFT_INFORMATION.get(family.link.name, 1.0)
-        information = grams[0].copy()
+        information = grams[0] + 1e-9 * grams[0].max() * np.eye(kept.size)
         if penalties is not None:
             information[:p, :p] += penalties.matrix[:p, :p]
         inverted = invert(information)
@@ -148,18 +161,23 @@ class PriorSolver:
         inverse, p = self.geometry.inverse(sums, params), self.geometry.family.layout.n_shift
         if self._splines:
             prior = self._roughness(prior, inverse, sums.score, params)
-        rows, resolved, held = self._rows.sum(), self._resolved.sum(), self._tilts.sum()
+        resolved, held = self._resolved.sum(), self._tilts.sum()
         if penalties is not None:
             own = penalties.contrasts[:, :p].any(axis=1)
             smooth = own.sum() - penalties.shrinkage(inverse).diagonal()[own].sum()
-            # The penalty already holds h back by as much as REML asks. A rich fit's curves also
-            # err on new rows, so there they count a second time.
-            df = p - own.sum() + smooth * min(3 * smooth / max(resolved, 1.0), 1.0)
+            # The penalty's own pull holds h back too: at chosen weights, by just what REML asks.
+            pull = (
+                penalties.precisions[own]
+                @ (penalties.contrasts[own] @ params[: penalties.size]) ** 2
+            )
+            df = p - own.sum() + max(smooth - pull, 0.0)
+            if self._problem.structure.predictors.smooths:  # rich curves also err on new rows
+                df += smooth * min(3 * smooth / max(resolved, 1.0), 1.0)
             prior = replace(prior, spent=self._spent(df) - self._tilts)
             held += 2 * penalties.cost(params)
         if prior.scale.size:
             total, moments = self._leverage_moments(params, penalties)
-            excess = (moments - total * self._scale_means) * resolved / rows
+            excess = (moments - total * self._scale_means) * self._unit
             # Leverages follow the scale. Without that curvature the two would swing back and forth.
             stiffness, gamma = total * self._scale_variances, params[prior.scale]
             slope = -(prior.spent.sum() + held) * self._scale_means - excess - stiffness * gamma
@@ -171,7 +189,7 @@ class PriorSolver:
         """Fit, choose the prior and fit again. The sums that come back leave the prior out."""
         geometry, steps = self.geometry, 0
         if self.prior is not None:
-            first = maximize(self.evaluate, geometry, start, None, None, maxiter, 1e-6, False)
+            first = maximize(self.evaluate, geometry, start, None, None, maxiter, 1e-6)
             if not first.converged:
                 return replace(first, sums=self.sums(first.params))
             self.choose(start := first.params)
@@ -191,7 +209,7 @@ class PriorSolver:
 def _mean_difference(start: Array) -> Array:
     """The weights on h's coefficients that give Gini's mean difference of h(Y)."""
     shares, weights = (start[1:] + start[:-1]) / 2, np.zeros(start.size)
-    weights[1:] = shares = shares * (1 - shares)
+    weights[1:] = shares = shares * (1 - shares) * (start[1:] != start[:-1])
     weights[:-1] -= shares
     return weights
 
@@ -203,4 +221,4 @@ def empty_loglik(
     family = problem.structure.family
     evaluate = evaluate or problem.likelihood.without_covariates().evaluate
     start = problem.start()[family.layout.n_outer :] if start is None else start
-    return PriorSolver(problem, evaluate, Geometry(emptied(family))).maximize(start).sums.loglik
+    return PriorSolver(problem, evaluate, Geometry(emptied(family)), 0).maximize(start).sums.loglik

@@ -20,6 +20,7 @@ from tramdag_sm.estimation.marginal import Marginal, Response
 from tramdag_sm.estimation.mixtures import MixtureGeometry
 from tramdag_sm.estimation.partial import PartialGeometry, PartialLikelihood
 from tramdag_sm.estimation.pilot import pilot_start
+from tramdag_sm.estimation.prior import Prior
 from tramdag_sm.estimation.risk_sets import RiskSets
 from tramdag_sm.estimation.sandwich import score_variance
 from tramdag_sm.estimation.steps import StepCoordinates, step_baselines
@@ -99,6 +100,11 @@ class Problem:
         """The weighted products of the covariates and the strata's indicators."""
         return self.likelihood.gram()
 
+    @cached_property
+    def weight_moments(self) -> Array:
+        """The sums of the sample weights' powers 0, 1 and 2, over rows not right-censored."""
+        return weight_moments(self.structure.outcome, self.sample)
+
     def require_in_memory(self, purpose: str) -> "Problem":
         """Return the problem, unless its rows are elsewhere and so cannot serve ``purpose``."""
         return self
@@ -121,9 +127,9 @@ class Problem:
         offset = self.likelihood.covariates.offset
         return cold_start(self.structure.family, 0.0 if offset is None else offset.mean())
 
-    def improve(self, start: Array) -> Array:
+    def improve(self, start: Array, prior: Prior | None) -> Array:
         """Return a better start, if part of the rows gives one cheaply."""
-        return pilot_start(self.likelihood, self.geometry, start)
+        return pilot_start(self.likelihood, self.geometry, prior, start)
 
     def completed(self, params: Array) -> Array:
         """Return a solver's ``params``, with any that follow from the others filled in."""
@@ -153,7 +159,7 @@ class PartialProblem(Problem):
         """Return parameters with no shift."""
         return np.zeros(self.structure.family.n_params)
 
-    def improve(self, start: Array) -> Array:
+    def improve(self, start: Array, prior: Prior | None) -> Array:
         """Return ``start``: some of the rows would have other risk sets."""
         return start
 
@@ -165,6 +171,13 @@ class PartialProblem(Problem):
         """Estimate the variance of the score: the middle of a sandwich."""
         scores = self.likelihood.row_scores(params)
         return dependence.products(scores, self.sample.repeats, n_params)
+
+
+def weight_moments(outcome: Outcome, sample: Sample) -> Array:
+    """Sum the sample weights' powers 0, 1 and 2 over the rows that are not right-censored."""
+    repeats = 1.0 if sample.repeats is None else sample.repeats
+    counts = repeats * (outcome.response(sample.table).upper < np.inf)
+    return np.vander(sample.row_weights / repeats, 3, increasing=True).T @ counts
 
 
 def cold_start(family: Family, mean_offset: float) -> Array:

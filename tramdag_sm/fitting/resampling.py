@@ -50,11 +50,14 @@ def reweighted_params(fit: NodeFit, factors: Array, random: np.random.Generator)
             f"The small strata of {fit.structure.outcome.name!r} must be resampled whole. Fit with "
             "errors that are clustered on the strata, or use method='delta'."
         )
-    reweighted = with_prior(problem.likelihood.take(slice(None), factors).evaluate, fit.prior)
+    # The prior and the penalties get a random centre, so that their bias counts.
+    prior = None if fit.prior is None else fit.prior.recentred(random)
+    reweighted = with_prior(problem.likelihood.take(slice(None), factors).evaluate, prior)
     tilt = np.zeros(fit.params.size)
-    if fit.pull_variance is not None:  # a random centre for the penalty, so that its bias counts
-        values, vectors = np.linalg.eigh(fit.pull_variance)
-        tilt[: values.size] = vectors @ random.normal(0, np.sqrt(np.maximum(values, 0.0)))
+    if (penalties := fit.penalties) is not None:
+        tilt[: penalties.size] = (
+            random.normal(0, np.sqrt(penalties.pull_variances)) @ penalties.contrasts
+        )
 
     def evaluate(params: Array) -> Sums:
         sums = reweighted(params)

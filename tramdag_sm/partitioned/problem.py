@@ -13,10 +13,11 @@ from tramdag_sm.estimation.covariance import Dependence, Products
 from tramdag_sm.estimation.curvature import Geometry
 from tramdag_sm.estimation.likelihood import Likelihood, emptied
 from tramdag_sm.estimation.pilot import fit_pilot
+from tramdag_sm.estimation.prior import Prior
 from tramdag_sm.estimation.sums import INFORMATION, Sums
 from tramdag_sm.fitting.cohort import Cohort
-from tramdag_sm.fitting.priors import empty_loglik
-from tramdag_sm.fitting.problem import Problem, cold_start, shift_orders_rows
+from tramdag_sm.fitting.priors import PriorSolver, empty_loglik
+from tramdag_sm.fitting.problem import Problem, cold_start, shift_orders_rows, weight_moments
 from tramdag_sm.fitting.sample import Sample
 from tramdag_sm.fitting.structure import Structure
 from tramdag_sm.partitioned.passes import Job, compute, task, total
@@ -75,19 +76,27 @@ def _subsample(rate: float, least: float, part: _Encoded | None) -> list[Likelih
     return [part.likelihood.take(rows, 1 / np.minimum(chance[rows], 1.0))] if rows.size else []
 
 
-def _fit_pilot(geometry: Geometry, start: Array, parts: list[Likelihood]) -> Array:
+def _fit_pilot(
+    geometry: Geometry, prior: Prior | None, start: Array, parts: list[Likelihood]
+) -> Array:
     def evaluate(params: Array) -> Sums:
         return reduce(add, (part.evaluate(params) for part in parts))
 
-    return fit_pilot(evaluate, geometry, start)
+    return fit_pilot(evaluate, geometry, prior, start)
 
 
-def _fit_empty_pilot(geometry: Geometry, start: Array, parts: list[Likelihood]) -> Array:
-    return _fit_pilot(geometry, start, [part.without_covariates() for part in parts])
+def _fit_empty_pilot(
+    geometry: Geometry, prior: Prior | None, start: Array, parts: list[Likelihood]
+) -> Array:
+    return _fit_pilot(geometry, prior, start, [part.without_covariates() for part in parts])
 
 
 def _votes_for_order(params: Array, likelihood: Likelihood) -> list[bool]:
     return [shift_orders_rows(likelihood, params)] * (likelihood.covariates.n_rows >= 50)
+
+
+def _weight_moments(structure: Structure, part: Part) -> Array:
+    return weight_moments(structure.outcome, part.sample)
 
 
 def _row_scores(structure: Structure, weight_mean: float, params: Array, part: Part) -> Any:
@@ -143,7 +152,7 @@ class PartitionedProblem(Problem):
     everyone: Rows
     #: The passes that learning the structure took.
     passes: int = 0
-    #: What `opened` found: "gram", and the "pilot" and "empty" starts.
+    #: What `opened` found: "gram", "weights", and the "pilot" and "empty" starts.
     opening: dict[str, Array] = field(default_factory=dict)
 
     def require_in_memory(self, purpose: str) -> Problem:
@@ -161,6 +170,13 @@ class PartitionedProblem(Problem):
         assert self.sample.cohort is not None
         return self.sample.cohort
 
+    @property
+    def weight_moments(self) -> Array:  # type: ignore[override]
+        """The sums of the sample weights' powers 0, 1 and 2, over rows not right-censored."""
+        if "weights" not in self.opening:
+            return np.ones(3)  # a pilot can do without
+        return self.opening["weights"] / self.sample.weight_mean ** np.arange(3)
+
     def start(self) -> Array:
         """Return parameters with no shift and the outcome's marginal as baseline."""
         return cold_start(self.structure.family, self.likelihood.mean_offset)
@@ -169,19 +185,24 @@ class PartitionedProblem(Problem):
         """Find `gram` and, from a subsample that one worker fits, good starts; in one pass."""
         family, likelihood, n_rows = self.structure.family, self.likelihood, self.sample.counts.used
         jobs, start = {"gram": likelihood.total(Likelihood.gram)}, self.start()
+        if self.sample.counts.has_sample_weights:
+            jobs["weights"] = self.sample.total(partial(_weight_moments, self.structure))
         size = min(_PILOT_BYTES / _row_bytes(self.structure), n_rows / 4)
         pays = n_rows >= _PILOT_FROM_ROWS and size >= _ROWS_PER_PARAMETER * family.n_params
         if pays and not self.structure.predictors.has_ci:
             parts = likelihood.parts()
             least = min(_ROWS_PER_PIECE, size / family.transformation.n_pieces) / len(parts)
             drawn = total([task(partial(_subsample, size / n_rows, least), p) for p in parts])
+            # The empty model's prior serves both pilots, which leave the scale alone.
+            empty = Geometry(emptied(family))
+            prior = PriorSolver(self, likelihood.evaluate, empty, 0).prior
             if not self.structure.predictors.smooths and self.specification.ridge is None:
-                jobs["pilot"] = task(partial(_fit_pilot, self.geometry, start), drawn)
-            empty = Geometry(emptied(family)), start[family.layout.n_outer :]
-            jobs["empty"] = task(partial(_fit_empty_pilot, *empty), drawn)
+                jobs["pilot"] = task(partial(_fit_pilot, self.geometry, prior, start), drawn)
+            theta = start[family.layout.n_outer :]
+            jobs["empty"] = task(partial(_fit_empty_pilot, empty, prior, theta), drawn)
         return replace(self, opening=dict(zip(jobs, compute(*jobs.values()), strict=True)))
 
-    def improve(self, start: Array) -> Array:
+    def improve(self, start: Array, prior: Prior | None) -> Array:
         """Return the subsample's estimate, if there is one."""
         return self.opening.get("pilot", start)
 

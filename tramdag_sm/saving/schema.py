@@ -108,7 +108,7 @@ SCHEMA = {
     ),
     "outcome_counts": _record(
         OutcomeCounts,
-        "rows:real resolved:real exact_below:flag exact_above:flag",
+        "rows:real resolved:real exact_below:flag exact_above:flag starts_late:flag",
         check=checks.outcome_counts,
     ),
     "baseline": _record(
