@@ -15,7 +15,7 @@ from scipy import linalg
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.covariance import Dependence, Products
-from tramdag_sm.estimation.curvature import Inverse
+from tramdag_sm.estimation.curvature import Inverse, holding
 from tramdag_sm.estimation.directions import affine_moves, information_dot, whitening
 from tramdag_sm.estimation.likelihood import Likelihood
 from tramdag_sm.estimation.penalties import Penalties
@@ -31,6 +31,7 @@ OVERALL = ""
 _MOST_SHAPES = 24  # of one term; rougher ones count for nothing
 _LEVERAGE_SCORES, _LEVERAGE_MOVES = 6, 16  # the largest of each stand for the rest
 _MANY_TERMS = 2000  # independent terms, beyond which their leverage does not matter
+_RIGID = 1e5  # a precision, per row, that holds a contrast at zero
 _STEP = 1e-4  # of a finite difference, in standard errors
 
 
@@ -50,13 +51,16 @@ def block_contrasts(
     return np.vstack([spanning, contrasts[shaping]]), own
 
 
+def _positive_part(matrix: Array) -> Array:
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    return (vectors * np.maximum(values, 0.0)) @ vectors.T
+
+
 def _smoothest_first(information: Array, roughness: Array, negligible: float) -> Array:
     """Return uncorrelated shapes as columns, whose variances fall with their rank in roughness."""
-    values, vectors = np.linalg.eigh(information)
-    information = (vectors * np.maximum(values, 0.0)) @ vectors.T
     # The factor orders nothing. It keeps the smoothest shapes apart from those with no roughness.
     factor = 1e4 * np.trace(information) / (np.trace(roughness) or 1.0)
-    shapes = whitening(information + factor * roughness + negligible * np.eye(values.size))
+    shapes = whitening(information + factor * roughness + negligible * np.eye(len(roughness)))
     shares, vectors = np.linalg.eigh(shapes.T @ information @ shapes)
     shapes = shapes @ vectors
     seen = shares > 10 * negligible * np.square(shapes).sum(axis=0)
@@ -70,12 +74,19 @@ def _smoothest_first(information: Array, roughness: Array, negligible: float) ->
 
 def _variance(products: Products, directions: Array) -> Array:
     total = sum((left @ directions).T @ (right @ directions) for left, right in products)
-    values, vectors = np.linalg.eigh((total + np.transpose(total)) / 2)
-    return (vectors * np.maximum(values, 0.0)) @ vectors.T  # two ways can leave negative ones
+    return _positive_part(np.asarray(total))  # two ways can leave negative variances
 
 
 def _scores(params: Array, directions: Array, likelihood: Likelihood) -> Array:
     return likelihood.row_scores(params) @ directions
+
+
+def _scores_times(column: int, params: Array, directions: Array, likelihood: Likelihood) -> Array:
+    return likelihood.covariates.dense[column, :, None] * _scores(params, directions, likelihood)
+
+
+def _total(totals: Array, copies: Array) -> Array:
+    return copies @ totals
 
 
 def _score_changes(params: Array, directions: Array, moves: Array, likelihood: Likelihood) -> Array:
@@ -110,7 +121,7 @@ class _NullFit:
     inverse: Inverse
     #: Columns that each move one contrast, while the other parameters stay at their best.
     directions: Array
-    #: The information along those.
+    #: The information on the contrasts, given the scale. It only weighs the shapes.
     information: Array
 
 
@@ -142,22 +153,63 @@ class SmoothTests:
     def _null_fit(self, places: list[int], contrasts: Array, own: Array) -> _NullFit | None:
         problem, penalties = self.problem, self.penalties
         nobs, has_shapes = problem.sample.counts.nobs, len(contrasts) > len(places)
-        held = np.where(own, 1e5 * nobs * has_shapes, penalties.precisions)
+        held = np.where(own, _RIGID * nobs * has_shapes, penalties.precisions)
         rigid = replace(penalties, profiles=held[None], weights=np.ones(1))
-        start = problem.start() if has_shapes else self.params.copy()
-        start[places] = 0.0
         evaluate, fixed = with_prior(problem.likelihood.evaluate, self.prior), np.array(places, int)
-        found = maximize_under(evaluate, problem.geometry, rigid, start, fixed, tol=1e-6)
-        if not found.converged:
+        for start in (self.params.copy(), problem.start())[has_shapes:]:
+            start[places] = 0.0
+            found = maximize_under(evaluate, problem.geometry, rigid, start, fixed, tol=1e-6)
+            if found.converged:
+                break
+        else:
             return None
         others = replace(rigid, profiles=(held * ~own)[None])
-        sums, leading = found.sums.penalized(others.matrix, found.params), penalties.size
-        stiffness = nobs * contrasts[:, :leading].T @ contrasts[:, :leading]
-        inverse = problem.geometry.inverse(sums.penalized(stiffness, found.params), found.params)
+        sums = found.sums.penalized(others.matrix, found.params)
+        profile = partial(self._profile, found.params, contrasts)
+        if not problem.structure.family.layout.n_scale:
+            return _NullFit(found.params, contrasts, sums, *profile(sums, nobs))
+        # Here the likelihood is concave only with the contrasts held, or with the scale.
+        inverse, directions, _ = profile(sums, _RIGID * nobs)
+        _, given_scale, information = profile(self._with_scale_apart(sums), nobs)
+        null = _NullFit(found.params, contrasts, sums, inverse, directions, information)
+        return replace(null, directions=directions + self._scale_correction(null, given_scale))
+
+    def _profile(
+        self, params: Array, contrasts: Array, sums: Sums, stiffness: float
+    ) -> tuple[Inverse, Array, Array]:
+        """Return `_NullFit`'s last three fields. Any ``stiffness`` that gives a maximum will do."""
+        leading = contrasts[:, : self.penalties.size]
+        stiffened = sums.penalized(stiffness * leading.T @ leading, params)
+        inverse = self.problem.geometry.inverse(stiffened, params)
         moved = inverse.dot(contrasts.T)
         precision = np.linalg.inv(contrasts @ moved)
-        information = (precision + precision.T) / 2 - nobs * np.eye(len(contrasts))
-        return _NullFit(found.params, contrasts, sums, inverse, moved @ precision, information)
+        information = _positive_part(precision - stiffness * np.eye(len(contrasts)))
+        return inverse, moved @ precision, information
+
+    def _with_scale_apart(self, sums: Sums) -> Sums:
+        """Untie the scale from the rest, and give it the information of normal rows."""
+        layout, gram = self.problem.structure.family.layout, self.problem.gram
+        scale, strata = slice(layout.n_shift, layout.n_outer), slice(layout.n_outer, None)
+        apart, totals = holding(sums, np.r_[scale]), gram[scale, strata]
+        centred = gram[scale, scale] - (totals / gram.diagonal()[strata]) @ totals.T
+        apart.border[scale, scale] = 2 * centred
+        return apart
+
+    def _scale_correction(self, null: _NullFit, directions: Array) -> Array:
+        """Return what keeps the scale from following a term's own effect, and so hiding it.
+
+        The observed information between the two holds the term's scores times the scale's
+        columns. Their mean is zero under the hypothesis, so they can be left out.
+        """
+        layout = self.problem.structure.family.layout
+        if null.contrasts[:, layout.n_shift].any():  # the scale is tested too, and so held
+            return np.zeros(directions.shape)
+        terms = (
+            partial(_scores_times, k, null.params, directions) for k in range(-layout.n_scale, 0)
+        )
+        totals = np.array([self.unit_sum(own, _total) for own in terms])
+        free = null.inverse.dot(np.eye(null.params.size, layout.n_scale, -layout.n_shift))
+        return (free - null.directions @ (null.contrasts @ free)) @ totals
 
     def _parts(self, places: list[int], null: _NullFit) -> list[Array]:
         """Return the weighted shapes of each curve, interaction and change of h, as contrasts."""
