@@ -4,6 +4,8 @@ import numpy as np
 from scipy import linalg
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.estimation.covariates import Layout
+from tramdag_sm.estimation.curvature import BorderedInverse, Inverse
 from tramdag_sm.estimation.likelihood import Evaluator
 from tramdag_sm.estimation.sums import Sums
 
@@ -40,6 +42,26 @@ def affine_moves(likelihood: Evaluator, params: Array) -> Array:
     stretches = [(curve - curve[curve.size // 2])[:, None] for curve in curves]
     moves = np.hstack([linalg.block_diag(*lifts), linalg.block_diag(*stretches)])
     return np.pad(moves[:, moves.any(axis=0)], ((m, 0), (0, 0)))
+
+
+def at_mean_scale(contrasts: Array, params: Array, inverse: Inverse, layout: Layout) -> Array:
+    """Return the gradients of ``contrasts`` of h and the shift, in units of a typical row's scale.
+
+    The parameters' own unit is the scale where its columns are zero, which may be barely known.
+    The columns' mean, weighted by what each row tells of the scale, can be read off the
+    information: with the origin there, the scale is orthogonal to the growth of h and the shift.
+    """
+    scale, growth = slice(layout.n_shift, layout.n_outer), params.copy()
+    growth[scale] = 0.0
+    if isinstance(inverse, BorderedInverse):
+        sums = Sums(0.0, np.zeros(0), inverse.border, inverse.corner, tridiagonal=True)
+        pull = information_dot(sums, growth[:, None])[:, 0]
+    else:
+        root = whitening(inverse.dot(np.eye(params.size)))
+        pull = root @ (growth @ root)
+    gradients = contrasts.copy()
+    gradients[:, scale] += np.outer(contrasts @ growth, pull[scale] / (pull @ growth or 1.0))
+    return gradients
 
 
 def whitening(matrix: Array) -> Array:

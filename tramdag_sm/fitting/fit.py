@@ -11,6 +11,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.conditional import Conditional
 from tramdag_sm.estimation.covariance import Covariance, Dependence, Sandwich, multiply_out
 from tramdag_sm.estimation.curvature import DenseInverse, Inverse
+from tramdag_sm.estimation.directions import at_mean_scale
 from tramdag_sm.estimation.jackknife import Jackknife, LeaveOneOut
 from tramdag_sm.estimation.newton import Optimum
 from tramdag_sm.estimation.penalties import Penalties
@@ -323,9 +324,12 @@ class NodeFit:
         spanning, df = self._block(places, shapes)[0], self.block_df(places, shapes)[1]
         if not spanning.size or {*places} & {*self.separated} or df >= (self.n_clusters or np.inf):
             return None
+        gradients, layout = spanning, self.structure.family.layout
+        if layout.n_scale and self.prior is not None:  # older files keep the tests they had
+            gradients = at_mean_scale(spanning, self.params, self.inverse, layout)
         # The penalty keeps this covariance of full rank, however few the clusters.
         test = replace(self, n_clusters=None).wald_chi_square(
-            spanning @ self.params, self.variance_of(spanning)
+            spanning @ self.params, self.variance_of(gradients)
         )
         return replace(test, df=df)
 
