@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from patsy import dmatrix
 from scipy import stats
+from statsmodels.regression.linear_model import WLS
 
-from tramdag_sm import BoxCox, Colr, Polr, TramDAG
+from tramdag_sm import BoxCox, Colr, Lm, Polr, TramDAG
 from tramdag_sm.estimation import units
 from tramdag_sm.estimation.sign_flips import Moments
 from tramdag_sm.estimation.threads import row_blocks
@@ -123,3 +125,71 @@ def test_units_order_and_repeats_change_nothing(seed, unit, formula, options):
     long[["x", "z", "w"]] *= unit
     found = Polr(formula, long, sample_weights="w").fit(**options)
     assert_allclose(found.smooth_table(), short.smooth_table(), 1e-4, 1e-6)
+
+
+def fanning(seed, effect, size=300):
+    """The spread grows with x, twentyfold in variance."""
+    rng = np.random.default_rng(seed)
+    df = pd.DataFrame({"x": rng.uniform(size=size), "g": np.arange(size) % 40})
+    noise = np.exp(1.5 * df.x - 0.75) * rng.normal(size=size)
+    df["y"] = effect * (2 * df.x + np.sin(6 * df.x) / 3) + noise
+    return df.assign(w=rng.lognormal(0, 0.5, size), k=pd.qcut(df.y, 70, labels=False))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("weights", "options"),
+    [
+        ({}, CLUSTER),
+        ({}, {"cov_type": "HC1"}),
+        ({}, {"cov_type": "HAC", "cov_kwds": {"maxlags": 3}}),
+        ({}, CLUSTER | {"cov_type": "jackknife"}),
+        ({"sample_weights": "w"}, {}),
+    ],
+)
+@pytest.mark.parametrize(
+    ("model", "formula"),
+    [(Colr, "y ~ cs(x) | x"), (Lm, "y ~ cs(x) | bs(x, df=5)"), (Polr, "k ~ cs(x) | x")],
+)
+def test_a_curve_is_found_in_a_parent_of_the_scale(model, formula, weights, options):
+    fit = model(formula, fanning(0, 4.0), **weights).fit(**options)
+    assert fit.smooth_table().pvalue["cs(x)"] < 1e-3 and fit.llr_pvalue < 1e-3
+
+
+@pytest.mark.parametrize("options", [{}, CLUSTER])
+def test_a_parent_of_the_scale_alone_has_no_curve(options):
+    fits = (Lm("y ~ cs(x) | bs(x, df=4)", fanning(seed, 0.0)).fit(**options) for seed in range(100))
+    pvalues = pd.concat(fit.smooth_table() for fit in fits).pvalue
+    assert pvalues.notna().all() and (pvalues < 0.05).sum() <= stats.binom.ppf(0.999, 100, 0.05)
+
+
+@pytest.mark.parametrize("model", [Lm, BoxCox])
+def test_the_origin_of_the_scale_does_not_weaken_the_wald_test(model, reload):
+    df = fanning(0, 2.0)
+    columns = np.asarray(dmatrix("bs(x, df=5) - 1", df))  # all zero only at the least x
+    found = []
+    for origin in (0.0, columns.mean(axis=0)):
+        df[list("abcde")] = columns - origin
+        fit = model("y ~ cs(x) | a + b + c + d + e", df).fit()
+        found.append(fit.smooth_table().statistic["cs(x)"])
+        assert_allclose(reload(fit, remove_data=True).smooth_table(), fit.smooth_table())
+    assert found[0] == pytest.approx(found[1], rel=0.05)
+
+
+def test_many_cutpoints_are_tested_at_the_mean_of_the_scale_columns():
+    df = fanning(0, 2.0)
+    fit = Polr("k ~ cs(x) | bs(x, df=5)", df).fit()
+    means = np.asarray(dmatrix("bs(x, df=5) - 1", df)).mean(axis=0)
+    node, p = fit.node, fit.node.structure.family.layout.n_shift
+    beta = node.public_params[:p]
+    covariance = node.structure.coordinates.public_covariance(node.params, node.covariance)
+    jacobian = np.hstack([np.eye(p), -np.outer(beta, means)])  # of beta / exp(means @ gamma)
+    expected = beta @ np.linalg.solve(jacobian @ covariance[: p + 5, : p + 5] @ jacobian.T, beta)
+    assert fit.smooth_table().statistic["cs(x)"] == pytest.approx(expected, rel=0.02)
+
+
+def test_the_wald_test_beside_a_scale_is_that_of_weighted_least_squares():
+    df = fanning(0, 0.15, 10_000)
+    found = Lm("y ~ cs(x) | bs(x, df=5)", df).fit().smooth_table().statistic["cs(x)"]
+    known = WLS(df.y, dmatrix("bs(x, df=5)", df), np.exp(-3 * df.x)).fit()
+    assert found == pytest.approx(known.fvalue * known.df_model, rel=0.1)
