@@ -38,7 +38,7 @@ def test_the_fit_is_close_to_the_ordinal_one(scheme):
     data = bracketed(SCHEMES[scheme])
     res = BoxCox(FORMULA, data).fit()
     peer = OrderedModel(data.level, data[["x"]], distr="probit").fit(method="newton", disp=False)
-    assert_allclose([res.llf, res.aic], [peer.llf, peer.aic], atol=2)
+    assert peer.llf - 1 < res.llf <= peer.llf + 1e-9
     assert abs(res.params["x"] - peer.params["x"]) < 0.1 * peer.bse["x"]
     assert_allclose(res.bse["x"], peer.bse["x"], rtol=0.01)
 

@@ -16,7 +16,7 @@ from tramdag_sm.estimation.transformation import Family
 from tramdag_sm.kernels.risk_sets import sum_backwards, sum_forwards
 
 # Multiples of the diagonal, tried in turn until the information is positive definite.
-_DAMPING = (0.0, 1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 1e-1, 1.0, 1e1, 1e3, 1e6, 1e12, 1e30)
+_DAMPING = (0.0, 1e-13, 1e-10, 1e-7, 1e-4, 1e-2, 1e-1, 2.0, 1e1, 1e3, 1e6, 1e12, 1e30)
 # At these sizes BLAS would start threads that gain nothing, and that then spin on the cores
 # which the row blocks need. Packed routines, einsum and sparse products use one thread. Larger
 # matrices stay with numpy: scipy has a second pool of threads, and the two slow each other.
@@ -250,12 +250,12 @@ class Geometry:
             held[self.n_free :] = (slack < 1e-11) & (gradient[self.n_free :] <= 0)
         return self.expand.T @ sums.information() @ self.expand, gradient, slack, held
 
-    def step(self, sums: Sums, params: Array, fixed: Array | None = None) -> Step:
+    def step(self, sums: Sums, params: Array, fixed: Array | None = None, reach: float = 20) -> Step:
         """Maximise the quadratic approximation at ``params`` within the constraints."""
         sums = holding(sums, fixed)
         # Rows far in a tail have a score but no curvature. A little, in proportion to the
         # score, bounds the step that they ask for and vanishes at the optimum.
-        reach = 20 * (1 + largest(params))
+        reach *= 1 + largest(params)
         if sums.tridiagonal:
             border, corner, m = sums.border.copy(), sums.corner.copy(), sums.n_outer
             border[range(m), range(m)] += np.abs(sums.score[:m]) / reach

@@ -94,7 +94,8 @@ class PenalizedSolver:
         decrement = np.inf
         while decrement > _ROUGH and self._steps < _MOST_STEPS:
             here = self.penalized(penalties, params, self._damping)
-            step = self.geometry.step(here, params, fixed)
+            # The geometry's own damping depends on the coding, which the weights would magnify.
+            step = self.geometry.step(here, params, fixed, 20 if self._gram is None else 1e9)
             decrement, self._steps = step.decrement, self._steps + 1
             for length in 0.4 ** np.arange(20):
                 trial = params + length * step.direction
