@@ -43,7 +43,8 @@ def in_r_order(values):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_estimates_and_errors(name, d):
-    res, r = fit(name, d), R[name]
+    # R's robust errors are by row, also where the default here clusters on small strata.
+    res, r = fit(name, d, cov_type="HC0" if name == "everything" else None), R[name]
     assert_allclose(in_r_order(res.params), r["params"], rtol=1e-7)
     weighted = "sample_weights" in MODELS[name][1]
     assert_allclose(in_r_order(res.bse), r["robust" if weighted else "bse"], rtol=1e-7)

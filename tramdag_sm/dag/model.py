@@ -16,6 +16,7 @@ from tramdag_sm.fitting.dependence import check_cov_type, read_dependence, with_
 from tramdag_sm.fitting.episodes import Episodes
 from tramdag_sm.fitting.estimate import SolverOptions, estimate, warn_about
 from tramdag_sm.fitting.node_rows import node_rows, shared_episodes
+from tramdag_sm.fitting.partial_fit import on_small_strata, warn_of_inflation
 from tramdag_sm.fitting.problem import learn_problem, variables_of
 from tramdag_sm.fitting.sample import Sample, Selection, select_rows
 from tramdag_sm.fitting.specification import Specification, read_ridge
@@ -213,6 +214,7 @@ class TramDAG(BayesMethods):
         """
         check_choice("value of missing", missing, ("drop", "nodewise", "raise"))
         subjects = (Episodes(model.specification.subject) for model in self.nodes.values())
+        is_default = cov_type is None and "groups" not in (cov_kwds or {})
         cov_type, keywords = check_cov_type(cov_type, cov_kwds, shared_episodes(subjects).subject)
         solver, starts = SolverOptions.read(method, None, options), self._starts(start_params)
         selection = Selection(freq_weights, sample_weights, missing)
@@ -222,6 +224,9 @@ class TramDAG(BayesMethods):
             return self._fit_partitions(data, selection, solvers, alpha, cov_type, keywords)
         sample, models = self._bind(as_frame(data).copy(deep=False), selection, keywords)
         dependence = read_dependence(sample, cov_type, keywords)
+        if is_default:
+            problems = (model.problem for model in models.values())
+            dependence = on_small_strata(dependence, problems, sample.table.n_rows)
         nodes = {}
         for model in models.values() if method == "adam" else ():
             model.structure.refuse_if_partial("Adam")
@@ -230,6 +235,7 @@ class TramDAG(BayesMethods):
             fit = estimate(model.problem.with_ridge(alpha), solvers[name], own)
             nodes[name] = fit.with_dependence(own)
             warn_about(nodes[name])
+            warn_of_inflation(nodes[name])
         graph = Graph({name: fit.structure.predictors.variables for name, fit in nodes.items()})
         network = Network(
             graph, {k: nodes[k] for k in graph.order}, sample.counts, sample, dependence
@@ -258,6 +264,7 @@ class TramDAG(BayesMethods):
         models = dict(self.nodes)
         for name, fit in network.nodes.items():
             warn_about(fit)
+            warn_of_inflation(fit)
             if fit.structure.kind != usual[name].kind:
                 models[name] = ordinal[name]
         return TramDAGResults(network, models)

@@ -18,6 +18,7 @@ from tramdag_sm.fitting.dependence import check_cov_type, read_dependence, with_
 from tramdag_sm.fitting.design_arrays import takes_arrays
 from tramdag_sm.fitting.estimate import SolverOptions, estimate, public_vector, warn_about
 from tramdag_sm.fitting.fit import NodeFit
+from tramdag_sm.fitting.partial_fit import on_small_strata, warn_of_inflation
 from tramdag_sm.fitting.prediction import predict_design, predict_rows
 from tramdag_sm.fitting.problem import PartialProblem, Problem, bind, rebind
 from tramdag_sm.fitting.specification import (
@@ -258,6 +259,7 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         cov_kwds: Mapping[str, Any] | None,
         ridge: Any = None,
     ) -> TransformationResults:
+        is_default = cov_type is None and "groups" not in (cov_kwds or {})
         cov_type, keywords = check_cov_type(cov_type, cov_kwds, self.specification.subject)
         problem = self._bound(data).with_ridge(ridge)
         if solver.method == "adam":
@@ -268,8 +270,11 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
             if (sample := with_clusters(problem.sample, keywords)) is not problem.sample:
                 problem = rebind(problem, sample)
             dependence = read_dependence(sample, cov_type, keywords)
+            if is_default:
+                dependence = on_small_strata(dependence, [problem], sample.table.n_rows)
             fit = estimate(problem, solver, dependence).with_dependence(dependence)
         warn_about(fit)
+        warn_of_inflation(fit)
         return self._results(fit)
 
     def _internal(self, params: Any) -> tuple[Array, Array]:

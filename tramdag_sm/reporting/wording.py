@@ -3,7 +3,7 @@
 from tramdag_sm.errors import listing
 from tramdag_sm.fitting.dependence import FEW_CLUSTERS
 from tramdag_sm.fitting.fit import NodeFit
-from tramdag_sm.fitting.partial_fit import SPLIT_STRATA, PartialFit
+from tramdag_sm.fitting.partial_fit import SPLIT_STRATA, PartialFit, inflation_note
 from tramdag_sm.fitting.penalties import RIDGE
 from tramdag_sm.fitting.sample import RowCounts
 from tramdag_sm.fitting.structure import Structure
@@ -161,4 +161,6 @@ def special_notes(fit: NodeFit) -> list[str]:
         )
     if isinstance(fit, PartialFit) and fit.splits_strata:
         notes.append(SPLIT_STRATA)
+    if inflated := inflation_note(fit):
+        notes.append(inflated)
     return notes + data_notes(fit.structure)
