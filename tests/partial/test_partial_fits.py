@@ -80,17 +80,23 @@ def test_the_default_says_why_it_took_the_partial_likelihood(d, res):
         ("Surv(time, cens) ~ age", {}),
         ("Surv(time, cens) | tgrade ~ age", {}),
         ("time | C(ward) ~ age", {"partial": False}),
-        ("time | C(ward) ~ age", {"order": 1}),
-        ("time | C(ward) ~ age | age", {}),
-        ("Interval(time - 1, time) | C(ward) ~ age", {}),
+        ("Surv(time, cens) | C(ward % 5) ~ age", {"order": 1}),
+        ("Surv(time, cens) | C(ward % 5) ~ age | age", {}),
+        ("Interval(time - 1, np.where(cens, time, np.inf)) | C(ward % 5) ~ age", {}),
     ],
 )
 def test_the_default_is_otherwise_smooth(formula, options, d):
-    assert Coxph(formula, d, **options).k_extra > 0
+    assert Coxph(formula, d[:180] if "% 5" in formula else d, **options).k_extra > 0
+
+
+def test_a_model_that_cannot_be_partial_is_refused_small_strata(d):
+    assert Coxph("Surv(time, cens) | C(ward % 5) ~ age", d[:180]).k_extra == 0
+    with pytest.raises(ValueError, match="40 strata.*would bias"):
+        Coxph("time | C(ward) ~ age | age", d)
 
 
 def test_other_classes_have_no_partial_likelihood(d):
-    assert Colr("time | C(ward) ~ age", d).k_extra > 0
+    assert Colr("Surv(time, cens) | C(ward % 5) ~ age", d[:180]).k_extra > 0
     with pytest.raises(TypeError, match="partial"):
         Colr("time ~ age", d, partial=True)
     with pytest.raises(ValueError, match="True, False or None"):
@@ -107,7 +113,7 @@ def test_a_stratum_without_events_changes_nothing(d):
     more = Coxph(GRADES, pd.concat([d, extra]).astype({"tgrade": str})).fit(cov_type="HC0")
     plain = Coxph(GRADES, d, partial=True).fit(cov_type="HC0")
     assert_allclose(answers(more, d.head()), answers(plain, d.head()))
-    found = more.get_prediction(extra.head(1), "sf", [1, 89]).summary_frame()
+    found = more.get_prediction(extra.head(1), "sf", [1, extra.month.max()]).summary_frame()
     assert_allclose(found, [[1, 0, 1, 1]] * 2)
 
 
@@ -232,12 +238,13 @@ def test_a_covariate_must_vary_within_risk_sets(d):
         Coxph(f"{SMALL} + centre", d).fit()
 
 
-def test_robust_errors_that_split_small_strata_warn(d, res):
+def test_robust_errors_that_split_small_strata_warn(d):
     with pytest.warns(UserWarning, match="Cluster on the strata"):
-        assert "Cluster on the strata" in notes(Coxph(SMALL, d, sample_weights="w").fit())
+        assert "Cluster on the strata" in notes(Coxph(SMALL, d).fit(cov_type="HC0"))
     assert "Cluster on" not in notes(Coxph(SMALL, d, sample_weights="w").fit(**BY_CENTRE))
+    few = Coxph(SMALL.replace("centre", "centre % 5"), d[:80]).fit()
     with pytest.raises(ValueError, match="resampled whole"):
-        res.effect("month > 30", "horTh", method="bootstrap", n_boot=20)
+        few.effect("month > 30", "horTh", method="bootstrap", n_boot=20)
 
 
 def test_draws_residuals_and_effects_follow_the_curves(d):
@@ -255,9 +262,11 @@ def test_draws_residuals_and_effects_follow_the_curves(d):
     assert_allclose(refitted.bse, delta.bse, rtol=0.2)
 
 
-def test_margins_take_many_strata_as_categories(d, res):
+def test_margins_take_many_strata_as_categories(d):
+    d = d.assign(centre=d.id % 22)
+    res = Coxph(SMALL, d).fit()
     found = res.get_margeff(which="sf", which_at=30, variables="centre").margeff
-    ends = [res.predict(d.assign(centre=k), "sf", 30).mean() for k in (0, 149)]
+    ends = [res.predict(d.assign(centre=k), "sf", 30).mean() for k in (0, 21)]
     assert_allclose(np.ravel(found)[-1], np.diff(ends))
 
 
@@ -274,12 +283,21 @@ def test_curves_are_drawn_to_the_end_of_follow_up(d):
 @pytest.mark.parametrize("remove_data", [True, False])
 @pytest.mark.parametrize("options", [{}, BY_CENTRE])
 def test_saving(remove_data, options, d, reload):
+    d = d.assign(centre=d.id % 22)
     res = Coxph(SMALL, d).fit(**options)
     loaded = reload(res, remove_data=remove_data)
     assert_allclose(answers(loaded, d.head()), answers(res, d.head()), atol=1e-12)
     assert notes(loaded) == notes(res) and loaded.df_resid == res.df_resid
     effect = loaded.effect("month > 30", "horTh", population=d[::-1])
     assert_allclose(effect.bse, res.effect("month > 30", "horTh").bse)
+
+
+def test_a_saved_fit_keeps_its_default_clusters_and_its_refusal(d, reload):
+    res = Coxph(SMALL, d, sample_weights="w").fit()
+    loaded = reload(res)
+    assert_allclose(loaded.bse, Coxph(SMALL, d, sample_weights="w").fit(**BY_CENTRE).bse)
+    with pytest.raises(ValueError, match="too few for their own curves"):
+        loaded.effect("month > 30", "horTh", population=d)
 
 
 def test_steps_that_would_give_the_rows_away_are_saved_only_with_them(reload):

@@ -18,6 +18,7 @@ from tramdag_sm.causal.questions import Question
 from tramdag_sm.causal.simulation import check_count
 from tramdag_sm.causal.uncertainty import bootstrap, delta_method
 from tramdag_sm.errors import check_choice
+from tramdag_sm.fitting.stratum_curves import check_follow_ups
 from tramdag_sm.reporting.wording import covariance_label
 
 #: Each contrast is a difference on some scale.
@@ -125,6 +126,7 @@ class EffectQuery:
         if isinstance(estimand.targets[0], Quantile):
             structure = estimand.plan.structures[estimand.plan.outcome]
             structure.warn_beyond_follow_up(values, "A quantile")
+            check_horizon(self.network, estimand, values)
         if question.is_risk and (np.abs(values - np.round(values[0])) < 1e-14).all():
             raise ValueError(
                 f"The {question.words} is {values[0]:.0f} under every intervention. Check the "
@@ -159,3 +161,13 @@ class EffectQuery:
         units = "cluster" if fit.n_clusters else "row"
         note = f"Intervals are percentiles of {len(draws):,} refits with random {units} weights."
         return self.from_draws(values, draws, note + self._rows_note)
+
+
+def check_horizon(network: Network, estimand: Estimand, times: Array | None) -> None:
+    """Check that each average's strata were followed up to ``times``."""
+    fit = network.nodes[estimand.plan.outcome]
+    if fit.structure.partial is None or len(fit.structure.baselines) == 1 or times is None:
+        return
+    for scenario, group in product(estimand.scenarios, range(len(estimand.groups))):
+        parts = estimand.mixture(scenario, network.params, group).parts()
+        check_follow_ups(fit.structure, fit.problem, times, parts)

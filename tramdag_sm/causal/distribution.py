@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.causal.contrasts import check_horizon
 from tramdag_sm.causal.effects import read_rows
 from tramdag_sm.causal.estimand import Estimand, Quantile, default_points
 from tramdag_sm.causal.estimates import Estimates
@@ -48,6 +49,7 @@ class Distribution:
     def _numbers(self, at: Any) -> Array:
         numbers = self._structure.to_numbers([at] if np.ndim(at) == 0 else list(at))
         self._structure.warn_beyond_follow_up(numbers, "`at`")
+        check_horizon(self.network, self.estimand, numbers)
         return numbers
 
     def _at(self, function: Callable[[Array], Array], at: Any) -> Any:
@@ -63,7 +65,7 @@ class Distribution:
 
     def rmst(self, at: float) -> float:
         """Return the mean of the node capped at ``at``: the restricted mean survival time."""
-        targets = about_node(self.name, self._structure, None, float(at)).targets
+        targets = self._targets("rmst", [float(at)])
         return float(replace(self.estimand, targets=targets).values(self.network.params).item())
 
     def var(self) -> float:
@@ -81,6 +83,7 @@ class Distribution:
             raise ValueError(f"`q` must hold probabilities from 0 to 1, not {q!r}.")
         numbers = np.array([self._mixture.quantile(p) for p in levels])
         self._structure.warn_beyond_follow_up(numbers, "A quantile")
+        check_horizon(self.network, self.estimand, numbers)
         values = pd.Series(self._structure.to_column(numbers), levels, name=self.name)
         return values if np.ndim(q) else values.tolist()[0]
 
@@ -111,7 +114,9 @@ class Distribution:
     def _targets(self, which: str, at: list[Any]) -> Sequence[Target | Quantile]:
         if which in ("mean", "quantile", "rmst"):
             quantile, rmst = (at if which == kind else None for kind in ("quantile", "rmst"))
-            return about_node(self.name, self._structure, quantile, rmst).targets
+            question = about_node(self.name, self._structure, quantile, rmst)
+            check_horizon(self.network, self.estimand, question.times)
+            return question.targets
         factors = {"cdf": [0.0, 1.0, 0.0], "sf": [0.0, -1.0, 1.0], "pmf": [-1.0, 1.0, 0.0]}[which]
         return [
             Cumulative(np.array([np.nextafter(y, -np.inf), y, np.inf]), np.array(factors))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tramdag_sm.causal.contrasts import CONTRASTS, EffectQuery, Level
+from tramdag_sm.causal.contrasts import CONTRASTS, EffectQuery, Level, check_horizon
 from tramdag_sm.causal.estimand import Estimand, default_points
 from tramdag_sm.causal.integration import Scenario
 from tramdag_sm.causal.interventions import Interventions, check_targets, is_constant
@@ -17,6 +17,7 @@ from tramdag_sm.causal.population import Population, PopulationOptions, read_gro
 from tramdag_sm.causal.questions import about_events, about_node, read_outcome
 from tramdag_sm.causal.values import conformed
 from tramdag_sm.errors import SeparationWarning, check_choice, listing, unknown, warn
+from tramdag_sm.fitting.stratum_curves import refuse_averages
 from tramdag_sm.formula.table import Table, fetch, seen_levels, to_column
 
 _MAX_ANSWERS = 4000  # subgroups times targets times values
@@ -169,6 +170,8 @@ def read_rows(
     needs_rows: bool = False,
 ) -> tuple[Population, list[Scenario], Table]:
     """Read the population that ``plan`` needs. Returns it, the scenarios, and their table."""
+    for node in plan.needs.drawn:
+        refuse_averages(network.nodes[node])
     source = request.frame(network)
     # A column that would only help to fill in another may be absent.
     names = [k for k in plan.variables if k in plan.needs.supplied or k in source.columns]
@@ -268,6 +271,7 @@ def read_effect(
         plan, scenarios, question.targets, table, sample.weights, sample.repeats, groups, nobs,
         default_points(nobs),
     )  # fmt: skip
+    check_horizon(network, estimand, question.times)
     title = f"Effect of {treatment} on the {question.words} ({kind})".replace("the P(", "P(")
     return EffectQuery(
         network, rows, estimand, question, contrast, pairs, pair_labels, scenario_labels,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tramdag_sm.arrays import Array
 from tramdag_sm.causal.estimand import Quantile
 from tramdag_sm.causal.events import Event, Scales
 from tramdag_sm.causal.network import Network
@@ -25,6 +26,8 @@ class Question:
     is_risk: bool = False
     #: Whether a target needs the node's value, and not just its distribution.
     needs_value: bool = False
+    #: The node's numbers up to which the targets read its curve, where they are fixed.
+    times: Array | None = None
 
 
 def read_outcome(network: Network, outcome: Any) -> tuple[list[str], list[Event]]:
@@ -73,7 +76,7 @@ def about_node(name: str, structure: Structure, quantile: Any, rmst: Any) -> Que
         limits = structure.to_numbers(horizons)
         structure.warn_beyond_follow_up(limits, "`rmst`")
         words = f"restricted mean of {name}" + ("" if labels else f" up to {limits[0]:g}")
-        return Question([Mean(limit) for limit in limits], words, labels)
+        return Question([Mean(limit) for limit in limits], words, labels, times=limits)
     structure.warn_beyond_follow_up(np.array(np.inf), "The mean (unlike `rmst=`)")
     if structure.is_discrete and structure.atoms.tolist() == [0, 1]:
         return Question([Mean()], f"P({name} == {structure.levels[1]!r})", is_risk=True)
@@ -106,4 +109,5 @@ def about_events(
         ("event", [event.text for event in events]) if several else None,
         is_risk=True,
         needs_value=None in thresholds,
+        times=np.array(fixed),
     )

@@ -16,6 +16,7 @@ from tramdag_sm.errors import warn
 from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.fitting.sample import per_row
+from tramdag_sm.fitting.stratum_curves import refuse_averages
 from tramdag_sm.fitting.structure import Structure
 from tramdag_sm.formula.blanks import Blanks, ColumnReader
 from tramdag_sm.formula.table import Column, Table, as_frame, is_number, is_single
@@ -84,7 +85,9 @@ def from_population(
     """Draw ``n`` rows of the exogenous variables, or take each row of the population once."""
     graph, source = network.graph, request.frame(network)
     interventions = Interventions(network, [check_targets(graph, do)], source)
-    wanted = interventions.graph.trace(graph.variables, graph.order).supplied
+    drawn, wanted, _ = interventions.graph.trace(graph.variables, graph.order)
+    for name in drawn:
+        refuse_averages(network.nodes[name])
     if n is None and (request.data is None or request.weights is not None):
         raise ValueError("Give `n`, the number of rows to draw.")
     if n is None:

@@ -15,6 +15,7 @@ from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.fitting.design_arrays import design_of_array
 from tramdag_sm.fitting.newdata import NewRows
 from tramdag_sm.fitting.problem import Problem
+from tramdag_sm.fitting.stratum_curves import check_follow_ups
 from tramdag_sm.fitting.structure import OFFSET, Structure
 from tramdag_sm.formula.table import Table
 
@@ -37,6 +38,11 @@ class Request:
     def needs_outcome(self) -> bool:
         """Whether it is evaluated at each row's own outcome."""
         return self.at is None and self.which in AT_VALUES
+
+    @property
+    def times(self) -> Array | None:
+        """The outcome's numbers up to which it reads a curve, if they were given."""
+        return self.at if self.which in (*AT_VALUES, "rmst") else None
 
 
 def read_request(structure: Structure, which: str | None, at: Any) -> Request:
@@ -221,4 +227,5 @@ def predict_rows(
     """Predict for ``data``, or for the fitted rows, as a Series or a DataFrame."""
     request = read_request(structure, which, at)
     rows, conditional = rows_for(structure, params, problem, data, request.needs_outcome, offset)
+    check_follow_ups(structure, problem, request.times, [(conditional, None)])
     return label(structure, rows, request, predict(structure, conditional, request, rows.table))

@@ -13,6 +13,7 @@ from tramdag_sm.errors import check_choice
 from tramdag_sm.estimation.threads import row_blocks
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.prediction import Request, predict, read_request
+from tramdag_sm.fitting.stratum_curves import check_follow_ups, refuse_averages
 from tramdag_sm.formula.expression import BlankError
 from tramdag_sm.formula.table import Column, Table, factorize, is_number, to_column
 from tramdag_sm.inference.linearization import require_smooth, weighted_jacobian
@@ -207,6 +208,8 @@ def marginal_effects(fit: NodeFit, options: MarginOptions) -> MarginalEffects:
     check_choice("method", options.method, METHODS)
     sample = fit.require_rows("A marginal effect").sample
     request = _request(fit, options.which, options.which_at)
+    if options.at != "all" and request.which != "linear":
+        refuse_averages(fit)
     known = {v: None for f in fit.structure.predictors.factors for v in f.expression.variables}
     if not (variables := chosen("variable", options.variables, known)):
         raise ValueError(f"{fit.structure.formula!r} has no covariates, so no marginal effects.")
@@ -215,6 +218,9 @@ def marginal_effects(fit: NodeFit, options: MarginOptions) -> MarginalEffects:
         shares = fit.structure.episodes.first_of(sample) * sample.row_weights
     shares = shares / shares.sum()
     table = _rows_at(fit, options, shares)
+    if fit.structure.partial is not None:
+        part = fit.conditional(table), None if options.at == "all" else shares
+        check_follow_ups(fit.structure, fit.problem, request.times, [part])
     names, notes, effects, jacobians = [], [], [], []
     for name in variables:
         for change in _changes(fit, name, table, options):

@@ -17,8 +17,10 @@ from tramdag_sm.fitting.coefficients import critical_value
 from tramdag_sm.fitting.cohort import weighing
 from tramdag_sm.fitting.fit import NodeFit
 from tramdag_sm.fitting.newdata import NewRows
+from tramdag_sm.fitting.partial_fit import PartialFit
 from tramdag_sm.fitting.prediction import Request, label, predict, read_request, rows_for
 from tramdag_sm.fitting.sample import per_row
+from tramdag_sm.fitting.stratum_curves import check_follow_ups, refuse_averages
 from tramdag_sm.formula.table import Table, as_frame, fetch
 from tramdag_sm.inference import linearization
 from tramdag_sm.inference.delta import bounded_interval, variances
@@ -198,13 +200,22 @@ def get_prediction(
     structure, request = fit.structure, read_request(fit.structure, which, at)
     if agg_weights is not None and not average:
         raise ValueError("`agg_weights` needs `average=True`.")
+    if average and request.which != "linear":
+        refuse_averages(fit)
+    elif request.which != "linear" and isinstance(fit, PartialFit) and fit.clusters_strata:
+        raise ValueError(
+            "Clustered errors leave out the noise of a small stratum's own curve. Use `predict`, "
+            "which gives no interval, or take one from `get_robustcov_results('HC0')`."
+        )
     new, rows = rows_for(structure, fit.params, fit.problem, data, request.needs_outcome, offset)
     values = predict(structure, rows, request, new.table)
     if not average:
+        check_follow_ups(structure, fit.problem, request.times, [(rows, None)])
         se, ends = _by_row(fit, rows, new.table, request, values)
         return Predictions(fit, new, request, values, se, ends)
     linearization.require_smooth(fit, request, "their average")
     shares = _shares(fit, new, data, agg_weights)
+    check_follow_ups(structure, fit.problem, request.times, [(rows, shares)])
     jacobian = linearization.weighted_jacobian(
         fit, rows, new.table, request, values, shares[:, None]
     )
