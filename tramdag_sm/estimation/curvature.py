@@ -250,7 +250,9 @@ class Geometry:
             held[self.n_free :] = (slack < 1e-11) & (gradient[self.n_free :] <= 0)
         return self.expand.T @ sums.information() @ self.expand, gradient, slack, held
 
-    def step(self, sums: Sums, params: Array, fixed: Array | None = None, reach: float = 20) -> Step:
+    def step(
+        self, sums: Sums, params: Array, fixed: Array | None = None, reach: float = 20
+    ) -> Step:
         """Maximise the quadratic approximation at ``params`` within the constraints."""
         sums = holding(sums, fixed)
         # Rows far in a tail have a score but no curvature. A little, in proportion to the

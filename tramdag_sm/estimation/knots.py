@@ -97,6 +97,17 @@ def _graded(knots: list[float], most: int) -> list[float]:
     return knots
 
 
+def _with_wide_ends(knots: Array, warp: Warp) -> Array:
+    """Merge narrow outer pieces, in which a few values that lie close would cut the tail off."""
+    for _ in range(2):
+        widths = np.diff(warp(knots))
+        if widths.size > 5:
+            outer, next_, third = widths[[[0, -1], [1, -2], [2, -3]]]
+            is_bounded = (warp.kind == "linear") & (1.5 * next_ < third)  # they narrow steadily
+            knots = np.delete(knots, np.array([1, -2])[(1.5 * outer < next_) & ~is_bounded])
+    return knots
+
+
 def _chasms(knots: Array, values: Array, atoms: Array, warp: Warp) -> list[Array]:
     """Find the empty stretches far longer than a piece's worth of values on either side."""
     widths, found = np.diff(warp(knots)), {}
@@ -137,6 +148,7 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array, link: Link
     knots, heaps = _main_knots(marginal, atoms, choice.most_pieces, limits), values[atoms]
     warp, powers = straightest(knots, logit(np.interp(knots, values, cdf)), values, link)
     warp = Warp("log", limits[0]) if _starts_late(marginal, choice) else warp
+    knots = knots if marginal.is_bracketed else _with_wide_ends(knots, warp)
     chasms = [] if marginal.has_intervals else _chasms(knots, values, atoms, warp)
     for low, high in chasms:  # a straight piece bridges it, so that h need not flatten before
         knots = np.append(knots[(knots < low) | (knots > high)], [low, high])

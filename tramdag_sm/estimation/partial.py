@@ -304,7 +304,9 @@ class PartialGeometry(Geometry):
         super().__init__(likelihood.family)
         self.likelihood = likelihood
 
-    def step(self, sums: Sums, params: Array, fixed: Array | None = None, reach: float = 20) -> Step:
+    def step(
+        self, sums: Sums, params: Array, fixed: Array | None = None, reach: float = 20
+    ) -> Step:
         """Maximise the quadratic approximation at ``params``."""
         m, direction = sums.n_outer, np.zeros(params.size)
         own = holding(replace(sums, score=sums.score[:m], border=sums.border[:m]), fixed)

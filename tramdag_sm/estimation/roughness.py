@@ -47,6 +47,10 @@ class Roughness:
         # An exponential tail on a log scale is a power law, which the data must ask for. Many
         # small strata cannot ask, and would all bend the coefficients the same way.
         self._normal_odds = np.where(IS_SKEWING & link.heavy_upper_tail & (n_strata < 5), 2.5, -2.0)
+        # A few extreme values that happen to lie close would pass for a bound, and end the tail.
+        # So a near bound is a candidate only where the quantiles have shown one.
+        is_bounded = warp.kind in ("log", "logit"), warp.kind in ("reflected", "logit")
+        self._nearest = np.where(is_bounded, 0.05, 1.0 if warp.kind == "linear" else 6.0)
         self._entry = warp.a if baseline.counts.starts_late else None
         # Where no rows lie, as before an outlier, the slope may change freely.
         is_empty = np.diff(baseline.start)[self.ends - 1] * baseline.counts.rows < 0.4
@@ -72,7 +76,7 @@ class Roughness:
             since = self._points - self._entry
             rising = np.log(since) + np.outer([0, 0.5, 1, 2, 4], since / since[-1])
             return np.log(np.diff(rising))[:, self._used], np.zeros(len(rising))
-        scales = Scales(self._points, np.diff(self._points)[[0, -1]] / 20)
+        scales = Scales(self._points, np.diff(self._points)[[0, -1]] * self._nearest)
         values, prior = scales.values, scales.log_prior()
         weights = np.exp(-np.square(self._scores) / 2)
         weights /= weights.sum()
