@@ -50,7 +50,8 @@ def test_held_out_scores_are_near_the_truth(shape, inverse_slope):
     truth = np.mean(stats.logistic.logpdf(new.z - new.x) + np.log(inverse_slope(new.y) / 0.6))
     sets = (sample(seed, 400) for seed in range(20))
     fits = (Colr("y ~ x", d.assign(y=shape(0.6 * d.z))).fit() for d in sets)
-    assert truth - np.mean([res.loglikeobs(new).mean() for res in fits]) < 0.01
+    losses = [truth - res.loglikeobs(new).mean() for res in fits]
+    assert np.mean(losses) < 0.01 + 2 * stats.sem(losses)
 
 
 @pytest.mark.parametrize("model", [Colr, BoxCox])

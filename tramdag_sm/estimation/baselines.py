@@ -24,6 +24,7 @@ class OutcomeCounts:
     exact_above: bool
     #: Whether the time axis starts at the first delayed entry.
     starts_late: bool = False
+    is_bracketed: bool = False
 
 
 @dataclass(frozen=True)

@@ -159,7 +159,10 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array, link: Link
         [k[0] for k in chasms],
     )
     if marginal.is_bracketed:  # the data fix h at the ends alone; more knots let its errors show it
-        added = ((warped[1:] + warped[:-1]) / 2)[~np.isin(knots[:-1], gaps[:, 0])]
+        parts = np.clip(np.diff(latent) // 0.6, 2, 6).astype(int) * ~np.isin(knots[:-1], gaps[:, 0])
+        added = np.hstack(
+            [np.linspace(*warped[k : k + 2], n + 1)[1:-1] for k, n in enumerate(parts)]
+        )
     else:
         most, runs = (
             min(choice.most_pieces // 2, 30),
@@ -282,7 +285,12 @@ def choose_baseline(marginal: Marginal, choice: BaselineChoice, link: Link) -> B
     exact = ~atoms[[0, -1]] & [True, marginal.follow_up == np.inf] & (not marginal.has_intervals)
     below, above = exact.tolist()
     counts = OutcomeCounts(
-        marginal.n_rows, max(resolved, 0.0), below, above, _starts_late(marginal, choice)
+        marginal.n_rows,
+        max(resolved, 0.0),
+        below,
+        above,
+        _starts_late(marginal, choice),
+        marginal.is_bracketed,
     )
     baseline = (
         _spline(marginal, choice, atoms, link) if is_spline else _bernstein(marginal, choice, atoms)

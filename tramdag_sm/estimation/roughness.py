@@ -16,14 +16,14 @@ from tramdag_sm.estimation.links import Link
 from tramdag_sm.estimation.scales import IS_SKEWING, Scales
 
 _FIRST_VARIANCE, _VARIANCES = 0.3, np.geomspace(1e-4, 10, 16)
-_LOG_CHANCES = -np.sqrt(_VARIANCES) / 0.15
+_LOG_CHANCES = -np.sqrt(_VARIANCES) / 0.12
 _SCORES = np.linspace(-7, 7, 57)
 
 
 @cache
 def _bend(link: Link) -> Array:
-    """The log slope of the map from normal `_SCORES` to latent values, a little exaggerated."""
-    return 1.3 * (-(_SCORES**2) / 2 - link.logpdf(link.ppf(special.ndtr(_SCORES))))
+    """The log slope of the map from normal `_SCORES` to latent values, exaggerated: fits average it with a line."""
+    return 1.8 * (-(_SCORES**2) / 2 - link.logpdf(link.ppf(special.ndtr(_SCORES))))
 
 
 class Roughness:
@@ -46,22 +46,23 @@ class Roughness:
         self._scores = special.ndtri(baseline.start[indices[kept]])
         # An exponential tail on a log scale is a power law, which the data must ask for. Many
         # small strata cannot ask, and would all bend the coefficients the same way.
-        self._normal_odds = np.where(IS_SKEWING & link.heavy_upper_tail & (n_strata < 5), 2.5, -2.0)
+        self._normal_odds = np.where(IS_SKEWING & link.heavy_upper_tail & (n_strata < 5), 2.3, -2.0)
         # A few extreme values that happen to lie close would pass for a bound, and end the tail.
         # So a near bound is a candidate only where the quantiles have shown one.
         is_bounded = warp.kind in ("log", "logit"), warp.kind in ("reflected", "logit")
-        self._nearest = np.where(is_bounded, 0.05, 1.0 if warp.kind == "linear" else 6.0)
+        self._nearest = np.where(is_bounded, 0.5, 1.0 if warp.kind == "linear" else 6.0)
         self._entry = warp.a if baseline.counts.starts_late else None
         # Where no rows lie, as before an outlier, the slope may change freely.
         is_empty = np.diff(baseline.start)[self.ends - 1] * baseline.counts.rows < 0.4
         is_empty |= ~is_cubic[is_smooth] & is_cubic.any()
-        self._freedom = np.where(is_empty[1:] | is_empty[:-1], 100.0, 1.0)
+        usual = 10.0 if baseline.counts.is_bracketed else 1.0  # brackets cannot show smoothness
+        self._freedom = np.where(is_empty[1:] | is_empty[:-1], 100.0, usual)
         self._steps = steps = np.eye(count - 1, count, 1) - np.eye(count - 1, count)
-        # Knots at the extremes make h too steep there, so most of those rows' pull on the slope
+        # Knots at the extremes make h too steep there, so those rows' pull on the slope
         # is spread over the others. A little of a row also holds each increment off zero.
         tilt = np.zeros(count)
-        tilt[0] += 0.75 * baseline.counts.exact_below
-        tilt[-1] += 0.75 * baseline.counts.exact_above
+        tilt[0] += baseline.counts.exact_below
+        tilt[-1] += baseline.counts.exact_above
         self.tilt = tilt - tilt.mean() - 0.02
         #: The centre and the precision of a weak prior to start with.
         self.first = np.log(np.diff(places)[is_smooth]), steps.T @ steps / _FIRST_VARIANCE

@@ -43,7 +43,7 @@ class Scales:
 
     def log_prior(self) -> Array:
         """Weigh the scales. An origin that hugs the data fits them well, but only by accident."""
-        below, above = (self._distances / (self._distances + 0.3 * self._spread)) ** 0.7
+        below, above = (self._distances / (self._distances + 0.3 * self._spread)) ** 0.4
         room = [1.0], below, above, np.ones(_WIDTHS.size), below[_BELOW] * above[_ABOVE]
         return np.log(_CHANCES * np.concatenate(room))
 
@@ -78,6 +78,7 @@ def straightest(knots: Array, latent: Array, values: Array, link: Link) -> tuple
     runs = scales.values[:, 1:] - scales.values[:, :-1]
     slopes = np.log(np.maximum(runs[:, used], 1e-300) / rises[used])
     unevenness = slopes.var(axis=1) + _HANDICAPS
+    unevenness[1:][~IS_SKEWING[1:]] += 9.0 * (used.sum() < 5)  # asinh would fit any few points
     unevenness[1:][(runs <= 1e-9 * np.abs(scales.values[:, 1:]))[1:].any(axis=1)] = np.inf
     warp = scales.warp(int(unevenness.argmin()))
     # A logarithm gives an exponential tail no mean, and would magnify outliers under any link.

@@ -108,7 +108,8 @@ SCHEMA = {
     ),
     "outcome_counts": _record(
         OutcomeCounts,
-        "rows:real resolved:real exact_below:flag exact_above:flag starts_late:flag",
+        """rows:real resolved:real exact_below:flag exact_above:flag starts_late:flag
+        is_bracketed:flag""",
         check=checks.outcome_counts,
     ),
     "baseline": _record(
