@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from tramdag_sm import (
     BoxCox,
@@ -97,9 +98,16 @@ def test_outcome_units(base, shape, times, plus):
 @pytest.mark.parametrize("change", ["exp", "outlier"])
 def test_outcome_shape(base, flexible, change):
     """The shape decides how much is smoothed, so medians agree only on average over data sets."""
+    clean_noise = {
+        Colr: stats.logistic,
+        Coxph: stats.gumbel_l,
+        BoxCox: stats.norm,
+        Lehmann: stats.gumbel_r,
+    }
     rng, differences = np.random.default_rng(0), []
     for _ in range(12):
-        data = base.assign(y=50 + 5 * (base.x1 + base.x2 / 2 + rng.logistic(size=len(base))))
+        noise = clean_noise[flexible].rvs(size=len(base), random_state=rng)
+        data = base.assign(y=50 + 5 * (base.x1 + base.x2 / 2 + noise))
         y = (
             np.exp(data.y / 5 - 10)
             if change == "exp"

@@ -70,7 +70,7 @@ def test_the_default_says_why_it_took_the_partial_likelihood(d, res):
     none = d.assign(cens=d.cens * (d.tgrade != "I"))
     assert "too few events" in notes(Coxph("Surv(time, cens) | tgrade ~ age", none).fit())
     assert "700 strata" in notes(Coxph("t | C(pair) ~ a", pairs(700)).fit())
-    many = pairs(20_000).assign(pair=lambda df: df.pair % 500)
+    many = pairs(40_000).assign(pair=lambda df: df.pair % 500)
     assert "in all 500 strata" in notes(Coxph("t | C(pair) ~ a", many).fit())
 
 

@@ -63,7 +63,7 @@ class Warp:
             return self.b * np.abs(y - self.a) ** (self.b - 1)
         if self.kind == "asinh":
             return 1 / (self.b * _hypot_one(np.abs(y - self.a) / self.b))
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore", over="ignore"):
             rising = 0.0 if self.kind == "reflected" else np.where(y > self.a, 1 / (y - self.a), 0)
             falling = 0.0 if self.kind == "log" else np.where(y < self.b, 1 / (self.b - y), 0)
         return np.asarray(rising + falling)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 from operator import sub
 from statistics import median
 
@@ -99,13 +100,14 @@ def _graded(knots: list[float], most: int) -> list[float]:
 
 def _with_wide_ends(knots: Array, warp: Warp) -> Array:
     """Merge narrow outer pieces, in which a few values that lie close would cut the tail off."""
-    for _ in range(2):
-        widths = np.diff(warp(knots))
-        if widths.size > 5:
-            outer, next_, third = widths[[[0, -1], [1, -2], [2, -3]]]
-            is_bounded = (warp.kind == "linear") & (1.5 * next_ < third)  # they narrow steadily
-            knots = np.delete(knots, np.array([1, -2])[(1.5 * outer < next_) & ~is_bounded])
-    return knots
+    kept, warped = knots.tolist(), warp(knots).tolist()
+    for end, side in [(0, 1), (-1, -1)] * 2:
+        if len(kept) > 6:
+            outer, second, third = (side * (b - a) for a, b in pairwise(warped[end::side][:4]))
+            is_bounded = warp.kind == "linear" and 1.5 * second < third  # they narrow steadily
+            if 1.5 * outer < second and not is_bounded:
+                del kept[end + side], warped[end + side]
+    return np.array(kept)
 
 
 def _chasms(knots: Array, values: Array, atoms: Array, warp: Warp) -> list[Array]:
@@ -161,7 +163,7 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array, link: Link
     if marginal.is_bracketed:  # the data fix h at the ends alone; more knots let its errors show it
         parts = np.clip(np.diff(latent) // 0.6, 2, 6).astype(int) * ~np.isin(knots[:-1], gaps[:, 0])
         added = np.hstack(
-            [np.linspace(*warped[k : k + 2], n + 1)[1:-1] for k, n in enumerate(parts)]
+            [np.linspace(warped[k], warped[k + 1], n + 1)[1:-1] for k, n in enumerate(parts)]
         )
     else:
         most, runs = (

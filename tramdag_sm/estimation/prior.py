@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.curvature import Inverse
 from tramdag_sm.estimation.sums import SCORE, VALUE, Sums
-
-_SPARSE_FROM = 60
+from tramdag_sm.kernels.prior import add_roughness, add_spreads
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,17 +34,13 @@ class Prior:
     scale_slope: Array
     scale_precision: Array
 
-    @cached_property
-    def steps(self) -> Any:
-        """The matrix from the baseline's coefficients to the increments, averaged over curves."""
-        n_curves, count = self.ends.shape
-        matrix, rows = np.zeros((count, self.spreads.shape[1])), np.arange(count)
-        matrix[rows, self.ends], matrix[rows, self.ends - 1] = 1 / n_curves, -1 / n_curves
-        return matrix if count < _SPARSE_FROM else sparse.csr_array(matrix)
+    def increments(self, theta: Array) -> Array:
+        """Return the penalised increments of ``theta``'s first axis, averaged over curves."""
+        return (theta[self.ends] - theta[self.ends - 1]).sum(axis=0) / len(self.ends)
 
     def theta(self, params: Array) -> Array:
         """Return the baseline's coefficients, which come last."""
-        return params[params.size - self.spreads.shape[1] :]
+        return params[max(params.size - self.spreads.shape[1], 0) :]
 
     def cost(self, params: Array) -> float:
         """Return what is taken from the log-likelihood."""
@@ -59,45 +52,32 @@ class Prior:
 
     def added_to(self, sums: Sums, params: Array, exact: bool = True) -> Sums:
         """Add the prior. Unless ``exact``, the roughness has its expected curvature."""
-        theta, gamma = self.theta(params), params[self.scale]
-        increments, spreads = self.steps @ theta, self.spreads @ theta
-        if min(increments.min(initial=1.0), spreads.min(initial=1.0)) <= 0:
-            return replace(sums, loglik=-np.inf)
-        departure = np.log(increments) - self.centre
-        pull, held = self.precision @ departure, self.scale_precision * gamma
-        cost = pull @ departure / 2 + self.spent @ np.log(spreads)
-        cost += self.tilt @ departure
-        pull += self.tilt
-        cost += gamma @ (self.scale_slope + held / 2)
-        score, border, corner = sums.score.copy(), sums.border, sums.corner
-        if score.size:
-            self.theta(score)[:] -= (pull / increments) @ self.steps
-            self.theta(score)[:] -= (self.spent / spreads) @ self.spreads
-            score[self.scale] -= self.scale_slope + held
-        if corner.size and gamma.size:
-            border = border.copy()
-            border[self.scale, self.scale] += self.scale_precision
-        if corner.size and theta.size:
-            # The logarithm's own curvature counts as far as the likelihood pulls back, which at
-            # the optimum is fully. Far from it, the whole would lead Newton's method astray.
-            opposed = increments * self.theta(sums.score)[::-1].cumsum()[::-1][self.ends].sum(0)
-            felt = np.minimum(pull, np.maximum(opposed, 0.0)) * exact
-            corner = corner + self._roughness(increments, felt)
-            corner -= (self.spreads.T * (self.spent / spreads**2)) @ self.spreads
-        return Sums(sums.loglik - float(cost), score, border, corner, sums.tridiagonal)
-
-    def _roughness(self, increments: Array, pull: Array | float) -> Array:
-        curvature = self.precision.copy()
-        curvature.flat[:: increments.size + 1] -= pull
-        return self.steps.T @ (curvature / increments / increments[:, None]) @ self.steps
+        score, border, corner, cost = sums.score.copy(), sums.border, sums.corner, 0.0
+        if (theta := self.theta(params)).size:
+            theta, into = np.array(theta), (self.theta(score), corner := corner.copy())
+            cost += add_roughness(
+                theta, self.ends, self.centre, self.precision, self.tilt, exact, *into
+            )
+            cost += add_spreads(theta, self.spreads, self.spent, *into)
+        if self.scale.size:
+            gamma = params[self.scale]
+            cost += float(gamma @ (self.scale_slope + self.scale_precision * gamma / 2))
+            if score.size:
+                score[self.scale] -= self.scale_slope + self.scale_precision * gamma
+            if corner.size:
+                border = border.copy()
+                border[self.scale, self.scale] += self.scale_precision
+        return Sums(sums.loglik - cost, score, border, corner, sums.tridiagonal)
 
     def matrix(self, params: Array) -> Array:
         """Return the prior's precision near ``params``, for as many of them as it covers."""
-        theta = self.theta(params)
+        theta = np.array(self.theta(params))
         matrix = np.zeros((params.size if theta.size else self.scale.max() + 1,) * 2)
         matrix[self.scale, self.scale] = self.scale_precision
         if theta.size:
-            matrix[-theta.size :, -theta.size :] = self._roughness(self.steps @ theta, 0.0)
+            into = np.zeros(0), np.zeros((theta.size, theta.size))
+            add_roughness(theta, self.ends, self.centre, self.precision, self.tilt, False, *into)
+            matrix[-theta.size :, -theta.size :] = into[1]
         return matrix
 
     def shrinkage(self, inverse: Inverse, params: Array) -> float:

@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 from scipy import special
+from scipy.linalg import lapack
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.baselines import Baseline
@@ -22,7 +23,10 @@ _SCORES = np.linspace(-7, 7, 57)
 
 @cache
 def _bend(link: Link) -> Array:
-    """The log slope of the map from normal `_SCORES` to latent values, exaggerated: fits average it with a line."""
+    """The log slope of the map from normal `_SCORES` to latent values.
+
+    It is exaggerated, because fits average it with a straight line.
+    """
     return 1.8 * (-(_SCORES**2) / 2 - link.logpdf(link.ppf(special.ndtr(_SCORES))))
 
 
@@ -97,7 +101,7 @@ class Roughness:
         """Return the centre and precision, given the log increments' likelihood near ``mode``."""
         if mode.size < 2:
             return self.first
-        values, vectors = np.linalg.eigh(information)  # scale terms can leave it indefinite
+        values, vectors, _ = lapack.dsyevd(information)  # scale terms can leave it indefinite
         information = (vectors * np.maximum(values, 0.0)) @ vectors.T
         # Where no row lies, the likelihood is linear in an increment, so curved in its logarithm.
         information += np.diag(np.maximum(-score, 0.0) + 1e-3)
@@ -124,7 +128,7 @@ def _weigh(information: Array, pulls: Array, heights: Array, freedom: Array) -> 
     shares = freedom
     for _ in range(9):
         root = np.sqrt(shares)
-        values, vectors = np.linalg.eigh(information * root * root[:, None])
+        values, vectors, _ = lapack.dsyevd(information * root * root[:, None])
         values, vectors = np.maximum(values, 0.0), vectors * root[:, None]
         left, rotated = 1 / (1 + values[:, None] * _VARIANCES), pulls @ vectors
         evidence = heights + (rotated**2 @ (left * _VARIANCES) + np.log(left).sum(axis=0)) / 2

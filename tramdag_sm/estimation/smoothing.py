@@ -150,7 +150,8 @@ class PenalizedSolver:
             if (change < _SETTLED or gain < _SETTLED / 10) and decrement < 0.5 and not is_pilot:
                 break
             # A weight that swings back and forth gets ever less room, which ends any cycle.
-            swings = (move * previous < 0) & (np.abs(move) > 0.5 * np.abs(previous))
+            # A move that fills its room is exactly half the last, so the threshold lies below that.
+            swings = (move * previous < 0) & (np.abs(move) > 0.45 * np.abs(previous))
             if decrement < 5.0:
                 reach[swings] = np.abs(move[swings]) / 2
             previous = move

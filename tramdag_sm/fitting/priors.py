@@ -18,6 +18,7 @@ from tramdag_sm.estimation.sums import Sums
 from tramdag_sm.fitting.problem import Problem
 
 _SCALE_SD = 0.7  # of a scale coefficient beside smooth terms, per standard deviation of its column
+_MANY_ROWS = 5000
 _SPENT = {"logit": 0.85}  # a logistic row tells less of the spread, so the same bias is fewer rows
 _SHIFT_INFORMATION = {"logit": 1 / 3}  # in one row, where it is not 1
 
@@ -121,9 +122,9 @@ class PriorSolver:
 
     def _roughness(self, prior: Prior, inverse: Inverse, score: Array, params: Array) -> Prior:
         """Choose each spline's prior from the normal approximation to the present posterior."""
-        m, increments = self.geometry.family.layout.n_outer, prior.steps @ prior.theta(params)
-        mode = np.log(increments) + prior.steps @ inverse.dot(score)[m:] / increments
-        covariance = prior.steps @ (prior.steps @ inverse.dot(np.eye(params.size))[m:, m:]).T
+        m, increments = self.geometry.family.layout.n_outer, prior.increments(prior.theta(params))
+        mode = np.log(increments) + prior.increments(inverse.dot(score)[m:]) / increments
+        covariance = prior.increments(prior.increments(inverse.dot(np.eye(params.size))[m:, m:]).T)
         covariance *= self._dispersion / increments / increments[:, None]
         parts, low = [], 0
         for spline in self._splines:
@@ -187,19 +188,19 @@ class PriorSolver:
 
     def maximize(self, start: Array, maxiter: int = 200, tol: float = TOLERANCE) -> Optimum:
         """Fit, choose the prior and fit again. The sums that come back leave the prior out."""
-        geometry, steps = self.geometry, 0
+        # A large fit starts from a subsample, of which an unpolished optimum would keep a trace.
+        geometry, steps, is_large = self.geometry, 0, self._problem.sample.counts.nobs > _MANY_ROWS
         if self.prior is not None:
-            first = maximize(self.evaluate, geometry, start, None, None, maxiter, 1e-6)
+            first = maximize(self.evaluate, geometry, start, None, None, maxiter, 1e-6, is_large)
             if not first.converged:
                 return replace(first, sums=self.sums(first.params))
             self.choose(start := first.params)
-            # The likelihood is nearly quadratic here, so most of the way needs no rows.
-            nearby = with_prior(partial(self.sums(start).moved, origin=start), self.prior)
-            trial = maximize(nearby, geometry, start, None, None, 20, 1e-2, False).params
-            start, steps = (
-                max(start, trial, key=lambda k: self.evaluate(k).loglik),
-                first.iterations,
-            )
+            steps = first.iterations
+            if is_large:
+                # The likelihood is nearly quadratic here, so most of the way needs no rows.
+                nearby = with_prior(partial(self.sums(start).moved, origin=start), self.prior)
+                trial = maximize(nearby, geometry, start, None, None, 20, 1e-4, False).params
+                start = max(start, trial, key=lambda params: self.evaluate(params).loglik)
         found = maximize(self.evaluate, geometry, start, None, None, maxiter - steps, tol)
         # A last step too short to change the sums was not evaluated.
         sums = self._last[1] if self._last and found.converged else self.sums(found.params)
