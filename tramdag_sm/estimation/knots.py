@@ -29,6 +29,7 @@ from tramdag_sm.estimation.ties import find_atoms
 MAX_ORDER = 50  # beyond it, Bernstein polynomials lose digits in the power basis
 _FREE_CUTPOINTS = 30
 _MAX_ENDS = 200
+_MOST_QUANTILES = 56  # with more, choosing the prior wakes BLAS threads that slow the row blocks
 _LEAST_SUPPORT = 1e-4  # of the outcome's range, for a straight line
 _UNIT = np.linspace(0.0, 1.0, 129)
 
@@ -134,7 +135,9 @@ def _main_knots(marginal: Marginal, atoms: Array, most: int, limits: tuple[float
         inner = np.append(inner, (floor + values[0]) / 2) if is_closed_below else inner
     else:
         below = marginal.events.counts[~atoms].cumsum()
-        cuts = below.searchsorted(_knot_levels(below[-1], most) * (below[-1] + 0.5) * (1 - 1e-9))
+        cuts = below.searchsorted(
+            _knot_levels(below[-1], min(most, _MOST_QUANTILES)) * (below[-1] + 0.5) * (1 - 1e-9)
+        )
         inner = values[~atoms].take([cuts, cuts + 1], mode="clip").sum(axis=0) / 2
     knots = np.unique(np.append(inner, [values[0], max(values[-1], marginal.outlived[1])]))
     if knots[-1] in marginal.gaps() or (atoms[-1] and marginal.follow_up == values[-1]):
