@@ -1,5 +1,7 @@
 """The batched likelihood, the priors' constants, and the derivatives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,8 @@ from scipy import special, stats
 
 from tramdag_sm import BoxCox, Colr, Coxph, Lehmann, Lm, Polr, Survreg
 from tramdag_sm.bayes import batch
+from tramdag_sm.bayes.embedding import embed
+from tramdag_sm.bayes.priors import _roughness
 from tramdag_sm.bayes.sampler import SamplerOptions, posterior_density
 from tramdag_sm.transport import sample_posterior
 
@@ -97,3 +101,16 @@ def test_collapsing_keeps_one_row_of_each_kind_and_the_total(rows):
     assert collapsed.covariates.n_rows == len(df[["y", "x"]].drop_duplicates())
     expected = problem.likelihood.evaluate(params).loglik
     assert collapsed.evaluate(params).loglik == pytest.approx(expected)
+
+
+def test_the_roughness_factor_keeps_the_prior_normalised(frame):
+    """It is a ratio of two densities of the increments' shares, so its mean is one."""
+    fit = Colr("y ~ x", frame.head(12)).fit().node
+    rng, count = np.random.default_rng(0), fit.prior.centre.size
+    steps, differences = rng.uniform(0.5, 2, count), np.diff(np.eye(count), axis=0)
+    prior = replace(fit.prior, centre=np.log(steps), precision=differences.T @ differences)
+    log_factor = _roughness(fit.problem, embed(fit.problem, None), prior, steps)
+    factors = np.exp(log_factor(steps * rng.exponential(size=(200_000, count))))
+    assert (
+        factors.mean() == pytest.approx(1, abs=4 * stats.sem(factors)) and stats.sem(factors) < 0.02
+    )

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import interpolate, optimize, stats
 
 from tramdag_sm import Colr, datasets
+from tramdag_sm.bayes.embedding import pilot_fit
 from tramdag_sm.progress import progress_bar
 from tramdag_sm.transport import iact
 
@@ -60,6 +61,7 @@ def default_log_prior(model):
     x, marginal = model.exog, model.problem.start()[model.df_model :]
     units = np.array([np.ptp(c) if np.unique(c).size == 2 else c.std() for c in x.T])
     steps, centre, p = np.diff(marginal), x.mean(axis=0), x.shape[1]
+    rough = pilot_fit(model.problem).prior
     sds = np.append(2.5 / units, 5 + np.abs(marginal).max())
 
     def log_prior(params):
@@ -68,7 +70,10 @@ def default_log_prior(model):
             return -np.inf
         spread = (1 + (increments / steps).sum()) / theta.size
         normals = np.append(beta, theta[theta.size // 2] + centre @ beta) / sds / spread
-        return -normals @ normals / 2 - (p + 1 + theta.size) * np.log(spread)
+        departure = np.log(increments) - rough.centre
+        shape = steps.size * np.log((increments / steps).sum()) - np.log(increments).sum()
+        shape -= departure @ rough.precision @ departure / 2
+        return shape - normals @ normals / 2 - (p + 1 + theta.size) * np.log(spread)
 
     return log_prior
 

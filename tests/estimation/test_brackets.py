@@ -83,3 +83,16 @@ def test_partitions_give_the_same_fit(scheme):
     data = bracketed(SCHEMES[scheme]).sort_values("level", ignore_index=True)
     found, expected = (Colr(FORMULA, rows).fit() for rows in (dd.from_pandas(data, 7), data))
     assert_allclose(found.params, expected.params, atol=1e-8)
+
+
+def test_two_brackets_give_a_probability_but_no_mean():
+    data = bracketed([(0, 8), (8, 50)])
+    res = Colr(FORMULA, data).fit()
+    assert_allclose(res.predict(which="cdf", at=8).mean(), (data.level == 0).mean(), rtol=1e-6)
+    for query in (
+        res.predict,
+        lambda: res.predict(which="quantile"),
+        lambda: res.effect("x", values=(0, 1)),
+    ):
+        with pytest.raises(ValueError, match="Two brackets tell only"):
+            query()

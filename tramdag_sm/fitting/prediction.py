@@ -50,6 +50,8 @@ def read_request(structure: Structure, which: str | None, at: Any) -> Request:
     name, is_polr = structure.outcome.name, structure.kind.name == "Polr"
     which = which or ("prob" if is_polr or not structure.has_mean else "mean")
     check_choice("which", which, KINDS)
+    if which in ("mean", "rmst", "quantile"):
+        structure.refuse_two_brackets()
     if which in ("mean", "rmst") and not structure.has_mean:
         raise ValueError(f"The levels of {name!r} are not numbers, so it has no mean. Use 'prob'.")
     if which in ("pdf", "logpdf", "hazard"):

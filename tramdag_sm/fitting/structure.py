@@ -100,6 +100,16 @@ class Structure:
         """Whether a mean makes sense: the outcome is a quantity, or an event."""
         return self.outcome.is_quantity or self.atoms.size == 2
 
+    def refuse_two_brackets(self) -> None:
+        """Refuse a mean or quantile of an outcome that is known only as above or below a value."""
+        is_split = self.outcome.kind == "Interval" and self.is_discrete and self.atoms.size == 2
+        if is_split and self.kind.name != "Polr":
+            name, cut = self.outcome.name, self.atoms[0]
+            raise ValueError(
+                f"Two brackets tell only whether {name!r} is at most {cut:g}, so it has no mean or "
+                f'quantile. Ask for which="cdf" at {cut:g}, or for the event "{name} <= {cut:g}".'
+            )
+
     def to_column(self, numbers: Array) -> Column:
         """Convert values of the outcome from the engine's numbers to the data's form."""
         column = self.outcome.column(numbers, self.is_discrete)
