@@ -56,60 +56,66 @@ class PriorSolver:
         """The sums with the present prior."""
         return with_prior(self.sums, self.prior)
 
-    def _first(self, df: int) -> Prior | None:
-        family, predictors = self.geometry.family, self._problem.structure.predictors
-        transformation, layout = family.transformation, family.layout
-        can_collapse, n_curves = (
-            bool(layout.n_scale and predictors.smooths),
-            transformation.n_curves,
-        )
+    def _baselines(self, can_collapse: bool) -> tuple[Array, Array, Array]:
+        """Return the ends of the penalised increments, the spreads, and each spread's counts.
+
+        The counts are of all rows, of the resolved ones, and of those that the tilts take.
+        """
+        family, has_ci = self.geometry.family, self._problem.structure.predictors.has_ci
+        transformation, n_curves = family.transformation, family.transformation.n_curves
         # The curves of ci() differ under penalties of their own, so their mean has the prior.
-        ends = [np.zeros((n_curves if predictors.has_ci else 1, 0), int)]
-        spreads, counts = [], []
+        ends, spreads, counts = [np.zeros((n_curves if has_ci else 1, 0), int)], [], []
         for stratum, baseline in enumerate(transformation.baselines):
             if baseline.counts is None or (baseline.kind == "bernstein" and not can_collapse):
                 continue
             firsts, tilt = transformation.offsets[stratum * n_curves :][:n_curves, None], 0.0
-            if baseline.kind == "spline":
+            if baseline.is_penalized:
                 spline = Roughness(baseline, family.link, len(transformation.baselines))
-                for curves in [firsts] if predictors.has_ci else firsts[:, None]:
+                for curves in [firsts] if has_ci else firsts[:, None]:
                     self._splines.append(spline)
                     ends.append(curves + spline.ends)
                     tilt += spline.tilt.sum()
             spreads.append(np.zeros(transformation.size))
             spreads[-1][firsts + np.arange(baseline.size)] = _mean_difference(baseline.start)
             counts.append([baseline.counts.rows, baseline.counts.resolved, tilt])
-        if not counts and not can_collapse:
+        shape = len(spreads), transformation.size * bool(spreads)
+        return np.hstack(ends), np.reshape(spreads, shape), np.reshape(counts, (-1, 3)).T
+
+    def _scale_moments(self, scale: Array) -> tuple[Array, Array]:
+        """Return the means and variances of the ``scale``'s columns."""
+        family, m = self.geometry.family, self.geometry.family.layout.n_outer
+        if not scale.size:
+            return np.zeros(0), np.zeros(0)
+        gram = self._problem.likelihood.scale_grams(np.zeros(family.n_params))[0]
+        means = gram[scale, m:].sum(axis=1) / (total := gram.diagonal()[m:].sum())
+        return means, gram[scale, scale] / total - means**2
+
+    def _first(self, df: int) -> Prior | None:
+        problem, layout = self._problem, self.geometry.family.layout
+        can_collapse = bool(layout.n_scale and problem.structure.predictors.smooths)
+        ends, spreads, (self._rows, self._resolved, tilts) = self._baselines(can_collapse)
+        if not spreads.size and not can_collapse:
             return None
         # Under sample weights, a row's worth is the mean weight, and the rows tell less (Kish).
-        is_weighted = self._problem.sample.counts.has_sample_weights
-        count, total, squares = self._problem.weight_moments if is_weighted else np.ones(3)
+        is_weighted = problem.sample.counts.has_sample_weights
+        count, total, squares = problem.weight_moments if is_weighted else np.ones(3)
         self._unit, self._dispersion = total / count, squares / total
-        self._rows, self._resolved, self._tilts = (
-            np.reshape(counts, (-1, 3)) * [1, 1, self._unit]
-        ).T
+        self._tilts, spent = tilts * self._unit, self._spent(df)
         centre, precision = _joined([spline.first for spline in self._splines])
-        scale, means, variances = np.arange(layout.n_shift, layout.n_outer), *np.zeros((2, 0))
-        if scale.size:
-            gram, m = (
-                self._problem.likelihood.scale_grams(np.zeros(family.n_params))[0],
-                layout.n_outer,
-            )
-            means = gram[scale, m:].sum(axis=1) / (total := gram.diagonal()[m:].sum())
-            variances = gram[scale, scale] / total - means**2
-        self._scale_means, self._scale_variances = means, variances * can_collapse * self._unit
-        spent = self._spent(df)
+        scale = np.arange(layout.n_shift, layout.n_outer)
+        self._scale_means, variances = self._scale_moments(scale)
+        self._scale_variances = variances * can_collapse * self._unit
+        scale_sd = 0.02 if spreads.size else _SCALE_SD  # held until the leverages are known
         return Prior(
-            np.concatenate(ends, axis=1),
+            ends,
             centre,
             precision * self._dispersion,
             np.concatenate([np.zeros(0), *(spline.tilt for spline in self._splines)]) * self._unit,
-            np.reshape(spreads, (len(counts), transformation.size * bool(counts))),
+            spreads,
             spent - self._tilts,
             scale,
-            -spent.sum() * means,
-            self._scale_variances
-            / (0.02 if counts else _SCALE_SD) ** 2,  # held until leverages are known
+            -spent.sum() * self._scale_means,
+            self._scale_variances / scale_sd**2,
         )
 
     def _spent(self, df: float) -> Array:
@@ -168,8 +174,7 @@ class PriorSolver:
             smooth = own.sum() - penalties.shrinkage(inverse).diagonal()[own].sum()
             # The penalty's own pull holds h back too: at chosen weights, by just what REML asks.
             pull = (
-                penalties.precisions[own]
-                @ (penalties.contrasts[own] @ params[: penalties.size]) ** 2
+                penalties.precisions @ (own * (penalties.contrasts @ params[: penalties.size])) ** 2
             )
             df = p - own.sum() + max(smooth - pull, 0.0)
             if self._problem.structure.predictors.smooths:  # rich curves also err on new rows

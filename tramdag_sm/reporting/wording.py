@@ -59,6 +59,7 @@ def baseline_note(structure: Structure) -> str:
     elif baseline.kind == "spline":
         is_cubic = any(own.basis[:, 2:].any() for own in structure.baselines)
         form = "piecewise cubic" if is_cubic else "piecewise linear"
+        form = "penalised, " * baseline.is_penalized + form
     else:
         form = "smoothed cutpoints" if baseline.kind == "grouped" else "cutpoints"
     strata = len(structure.baselines)
