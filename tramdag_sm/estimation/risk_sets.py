@@ -8,6 +8,7 @@ from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.estimation.marginal import Response
+from tramdag_sm.estimation.threads import row_blocks, thread_map
 from tramdag_sm.kernels.risk_sets import sum_at_risk, sum_backwards, sum_forwards
 
 
@@ -151,7 +152,14 @@ class RiskSets:
             sum_backwards(self.starts, totals := _times(self.leaving, weights, columns))
         else:
             totals, bounds = np.empty((self.times.size, ordered.shape[1])), self.leaving.indptr
-            sum_at_risk(self.starts, bounds, self.in_order(weights), ordered, totals)
+            given = bounds, self.in_order(weights), ordered, totals
+            size = (
+                self.starts.size * 100_000 // (len(ordered) + 1) + 1
+            )  # strata, of about so many rows
+            blocks = (
+                self.starts[k.start : k.stop + 1] for k in row_blocks(self.starts.size - 1, size)
+            )
+            list(thread_map(lambda starts: sum_at_risk(starts, *given), list(blocks)))
         if self.delayed is not None:
             tree, width = _times(self.delayed, weights, columns), 1
             while 2 * width < len(tree):
