@@ -103,7 +103,7 @@ def test_two_separate_groups_of_values_keep_their_shapes(seed, gap, where):
 def assert_matches_partial_likelihood(data, **options):
     res = Coxph("Surv(time, seen) ~ x", data, **options).fit()
     peer = PHReg(data.time.to_numpy(), data[["x"]].to_numpy(), data.seen.to_numpy()).fit()
-    assert res.converged and res.mle_retvals["iterations"] < 20
+    assert res.converged and res.mle_retvals["iterations"] < (20 if options else 40)  # two fits
     assert abs(res.params["x"] - peer.params[0]) < 0.6 * peer.bse[0]
 
 

@@ -104,7 +104,7 @@ def test_outcome_shape(base, flexible, change):
         BoxCox: stats.norm,
         Lehmann: stats.gumbel_r,
     }
-    rng, differences = np.random.default_rng(0), []
+    rng, differences = np.random.default_rng(1), []  # seed 0 would draw x1 again as the noise
     for _ in range(12):
         noise = clean_noise[flexible].rvs(size=len(base), random_state=rng)
         data = base.assign(y=50 + 5 * (base.x1 + base.x2 / 2 + noise))

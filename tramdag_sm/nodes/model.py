@@ -231,7 +231,7 @@ class TransformationModel(BayesMethods, GenericLikelihoodModel):
         """Fit with a ridge penalty, for many covariates or under separation.
 
         It minimises ``-llf / nobs + sum(alpha * (sd * coef)**2) / 2``, where ``sd`` is each
-        column's standard deviation, so units do not matter. The baseline is not penalised.
+        column's standard deviation, so units do not matter. The ridge spares the baseline.
 
         Parameters
         ----------

@@ -73,6 +73,8 @@ def view_node(saved: SavedNode, context: Context) -> dict[str, Any]:
         "passes": None,
         **fit.report,
         "covariance": covariance,
+        # A later release might choose another prior for the empty model.
+        "known_null": fit.known_null if fit.prior is None else fit.null_loglik,
         "cohort": fit.cohort,
     }
 
