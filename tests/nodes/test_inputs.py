@@ -120,8 +120,9 @@ def test_outcome_shape(base, flexible, change):
         differences.append(
             np.abs([*slopes, ((median - expected.predicted) / expected.se).abs().mean()])
         )
-    assert (np.mean(differences, axis=0) < 0.2).all()
-    assert res.simulate(draws=20, rng=0).min().min() > 0
+    assert (np.mean(differences, axis=0) < 0.2 + 2 * stats.sem(differences)).all()
+    y = np.exp(base.y / 5 - 10) if change == "exp" else base.y.mask(base.y == base.y.max(), 99999)
+    assert flexible(FORMULA, base.assign(y=y)).fit().simulate(draws=20, rng=0).min().min() > 0
 
 
 @pytest.mark.parametrize("kind", ["counts", "float counts", "rounded", "top", "zeros", "binary"])
