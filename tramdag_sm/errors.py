@@ -24,12 +24,20 @@ class UnreliableDrawsError(RuntimeError):
     """The chain has too few effective draws to be summarised."""
 
 
+class ModelNeeded(ValueError):
+    """The rows cannot answer a query without the model's form. The message says why."""
+
+
 class SeparationWarning(UserWarning):
     """Some coefficients are infinite; the others take their limiting values."""
 
 
 class ExtrapolationWarning(UserWarning):
     """An answer rests on the model's form, well outside the fitted data."""
+
+
+class OverlapWarning(UserWarning):
+    """Part of the population has no rows like it under some value of the treatment."""
 
 
 class FewClustersWarning(UserWarning):

@@ -12,8 +12,8 @@ from tramdag_sm.causal.questions import about_outcome
 from tramdag_sm.fit.prediction import rows_for
 from tramdag_sm.models.multinomial import MultinomialKind
 from tramdag_sm.node.specification import Kind
-from tramdag_sm.plots.canvas import Axes, text
 from tramdag_sm.plots.interventions import doses, plot_doses
+from tramdag_sm.reporting.canvas import Axes, text
 from tramdag_sm.reporting.report import Report
 
 

@@ -8,22 +8,83 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.causal.effect_results import Arms
+from tramdag_sm.causal.comparison import OVERLAP, Comparison
+from tramdag_sm.causal.effect_results import Arms, Findings
 from tramdag_sm.causal.estimand import Estimand, Quantile
+from tramdag_sm.causal.interventions import is_constant
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.population import Population
+from tramdag_sm.causal.population import Population, PopulationOptions
+from tramdag_sm.causal.proportion import Mediated
 from tramdag_sm.causal.questions import Question
+from tramdag_sm.causal.remarks import caveats
+from tramdag_sm.causal.sensitivity import Exposure
 from tramdag_sm.causal.uncertainty import Uncertainty
-from tramdag_sm.inference.estimates import Estimates, to_scale
+from tramdag_sm.causal.weighting.confounding import Confounding
+from tramdag_sm.errors import check_choice
+from tramdag_sm.inference.estimates import Estimates, Reciprocals, to_scale
 
-#: Each contrast is a difference on some scale.
-CONTRASTS = {"difference": "identity", "ratio": "log", "odds_ratio": "logit"}
+#: Each contrast is a difference on some scale, and has a name in words.
+CONTRASTS = {
+    "difference": ("identity", "difference"),
+    "ratio": ("log", "ratio"),
+    "odds_ratio": ("logit", "odds ratio"),
+    "nnt": ("identity", "number needed to treat"),
+    "win_odds": ("log", "win odds"),
+}
+ESTIMATORS = ("auto", "augmented", "model", "weighting")
 _MAX_PAIRS = 4000  # times subgroups and targets
+_NNT = (
+    "The number needed to treat is 1 over the risk difference: so many treatments give one event "
+    "more, or if it is negative one fewer. Where the difference's interval holds 0, the number's "
+    "runs from `lower` up to infinity, and on from minus infinity to `upper`."
+)
 
 #: The name and labels of an index level.
 Level = tuple[str | None, list[Any]]
+#: For each contrast, the places of its scenario and of the reference scenario.
+Pairs = Sequence[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class EffectOptions:
+    """The keywords of ``effect`` and ``mediation``, but for those of the population."""
+
+    quantile: Any = None
+    rmst: Any = None
+    contrast: str = "difference"
+    by: Any = None
+    do: Any = None
+    regimes: Any = None
+    estimator: str = "auto"
+    among: Any = None
+    mediation: bool = False
+    through: Any = None
+
+    def __post_init__(self) -> None:
+        check_choice("contrast", self.contrast, CONTRASTS)
+        check_choice("estimator", self.estimator, ESTIMATORS)
+        if self.mediation and self.contrast in ("nnt", "win_odds"):
+            raise ValueError(
+                f"contrast={self.contrast!r} does not split into parts, as a mediation needs."
+            )
+        if self.through is not None and not self.mediation:
+            raise TypeError("`through` belongs to `mediation`.")
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """The answers under each scenario, as some estimator found them."""
+
+    estimates: Estimates
+    estimator: str
+    #: The sentences on the estimator and on overlap.
+    notes: Sequence[str]
+    #: Of an augmented estimator: its answers and then the model's, for a test of their difference.
+    with_model: Estimates | None = None
+    confounding: Confounding | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,32 +95,51 @@ class EffectQuery:
     population: Population
     estimand: Estimand
     question: Question
-    contrast: str
-    #: For each contrast, the places of its scenario and of the reference scenario.
-    pairs: Sequence[tuple[int, int]]
+    comparison: Comparison
+    options: EffectOptions
+    request: PopulationOptions
+    #: As from `Comparison.among`.
+    among: Any
+    pairs: Pairs
     pair_labels: Level
     scenario_labels: Level
-    title: str
-    #: The estimand in words, to which `_notes` adds the population; and any caveats.
-    statement: str
     remarks: Sequence[str]
-    #: Whether the scenarios are three or more levels of a categorical treatment.
-    has_arms: bool
 
-    def _notes(self) -> list[str]:
-        """Return the sentences below the summary's tables."""
-        rows = f", in {self.population.describe()}" if self.estimand.table.columns else ""
-        estimand = f"{self.statement}{rows}. It is causal if the graph omits no common cause."
-        return [estimand, *self.population.dropped(self.network.counts), *self.remarks]
+    @property
+    def _is_win_odds(self) -> bool:
+        return self.options.contrast == "win_odds"
 
-    def _index(self, last: Level) -> pd.Index:
+    def _statement(self) -> str:
+        """Return the estimand in words."""
+        contrast, words = self.options.contrast, self.question.words
+        what = (
+            f"the {CONTRASTS[contrast][1]} {'in' if contrast == 'difference' else 'of'} the {words}"
+        )
+        if contrast == "nnt":
+            what = f"1 over the difference in the {words}"
+        elif self._is_win_odds:
+            what = f"the odds that one row's {self.estimand.plan.outcome} is higher than another's, with ties split,"
+        rows = self.population.describe()
+        if self.among == OVERLAP:
+            rows += ", each as far as it could have been in any arm"
+        elif self.among:
+            rows = f"those with {self.comparison.name} = {self.among[0]!r} among {rows}"
+        rows = f", in {rows}" * (self._depends_on_rows or bool(self.among))
+        statement = f"Estimand: {what} {self.comparison.words}{rows}.".replace("the P(", "P(")
+        return f"{statement} It is causal if the graph omits no common cause."
+
+    @property
+    def _depends_on_rows(self) -> bool:
+        return bool(self.estimand.table.columns)
+
+    def _index(self, last: Level, by_target: bool = True) -> pd.Index:
         """Label the answers by subgroup, by target and by ``last``, as far as those vary."""
         names: list[Any] = []
         parts: list[list[tuple[Any, ...]]] = []
         if (groups := self.population.labels) is not None:
             names.extend(groups.names)
             parts.append([label if groups.nlevels > 1 else (label,) for label in groups])
-        levels: list[Level] = [] if self.question.labels is None else [self.question.labels]
+        levels: list[Level] = [self.question.labels] if self.question.labels and by_target else []
         if len(last[1]) > 1 or not (parts or levels):
             levels.append(last)
         for name, labels in levels:
@@ -70,19 +150,47 @@ class EffectQuery:
             return pd.MultiIndex.from_tuples(keys, names=names)
         return pd.Index([key[0] for key in keys], name=names[0])
 
-    def _contrast(self, differences: Array, values: Array) -> Array:
-        """Contrast flattened values, which run along the last axis."""
-        scaled = to_scale(CONTRASTS[self.contrast], values)[0]
-        if not np.isfinite(scaled).all():
-            bad = values[~np.isfinite(scaled)][0]
-            raise ValueError(
-                f"The {self.question.words} is {bad:g} under some intervention, so it has no "
-                f"{self.contrast.replace('_', ' ')}. Use contrast='difference'."
-            )
-        contrasts = scaled @ differences.T
-        return contrasts if self.contrast == "difference" else np.exp(contrasts)
+    def _win_odds(self, values: Array, pairs: Pairs) -> tuple[Array, Array]:
+        """As `_scaled`. Each pair's rows are independent draws from the two distributions."""
+        count, width = len(self.estimand.targets), len(self.estimand.scenarios)
+        masses = values.reshape(*values.shape[:-1], -1, count, width)
+        wins = np.tri(count) - np.eye(count) / 2
+        logs, slopes = [], np.zeros((len(pairs), *masses.shape))
+        for k, (new, old) in enumerate(pairs):
+            first, second = masses[..., new], masses[..., old]
+            won, lost = (((first @ w) * second).sum(-1, keepdims=True) for w in (wins, wins.T))
+            logs.append(np.log(won / lost))
+            slopes[k, ..., new] += second @ wins.T / won - second @ wins / lost
+            slopes[k, ..., old] += first @ wins / won - first @ wins.T / lost
+        scaled = np.concatenate(logs, axis=-1).reshape(*values.shape[:-1], -1)
+        by_group = slopes.reshape(len(pairs), -1, count * width).swapaxes(0, 1)
+        return scaled, linalg.block_diag(*by_group[: masses.shape[-3]])
 
-    def _check(self, values: Array) -> None:
+    def _scaled(self, values: Array, pairs: Pairs, contrast: str) -> tuple[Array, Array]:
+        """Contrast flattened values on the contrast's scale. Also differentiate the first set."""
+        with np.errstate(all="ignore"):
+            if contrast == "win_odds":
+                return self._win_odds(values, pairs)
+            scenarios = np.eye(len(self.estimand.scenarios))
+            steps = np.array([scenarios[new] - scenarios[old] for new, old in pairs])
+            differences = np.kron(np.eye(values.shape[-1] // len(scenarios)), steps)
+            scaled, slopes = to_scale(CONTRASTS[contrast][0], values)
+            return scaled @ differences.T, differences * np.atleast_2d(slopes)[0]
+
+    def undefined(self, values: Array) -> str | None:
+        """Say why flattened ``values`` have no contrast, if they have none."""
+        scale, kind = CONTRASTS[self.options.contrast]
+        if self._is_win_odds:
+            is_finite = np.isfinite(self._scaled(values, self.pairs, "win_odds")[0]).all()
+            return None if is_finite else "one arm always wins, so there are no win odds"
+        if not (bad := values[~np.isfinite(to_scale(scale, values)[0])]).size:
+            return None
+        return (
+            f"the {self.question.words} is {bad[0]:g} under some intervention, so it has no {kind}"
+        )
+
+    def check(self, values: Array) -> None:
+        """Raise if the model's answers show that the query makes no sense."""
         estimand, question = self.estimand, self.question
         if isinstance(estimand.targets[0], Quantile):
             structure = estimand.plan.structures[estimand.plan.outcome]
@@ -95,18 +203,39 @@ class EffectQuery:
             )
 
     def _contrasts(
-        self, levels: Estimates, pairs: Sequence[tuple[int, int]], labels: Level
+        self, levels: Estimates, pairs: Pairs, labels: Level, contrast: str | None = None
     ) -> Estimates:
         """Contrast the pairs of scenarios, in every group and for every target."""
-        scenarios = np.eye(len(self.estimand.scenarios))
-        steps = np.array([scenarios[new] - scenarios[old] for new, old in pairs])
-        differences = np.kron(np.eye(levels.values.size // len(scenarios)), steps)
-        contrast = partial(self._contrast, differences)
-        scale = "identity" if self.contrast == "difference" else "log"
-        inner_slopes = to_scale(CONTRASTS[self.contrast], levels.values)[1]
-        outer_slopes = to_scale(scale, contrast(levels.values))[1]
-        contrasts = levels.transformed(contrast, differences * inner_slopes / outer_slopes[:, None])
-        return replace(contrasts, index=self._index(labels), scale=scale)
+        contrast = contrast or self.options.contrast
+        is_ratio = CONTRASTS[contrast][0] != "identity"
+
+        def contrasted(values: Array) -> Array:
+            scaled = self._scaled(values, pairs, contrast)[0]
+            return np.exp(scaled) if is_ratio else scaled
+
+        jacobian = self._scaled(levels.values, pairs, contrast)[1]
+        if is_ratio:
+            jacobian = jacobian * contrasted(levels.values)[:, None]
+        index, scale = (
+            self._index(labels, contrast != "win_odds"),
+            "log" if is_ratio else "identity",
+        )
+        contrasts = replace(levels.transformed(contrasted, jacobian), index=index, scale=scale)
+        return Reciprocals.of(contrasts) if contrast == "nnt" else contrasts
+
+    def _against_model(self, both: Estimates, contrasts: Estimates) -> pd.DataFrame:
+        """Test the augmented contrasts against the model's, on their scale."""
+        contrast = self.options.contrast
+        (ours, slopes), (model, others) = (
+            self._scaled(values, self.pairs, contrast) for values in np.split(both.values, 2)
+        )
+        jacobian = np.nan_to_num(np.hstack([slopes, -others]), posinf=0.0, neginf=0.0)
+        difference = Estimates(ours - model, jacobian @ both.covariance @ jacobian.T, both.t_df)
+        test = difference.frame(0.05).iloc[:, 2:4].set_axis(contrasts.index)
+        shown = np.exp(model) if contrasts.scale == "log" else to_scale(contrasts.scale, model)[0]
+        return pd.DataFrame({"augmented": contrasts.values, "model": shown}, test.index).assign(
+            **test
+        )
 
     def _all_pairs(self, levels: Estimates) -> Estimates | None:
         """Contrast every two arms, unless they are too many."""
@@ -118,22 +247,49 @@ class EffectQuery:
             levels, pairs, (treatment, [f"{arms[b]} vs {arms[a]}" for b, a in pairs])
         )
 
-    def answer(self, uncertainty: Uncertainty) -> Any:
-        """Estimate the contrasts, with their intervals."""
-        population, estimand, words = self.population, self.estimand, self.question.words
-        levels = uncertainty.propagate(population, estimand, self._check)
-        contrasts = self._contrasts(levels, self.pairs, self.pair_labels)
-        scale = "logit" if self.question.is_risk else "identity"
-        levels = replace(levels, index=self._index(self.scenario_labels), scale=scale)
+    def results(self, uncertainty: Uncertainty, found: Levels) -> Any:
+        """Contrast the levels, and describe the answer."""
+        population, estimand, question = self.population, self.estimand, self.question
+        levels, comparison, contrast = found.estimates, self.comparison, self.options.contrast
+        for values in (levels.values, levels.draws):
+            if values is not None and (reason := self.undefined(values)):
+                raise ValueError(f"{reason[0].upper()}{reason[1:]}. Use contrast='difference'.")
+        contrasted = partial(self._contrasts, levels, self.pairs, self.pair_labels)
+        contrasts, words = contrasted(), question.words
         rows = "include the sampling of the rows" if population.is_random else "hold the rows fixed"
-        method = uncertainty.describe(estimand, contrasts)
-        method += f" They {rows}." * bool(estimand.table.columns)
-        titles = (self.title, f"{words[0].upper()}{words[1:]} under each intervention")
-        n_groups = None if population.labels is None else len(population.labels)
-        arms = Arms(len(self.pairs) + 1, self._all_pairs(levels)) if self.has_arms else None
-        notes = [*self._notes(), method]
-        n_clusters = self.network.nodes[estimand.plan.outcome].n_clusters
-        return uncertainty.results(contrasts, levels, titles, notes, n_groups, arms, n_clusters)
+        method = uncertainty.describe(estimand, contrasts, found.estimator)
+        by = [] if population.labels is None else list(map(str, population.labels.names))
+        notes = [self._statement(), *found.notes, *population.dropped(self.network.counts)]
+        notes += [*self.remarks, *[_NNT] * (contrast == "nnt")]
+        notes += caveats(
+            self.network, estimand.plan, comparison.treatments, by, found.estimator == "model"
+        )
+        on = estimand.plan.outcome if self._is_win_odds else f"the {words}".replace("the P(", "P(")
+        has_arms = len(comparison.labels) > 2 and len(comparison.levels) > 2
+        has_arms = has_arms and all(map(is_constant, comparison.values))
+        scale = "logit" if question.is_risk else "identity"
+        findings = Findings(
+            contrasts,
+            replace(levels, index=self._index(self.scenario_labels), scale=scale),
+            titles=(
+                f"Effect of {', '.join(comparison.treatments)} on {on} ({CONTRASTS[contrast][1]})",
+                f"{words[0].upper()}{words[1:]} under each intervention",
+            ),
+            notes=[*notes, method + f" They {rows}." * self._depends_on_rows],
+            estimator=found.estimator,
+            n_groups=None if population.labels is None else len(population.labels),
+            n_clusters=self.network.nodes[estimand.plan.outcome].n_clusters,
+            arms=Arms(len(self.pairs) + 1, self._all_pairs(levels)) if has_arms else None,
+            against_model=found.with_model and self._against_model(found.with_model, contrasts),
+            mediated=Mediated(contrasted("difference")) if self.options.mediation else None,
+        )
+        if self._is_win_odds or self.options.mediation:
+            return uncertainty.results(findings)
+        exposure = Exposure(
+            ", ".join(comparison.treatments), on, contrasted("difference"),
+            contrasted("ratio") if question.is_risk else None, self.pairs, found.confounding,
+        )  # fmt: skip
+        return uncertainty.results(replace(findings, exposure=exposure))
 
 
 def check_horizon(network: Network, estimand: Estimand, times: Array | None) -> None:

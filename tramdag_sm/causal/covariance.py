@@ -37,18 +37,18 @@ def _scores(network: Network, fit: NodeFit, directions: Array | None = None) -> 
     return Scores(encoder, fit.params, directions, factor, additions)
 
 
-def _side_by_side(scores: Sequence[Scores], part: Sample) -> sparse.csr_array:
-    return sparse.csr_array(sparse.hstack([of_node(part) for of_node in scores]))
+def _side_by_side(scores: Sequence[Callable[[Sample], Any]], part: Sample) -> sparse.csr_array:
+    return sparse.csr_array(sparse.hstack([sparse.csr_array(of(part)) for of in scores]))
 
 
 def _added(terms: Sequence[Callable[[Sample], Array]], part: Sample) -> Array:
     return reduce(add, (terms_of(part) for terms_of in terms))
 
 
-def _with_leverage(influence: Callable[[Sample], Array], dependence: Any, part: Sample) -> Array:
+def _with_leverage(influence: Callable[[Sample], Any], dependence: Any, part: Sample) -> Any:
     """Apply the jackknife's correction: a cluster's leverage on an average is its weight share."""
     codes, _, shares = cluster_layout(dependence, part.weights, part.repeats)
-    return influence(part) / (1 - shares[codes, None])
+    return sparse.diags(1 / (1 - shares[codes])) @ influence(part)
 
 
 def _variance_of_sum(network: Network, terms_of: Callable[[Sample], Any], size: int) -> Array:
@@ -107,7 +107,7 @@ def without_rows(network: Network) -> Network:
 def covariance_of(
     network: Network,
     gradients: Mapping[str, Array],
-    influence: Callable[[Sample], Array] | None = None,
+    influence: Callable[[Sample], Any] | None = None,
 ) -> Array:
     """Return the covariance of functions with these ``gradients``: functions by parameters.
 
@@ -124,10 +124,16 @@ def covariance_of(
         return stacked @ network.joint_covariance @ stacked.T
     if influence is not None and network.cov_type == "jackknife":
         influence = partial(_with_leverage, influence, network.dependence)
-    terms, bias = [] if influence is None else [influence], np.zeros((size, size))
-    for name, gradient in gradients.items():
-        fit = network.nodes[name]
-        directions = fit.inverse.dot(gradient.T)
-        terms.append(_scores(network, fit, directions))
-        bias += _penalty_part(fit, directions)
+    fits = [network.nodes[name] for name in gradients]
+    directions = [network.nodes[name].inverse.dot(g.T) for name, g in gradients.items()]
+    terms, bias = (
+        [] if influence is None else [influence],
+        sum(map(_penalty_part, fits, directions)),
+    )
+    if size > sum(map(len, directions)):  # then the scores are narrower than their projections
+        terms += [_scores(network, fit) for fit in fits]
+        bread = np.vstack([np.eye(size)] * (influence is not None) + directions)
+        middle = _variance_of_sum(network, partial(_side_by_side, terms), len(bread))
+        return bread.T @ middle @ bread + bias
+    terms += map(partial(_scores, network), fits, directions)
     return _variance_of_sum(network, partial(_added, terms), size) + bias

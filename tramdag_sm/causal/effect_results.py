@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,11 @@ import pandas as pd
 from statsmodels.stats.multitest import multipletests
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.causal.proportion import Mediated
+from tramdag_sm.causal.sensitivity import Exposure, Sensitivity
 from tramdag_sm.fit.wald import ChiSquare, require_enough_clusters
 from tramdag_sm.inference.estimates import Estimates, to_scale
-from tramdag_sm.reporting.report import Report, TextTable, number, pvalue
+from tramdag_sm.reporting.report import Report, TextTable, frame_table, number, pvalue
 
 _SHOWN_PAIRS = 120
 
@@ -23,23 +26,35 @@ class Arms(NamedTuple):
     pairs: Estimates | None
 
 
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """All that an effect's results show."""
+
+    contrasts: Estimates
+    levels: Estimates
+    titles: tuple[str, str]
+    notes: Sequence[str]
+    estimator: str
+    n_groups: int | None
+    n_clusters: int | None
+    arms: Arms | None
+    against_model: pd.DataFrame | None
+    mediated: Mediated | None
+    exposure: Exposure | None = None
+
+
 class CausalContrasts:
     """What the effects of fits and of posteriors share. One contrast gives plain numbers."""
 
-    def __init__(
-        self,
-        contrasts: Estimates,
-        levels: Estimates,
-        titles: tuple[str, str],
-        notes: Sequence[str],
-        n_groups: int | None,
-        arms: Arms | None,
-        n_clusters: int | None,
-    ) -> None:
-        self._contrasts, self._levels, self._n_groups = contrasts, levels, n_groups
-        self._titles, self._notes, self._arms = titles, list(notes), arms
-        self._n_clusters = n_clusters
-        self._is_single = contrasts.values.size == 1 and n_groups is None
+    def __init__(self, findings: Findings) -> None:
+        self._findings, self.estimator = findings, findings.estimator
+        self._contrasts, self._levels, self._arms = (
+            findings.contrasts,
+            findings.levels,
+            findings.arms,
+        )
+        self._n_groups, self._n_clusters = findings.n_groups, findings.n_clusters
+        self._is_single = self._contrasts.values.size == 1 and self._n_groups is None
 
     def _column(self, name: str) -> Any:
         column = self.summary_frame()[name]
@@ -83,6 +98,24 @@ class CausalContrasts:
         """Return the mean, risk or quantile under each value: the dose-response curve."""
         return self._levels.intervals(alpha)
 
+    def _require_mediation(self) -> Mediated:
+        if self._findings.mediated is None:
+            raise AttributeError("Only the result of `mediation` has a proportion mediated.")
+        return self._findings.mediated
+
+    @property
+    def proportion_mediated(self) -> Any:
+        """Of a mediation, the indirect difference over the total one, whatever the contrast."""
+        estimate = self.proportion_mediated_frame()["estimate"]
+        return float(estimate.iloc[0]) if self._contrasts.index.nlevels == 1 else estimate
+
+    def proportion_mediated_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return `proportion_mediated` with Fieller's interval, or with percentiles of draws.
+
+        The interval is infinite if that of the total effect holds zero.
+        """
+        return self._require_mediation().frame(alpha)
+
     def _require_arms(self) -> Arms:
         if self._arms is None:
             raise ValueError(
@@ -105,14 +138,21 @@ class CausalContrasts:
     def summary(self, alpha: float = 0.05) -> Report:
         """Summarise the contrasts and what is contrasted, and state the estimand in words."""
         tables = [
-            self._contrasts.table(self.summary_frame(alpha), alpha, self._titles[0]),
-            self._levels.table(self.potential_outcomes(alpha), alpha, self._titles[1]),
+            self._contrasts.table(self.summary_frame(alpha), alpha, self._findings.titles[0]),
+            self._levels.table(self.potential_outcomes(alpha), alpha, self._findings.titles[1]),
         ]
         if self._arms is not None:
             tables += self._joint_tables()
             if (pairs := self._arms.pairs) is not None and pairs.values.size <= _SHOWN_PAIRS:
                 tables.append(pairs.table(self.pairwise(alpha), alpha, "All pairs of arms"))
-        return Report(tables, self._notes)
+        if (mediated := self._findings.mediated) is not None:
+            tables.append(mediated.table(alpha))
+        if (frame := self._findings.against_model) is not None:
+            frame = frame.rename(columns={"pvalue": f"P>|{frame.columns[2]}|"})
+            tables.append(
+                frame_table(frame, "The model's own answer, and a test of the difference")
+            )
+        return Report(tables, self._findings.notes)
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -133,12 +173,57 @@ class EffectResults(CausalContrasts):
         A ratio's interval and test are made on the log scale; ``bse`` is on its own scale.
     draws : DataFrame or None
         The replicates behind the intervals, if they are percentiles.
+    estimator : {"augmented", "model", "weighting"}
+        The one that was used. The summary gives the reason.
     """
 
     @property
     def pvalue(self) -> Any:
         """The two-sided p-values of no effect."""
         return self._column("pvalue")
+
+    def compare_model(self) -> pd.DataFrame:
+        """Set an augmented estimate beside the model's own, and test their difference.
+
+        A small ``pvalue`` says that the outcome's model is wrong in a way that matters here.
+        """
+        if self._findings.against_model is None:
+            raise ValueError(f"This needs the augmented estimator, and not {self.estimator!r}.")
+        return self._findings.against_model.copy()
+
+    def sensitivity(
+        self,
+        benchmark: Any = None,
+        *,
+        multiples: Sequence[float] = (1, 2, 3),
+        strength: tuple[float, float] | None = None,
+        alpha: float = 0.05,
+    ) -> Sensitivity:
+        """Ask how far a hidden confounder could move the effect.
+
+        Parameters
+        ----------
+        benchmark : str or list, optional
+            Covariates to compare a hidden confounder with, each on its own. A list within the
+            list is taken together.
+        multiples : sequence of float
+            How many times as strong as each benchmark the confounder is.
+        strength : pair of float, optional
+            A confounder's own ``r2_outcome`` and ``r2_treatment``, as in `Sensitivity`.
+        alpha : float
+            The intervals have level ``1 - alpha``.
+
+        Returns
+        -------
+        Sensitivity
+        """
+        if self._findings.exposure is None:
+            raise ValueError(
+                "Win odds and mediations have no sensitivity analysis. Ask about a risk or a mean."
+            )
+        return Sensitivity(
+            self._findings.exposure, self._is_single, benchmark, multiples, strength, alpha
+        )
 
     def _wald_test(self, estimates: Estimates, rows: Array) -> ChiSquare | None:
         """Test that some combinations of the estimates, on their scale, are zero; if they vary."""

@@ -18,6 +18,10 @@ _CELLS = 2_000_000  # points times values held at once
 _HEAVY_LEVEL = 0.25  # a level with more mass cannot pass for a rounded continuous value
 
 
+def _reach(p: float, nobs: float) -> float:
+    return min(2 * np.sqrt(p * (1 - p) / nobs), p / 2, (1 - p) / 2)
+
+
 @dataclass(frozen=True, eq=False)
 class Mixture:
     """``parts`` yields conditional distributions with weights that sum to one in all."""
@@ -79,7 +83,7 @@ class Mixture:
         low, high = max(low, -1e300), min(high, 1e300)
         return optimize.brentq(lambda y: self._below(y) - p, low, high, xtol=1e-300, maxiter=3000)
 
-    def _interpolate(self, p: float) -> tuple[float, Cumulative]:
+    def interpolate(self, p: float) -> tuple[float, Cumulative]:
         """Return ``smooth_quantile``, and the distribution function there."""
         if not self.structure.is_discrete:
             value = self.quantile(p)
@@ -96,25 +100,29 @@ class Mixture:
 
     def smooth_quantile(self, p: float) -> float:
         """Return a quantile, with a discrete node's levels spread to the midpoints between."""
-        return self._interpolate(p)[0]
+        return self.interpolate(p)[0]
+
+    def secant(self, p: float, nobs: float, highest: float = 1.0) -> float:
+        """Return the quantile's slope over the range that an estimate moves in (Woodruff)."""
+        reach = _reach(p, nobs)
+        low, high = p - reach, min(p + reach, highest)
+        return (self.smooth_quantile(high) - self.smooth_quantile(low)) / (high - low)
+
+    def slope(self, p: float, value: float, nobs: float) -> float:
+        """Return the slope of the quantile ``value`` in ``p``. Point masses make it erratic."""
+        if self.structure.atoms.size:
+            return self.secant(p, nobs)
+        return 1 / self.pdf(np.array([value]))[0]
 
     def linearised_quantile(self, p: float, nobs: float) -> tuple[float, Cumulative]:
         """Return ``smooth_quantile``, and an average that has the same derivatives."""
-        structure, (value, below) = self.structure, self._interpolate(p)
-        if structure.atoms.size:
-            # Point masses make the local slope erratic, so take it over the range that the
-            # estimate can move in (Woodruff's method).
-            reach = min(2 * np.sqrt(p * (1 - p) / nobs), p / 2, (1 - p) / 2)
-            mass = self.pmf(below.at[-1:])[0]
-            if mass > (_HEAVY_LEVEL if structure.is_discrete else reach):
-                name, level = structure.outcome.name, below.at[-1]
-                raise ValueError(
-                    f"The {p:g} quantile of {name!r} falls on the value {level:g}, which holds "
-                    f"{mass:.0%} of the distribution, so it has no standard error. Ask for the "
-                    f"mean, another quantile, or an event such as '{name} > {level:g}'."
-                )
-            rise = self.smooth_quantile(p + reach) - self.smooth_quantile(p - reach)
-            slope = rise / (2 * reach)
-        else:
-            slope = 1 / self.pdf(below.at)[0]
-        return value, Cumulative(below.at, -slope * below.factors)
+        structure, (value, below) = self.structure, self.interpolate(p)
+        name, level = structure.outcome.name, below.at[-1]
+        mass = self.pmf(below.at[-1:])[0] if level in structure.atoms else 0.0
+        if mass > (_HEAVY_LEVEL if structure.is_discrete else _reach(p, nobs)):
+            raise ValueError(
+                f"The {p:g} quantile of {name!r} falls on the value {level:g}, which holds "
+                f"{mass:.0%} of the distribution, so it has no standard error. Ask for the "
+                f"mean, another quantile, or an event such as '{name} > {level:g}'."
+            )
+        return value, Cumulative(below.at, -self.slope(p, value, nobs) * below.factors)

@@ -16,6 +16,7 @@ from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.plan import Plan
 from tramdag_sm.causal.population import (
     MAX_GROUPS,
+    Grouping,
     Population,
     PopulationOptions,
     read_groups,
@@ -86,15 +87,22 @@ def stand_in(found: Mapping[str, _Values] | None) -> pd.DataFrame:
     return pd.DataFrame(padded, places)
 
 
+def _groups(by: Sequence[str], part: Sample) -> dict[Any, Array]:
+    if not by:
+        return {(): np.arange(part.table.n_rows)}
+    keys = part.frame[list(by)].iloc[part.positions].reset_index(drop=True)
+    return {k: rows.index.to_numpy() for k, rows in keys.groupby(list(by), observed=True)}
+
+
+def _numbered_groups(by: Sequence[str], keys: list[Any], part: Sample) -> dict[int, Array]:
+    return {keys.index(key): rows for key, rows in _groups(by, part).items()}
+
+
 def _sums(
     estimand: Estimand, by: Sequence[str], params: Params, by_row: bool, part: Sample
 ) -> GroupSums:
     """Sum, over a partition, an estimand that was planned on made-up rows."""
-    groups: Any = {(): np.arange(part.table.n_rows)}
-    if by:
-        keys = part.frame[list(by)].iloc[part.positions].reset_index(drop=True)
-        groups = {k: rows.index.to_numpy() for k, rows in keys.groupby(list(by), observed=True)}
-    table = part.table.select(estimand.table.columns)
+    table, groups = part.table.select(estimand.table.columns), _groups(by, part)
     return replace(estimand, table=table, sample=part, groups=groups).sums(params, by_row)
 
 
@@ -152,6 +160,13 @@ class PartitionedPopulation(Population):
         recipe = replace(fitted.recipe, beside=(*fitted.recipe.beside, *self.rows.recipe.columns))
         return replace(self.network, rows=fitted.with_recipe(self.rows.data, recipe))
 
+    def over_fitted_rows(self, estimand: Estimand) -> tuple[Estimand, Grouping]:
+        """Make the pass that finds the counts and the subgroups."""
+        params = {name: self.network.params[name] for name in estimand.plan.nodes}
+        first = replace(estimand, scenarios=estimand.scenarios[:1], targets=estimand.targets[:1])
+        grouping = partial(_numbered_groups, self.by, list(self.sums(first, params, False)))
+        return replace(estimand, points_per_row=estimand.points / self.size), grouping
+
     def influence(
         self, estimand: Estimand, params: Params, totals: GroupSums
     ) -> Callable[[Sample], Array]:
@@ -195,10 +210,17 @@ class PartitionedOptions(PopulationOptions):
     made_up: pd.DataFrame
     size: int
     is_fitted: bool
+    #: Whether an estimator may weight the rows, and so needs their scores.
+    is_weighted: bool = False
 
     def frame(self, network: Network) -> pd.DataFrame:
         """Return rows with each column's levels and range."""
         return self.made_up
+
+    def for_weighting(self, network: Network) -> "PartitionedOptions":
+        return replace(
+            self, is_weighted=self.data is None or {*network.variables} <= {*self.data.columns}
+        )
 
     def _source(self, network: Network, plan: Plan) -> tuple[Any, Recipe, Network]:
         """Return the data and the recipe, and the network with any scores that it needs."""
@@ -206,7 +228,7 @@ class PartitionedOptions(PopulationOptions):
         weighted = Selection.weighted(self.weighing(network, () if data is None else data.columns))
         if not self.is_fitted:
             return *read_recipe(data, weighted), network
-        if data is not None and not needs_scores(network, plan):
+        if data is not None and not (needs_scores(network, plan) or self.is_weighted):
             data, recipe = fitted_rows(network, self)
         else:
             network = network if data is None else joined(network, self)
@@ -226,7 +248,7 @@ class PartitionedOptions(PopulationOptions):
         self, network: Network, plan: Plan, variables: Sequence[str], needs_rows: bool
     ) -> Population:
         """Select the rows that count in the average."""
-        if not variables and not self.by:  # the answer is the same in every row
+        if not (variables or self.by or needs_rows):  # the answer is the same in every row
             return PopulationOptions().read(network, plan, [], False)
         sample = select_columns(self.made_up, variables, Selection())
         (data, recipe, network), episodes = self._source(network, plan), network.episodes
@@ -248,7 +270,12 @@ def partitioned_options(
     """Refuse an effect that is not an average under constant settings, and scan the rows once."""
     if options.get("quantile") is not None:
         refuse("A quantile effect", USE_A_SAMPLE)
-    for given in (values, options.get("do")):
+    regimes = options.get("regimes")
+    for given in (
+        values,
+        options.get("do"),
+        *(regimes.values() if isinstance(regimes, Mapping) else ()),
+    ):
         each = given.values() if isinstance(given, Mapping) else given
         if np.iterable(each) and any(is_partitioned(v) or not is_constant(v) for v in each):
             refuse("A setting that varies by row", USE_A_SAMPLE)

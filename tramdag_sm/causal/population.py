@@ -1,7 +1,8 @@
 """The rows over which a query averages."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,14 @@ from tramdag_sm.rows.source import RowCounts
 from tramdag_sm.rows.table import Table, as_frame
 
 MAX_GROUPS = 200
+
+#: From a partition to the rows of each subgroup that it has, by the subgroup's place.
+Grouping = Callable[[Sample], dict[int, Array]]
+
+
+def _placed_groups(groups: Mapping[Any, Array], places: Any, part: Sample) -> dict[int, Array]:
+    placed = np.arange(part.table.n_rows)[places]
+    return {k: np.sort(placed[rows]) for k, rows in enumerate(groups.values())}
 
 
 @dataclass(eq=False)
@@ -55,6 +64,10 @@ class Population:
     def with_scores(self, network: Network) -> Network:
         """Return ``network`` with the rows that its scores need, if the user has passed them."""
         return network if self.returned is None else self.returned.join(network)
+
+    def over_fitted_rows(self, estimand: Estimand) -> tuple[Estimand, Grouping]:
+        """Return the estimand for any partition of the fitted rows, and the subgroups' rows there."""
+        return estimand, partial(_placed_groups, estimand.groups, self.places)
 
     def influence(
         self, estimand: Estimand, params: Params, totals: GroupSums
@@ -109,6 +122,10 @@ class PopulationOptions:
         if self.weights is None:
             return weighing(network.cohort.weights, columns) if network.counts.weighting else {}
         return {"sample": self.weights}
+
+    def for_weighting(self, network: Network) -> "PopulationOptions":
+        """Return the options for a query that may need all that the fit read of its rows."""
+        return self
 
     def read(
         self, network: Network, plan: Plan, variables: Sequence[str], needs_rows: bool

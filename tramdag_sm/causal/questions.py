@@ -14,6 +14,8 @@ from tramdag_sm.causal.targets import Mass, Mean, Risk, Target
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.table import Table, factorize
 
+_MAX_LEVELS = 500
+
 
 @dataclass(frozen=True)
 class Question:
@@ -95,6 +97,22 @@ def about_outcome(
     if len(levels) == 2:
         return Question(masses[1:], f"P({name} == {levels[1]!r})", is_risk=True)
     return Question(masses, f"probability of each level of {name}", (name, levels), is_risk=True)
+
+
+def about_levels(name: str, structure: Structure) -> Question:
+    """Ask for the probability of each level of an ordinal node, as win odds need."""
+    structure.require_order("contrast='win_odds'")
+    if (
+        not structure.is_discrete
+        or structure.outcome.kind == "Surv"
+        or structure.atoms.size > _MAX_LEVELS
+    ):
+        raise ValueError(
+            f"Win odds need an ordinal outcome of at most {_MAX_LEVELS} levels, and {name!r} is "
+            "none. Band it and fit it with Polr, or ask for a quantile."
+        )
+    masses = [Mass(number) for number in structure.atoms]
+    return Question(masses, f"probability of each level of {name}", (name, structure.levels), True)
 
 
 def _scales(network: Network, names: Collection[str], table: Table) -> Scales:

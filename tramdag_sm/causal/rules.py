@@ -31,11 +31,17 @@ _FEW_ROWS, _MOST_ROWS = 128, 20_000  # of a trial
 _REPEATS, _COPIES = 12, 2048
 
 
-def conformed(network: Network, name: str, column: Column) -> Column:
-    """Give a variable's values their fitted type; an ordinal node's levels get their order."""
-    structure, fitted = network.structures.get(name), network.types.get(name)
+def fitted_type(network: Network, name: str) -> ColumnType | None:
+    """Return the type that a variable had in the fit; an ordinal node's has its order."""
+    structure = network.structures.get(name)
     if structure is not None and structure.outcome.storage == "category":
-        fitted = ColumnType("category", structure.outcome.labels, structure.outcome.ordered)
+        return ColumnType("category", structure.outcome.labels, structure.outcome.ordered)
+    return network.types.get(name)
+
+
+def conformed(network: Network, name: str, column: Column) -> Column:
+    """Give a variable's values their `fitted_type`."""
+    fitted = fitted_type(network, name)
     return column if fitted is None else fitted.cast(column, name)
 
 

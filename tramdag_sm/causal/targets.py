@@ -2,17 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.events import Operation, Scales
 from tramdag_sm.causal.integration import WeightedPoints
-from tramdag_sm.rows.table import is_single, level_codes
+from tramdag_sm.rows.table import Table, is_single, level_codes
 
 #: A target's value at each point, and with ``weights`` their sum's gradient in the outcome's
 #: parameters, with the points held fixed.
 ValuesAndGradient = tuple[Array, Array | float]
+
+_PANELS, (_NODES, _WEIGHTS) = 8, np.polynomial.legendre.leggauss(2)
+
+
+class Steps(NamedTuple):
+    """The function ``last + sum(drops * (y <= at))`` of the outcome y."""
+
+    last: float
+    at: Array
+    drops: Array
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,22 @@ class Mean:
 
     def evaluate(self, points: WeightedPoints, weights: Array | None) -> ValuesAndGradient:
         return points.outcome.mean(self.limit, weights)
+
+    def observed(self, table: Table, y: Array) -> Array:
+        """Return the function's value in each row, whose outcome is ``y``."""
+        return np.minimum(y, self.limit)
+
+    def steps(self, breaks: Array) -> Steps:
+        """Approximate the function from the first of ``breaks`` on, by Gauss' rule between them."""
+        breaks = np.union1d(breaks, np.linspace(breaks[0], self.limit, _PANELS + 1))
+        widths = np.diff(breaks)[:, None]
+        nodes = breaks[:-1, None] + widths * (_NODES + 1) / 2
+        return Steps(self.limit, nodes.ravel(), -(widths * _WEIGHTS / 2).ravel())
+
+    @property
+    def horizon(self) -> float:
+        """The outcome beyond which the function is constant."""
+        return self.limit
 
 
 @dataclass(frozen=True)
@@ -35,6 +63,9 @@ class Mass:
         cuts = np.full((1, points.outcome.n_rows), self.number)
         return points.outcome.probability(lambda y: 1.0 * (y == self.number), cuts, weights)
 
+    def observed(self, table: Table, y: Array) -> Array:
+        return 1.0 * (y == self.number)
+
 
 @dataclass(frozen=True, eq=False)
 class Cumulative:
@@ -46,6 +77,16 @@ class Cumulative:
     def evaluate(self, points: WeightedPoints, weights: Array | None) -> ValuesAndGradient:
         return points.outcome.cdf_sum(self.at, self.factors, weights)
 
+    def observed(self, table: Table, y: Array) -> Array:
+        return (y[:, None] <= self.at) @ self.factors
+
+    def steps(self, breaks: Array) -> Steps:
+        return Steps(0.0, self.at, self.factors)
+
+    @property
+    def horizon(self) -> float:
+        return float(self.at.max())
+
 
 @dataclass(frozen=True, eq=False)
 class Risk:
@@ -55,11 +96,10 @@ class Risk:
     scales: Scales
     outcome: str
 
-    def _numbers(self, points: WeightedPoints, name: str) -> Array:
+    def _numbers(self, table: Table, name: str) -> Array:
         if name in self.scales:
-            return level_codes(points.table[name], self.scales[name][0], name).astype(float)
-        column = points.table[name]
-        return column if is_single(column) else np.asarray(column, dtype=float)
+            return level_codes(table[name], self.scales[name][0], name).astype(float)
+        return table[name] if is_single(table[name]) else np.asarray(table[name], dtype=float)
 
     def _truth(self, numbers: Mapping[str, Array], size: int) -> Array:
         return np.broadcast_to(self.event.evaluate(numbers), size).astype(float)
@@ -67,7 +107,7 @@ class Risk:
     def evaluate(self, points: WeightedPoints, weights: Array | None) -> ValuesAndGradient:
         rows, size = points.outcome, points.outcome.n_rows
         known = [k for k in self.event.variables if k != self.outcome or k in points.steps]
-        numbers = {name: self._numbers(points, name) for name in known}
+        numbers = {name: self._numbers(points.table, name) for name in known}
         if len(known) == len(self.event.variables):
             return self._truth(numbers, size), 0.0
         # The event's truth changes only where the outcome passes a threshold.
@@ -77,6 +117,29 @@ class Risk:
         return rows.probability(
             lambda y: self._truth({**numbers, self.outcome: y}, size), cuts, weights
         )
+
+    def observed(self, table: Table, y: Array) -> Array:
+        known = {k: self._numbers(table, k) for k in self.event.variables if k != self.outcome}
+        return self._truth({**known, self.outcome: y}, y.size)
+
+    @cached_property
+    def fixed_cuts(self) -> Array | None:
+        """The event's thresholds, if it only compares the outcome with constants."""
+        terms = self.event.thresholds(self.outcome)
+        if not terms or list(self.event.variables) != [self.outcome]:
+            return None
+        return np.unique([float(term.evaluate({})) for term in terms])
+
+    def steps(self, breaks: Array) -> Steps:
+        assert self.fixed_cuts is not None
+        at = np.union1d(np.nextafter(self.fixed_cuts, -np.inf), self.fixed_cuts)
+        truth = self._truth({self.outcome: np.append(at, np.inf)}, at.size + 1)
+        drops = -np.diff(truth)
+        return Steps(truth[-1], at[drops != 0], drops[drops != 0])
+
+    @property
+    def horizon(self) -> float:
+        return np.inf if self.fixed_cuts is None else float(self.fixed_cuts[-1])
 
 
 #: A conditional expectation of a function of the outcome.

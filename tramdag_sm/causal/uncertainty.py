@@ -1,7 +1,7 @@
 """Propagating the parameters' uncertainty to an estimand."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -41,7 +41,7 @@ class Uncertainty(ABC):
         """Estimate the flattened ``estimand.values`` over all of the population."""
 
     @abstractmethod
-    def describe(self, estimand: Estimand, estimates: Estimates) -> str:
+    def describe(self, estimand: Estimand, estimates: Estimates, estimator: str) -> str:
         """Say where the intervals come from."""
 
     def draws(self, estimand: Estimand) -> tuple[Estimand, list[Params]]:
@@ -73,9 +73,12 @@ class DeltaMethod(Uncertainty):
             check(values)
         return Estimates(values, covariance, network.t_df(nodes))
 
-    def describe(self, estimand: Estimand, estimates: Estimates) -> str:
+    def describe(self, estimand: Estimand, estimates: Estimates, estimator: str) -> str:
         fit = self.network.nodes[estimand.plan.outcome]
         basis = covariance_label(fit.cov_type, fit.n_clusters)
+        if estimator != "model":
+            basis = "robust" if fit.cov_type == "nonrobust" else basis
+            return f"Intervals are from the stacked estimating equations ({basis} covariance)."
         return f"Intervals are by the delta method ({basis} covariance)."
 
 
@@ -91,8 +94,19 @@ class Bootstrap(DeltaMethod):
     ) -> Estimates:
         """Refit the estimand's nodes, after the delta method has checked the query."""
         values = super().propagate(population, estimand, check).values
-        count, network = check_count("n_boot", self.count, 2), population.with_scores(self.network)
-        fits = {name: network.nodes[name] for name in estimand.plan.nodes}
+
+        def evaluate(params: Params, weights: Array) -> Array:
+            multipliers = weights[population.places] if population.is_random else None
+            return estimand.values(params, multipliers).ravel()
+
+        network = population.with_scores(self.network)
+        return Estimates.of_draws(values, self.replicates(network, estimand.plan.nodes, evaluate))
+
+    def replicates(
+        self, network: Network, nodes: Iterable[str], evaluate: Callable[[Params, Array], Array]
+    ) -> Array:
+        """Refit ``nodes``, and ``evaluate`` their parameters with the weights of all the rows."""
+        count, fits = check_count("n_boot", self.count, 2), {k: network.nodes[k] for k in nodes}
         problems = {name: fit.require_rows("The bootstrap") for name, fit in fits.items()}
         sample, dependence = network.sample, network.dependence or Dependence()
         assert sample is not None
@@ -104,12 +118,11 @@ class Bootstrap(DeltaMethod):
                 if (refitted := reweighted_params(fit, weights[places[name]], random)) is None:
                     return None
                 params[name] = refitted
-            multipliers = weights[population.places] if population.is_random else None
-            return estimand.values(params, multipliers).ravel()
+            return evaluate(params, weights)
 
-        return Estimates.of_draws(values, replicate(draw, count, self.rng, self.progress))
+        return replicate(draw, count, self.rng, self.progress)
 
-    def describe(self, estimand: Estimand, estimates: Estimates) -> str:
+    def describe(self, estimand: Estimand, estimates: Estimates, estimator: str) -> str:
         units = "cluster" if self.network.nodes[estimand.plan.outcome].n_clusters else "row"
         count = len(np.asarray(estimates.draws))
         return f"Intervals are percentiles of {count:,} refits with random {units} weights."

@@ -13,6 +13,10 @@ from tramdag_sm.node.structure import Structure
 from tramdag_sm.optimize.penalties import Penalties, PenaltyPart
 
 RIDGE = "ridge"
+#: As a specification's ``ridge``: a prior that only keeps the coefficients finite.
+WEAK_PRIOR = "weak"
+_WEAK_PRECISION = 1e-3  # per standard deviation of a column, or per level
+_MANY_LEVELS = 12  # a factor with more is shrunk like a random effect
 
 
 def _smooth_parts(structure: Structure) -> Iterator[PenaltyPart]:
@@ -32,10 +36,16 @@ def _in_all_equations(part: PenaltyPart, structure: Structure, size: int) -> Pen
     return replace(part, contrasts=contrasts, profiles=np.tile(part.profiles, len(across)))
 
 
+def _variances(problem: Problem) -> Array:
+    gram, m = problem.gram, len(problem.structure.predictors.names)
+    total = gram.diagonal()[m:].sum()
+    return gram.diagonal()[:m] / total - (gram[:m, m:].sum(axis=1) / total) ** 2
+
+
 def _ridge_part(problem: Problem, free: Array) -> PenaltyPart:
     """Penalise the ``free`` coefficients, each per standard deviation of its column."""
     alpha, names = problem.specification.ridge, problem.structure.predictors.names
-    m, gram, automatic = free.size, problem.gram, isinstance(alpha, str)
+    m, automatic = free.size, isinstance(alpha, str)
     if isinstance(alpha, Mapping):
         for name in alpha:
             check_choice("coefficient in alpha", name, names)
@@ -46,12 +56,29 @@ def _ridge_part(problem: Problem, free: Array) -> PenaltyPart:
             f"`alpha` must be a number that is not negative, or one for each of the {m} "
             f"coefficients, not {problem.specification.ridge!r}."
         )
-    total = gram.diagonal()[m:].sum()
-    variances = gram.diagonal()[:m] / total - (gram[:m, m:].sum(axis=1) / total) ** 2
-    profile = strengths * variances * free
+    profile = strengths * _variances(problem) * free
     rows = np.eye(m)[profile > 0]
     weight = max(len(rows), 1.0) if automatic else problem.counts.nobs
     return PenaltyPart(RIDGE, rows, profile[None, profile > 0], weight, automatic)
+
+
+def _weak_parts(problem: Problem, free: Array) -> Iterator[PenaltyPart]:
+    """Penalise the ``free`` coefficients weakly, and a factor's levels about their mean."""
+    spread, free = problem.structure.coordinates.spread, free.copy()
+    for block, places in problem.structure.predictors.blocks:
+        count = len(block.factors[0].levels or ())
+        if block.is_smooth or len(block.factors) > 1 or count < 3 or len(places) != count - 1:
+            continue
+        coding = block.contrasts[0]
+        if block.reference is not None:
+            coding = np.delete(np.eye(count), block.reference, axis=1)
+        rows = np.zeros((count - 1, free.size))
+        rows[:, places], free[places] = linalg.helmert(count) @ coding / spread[places], False
+        is_shrunk = count > _MANY_LEVELS
+        weight = 1.0 if is_shrunk else _WEAK_PRECISION
+        yield PenaltyPart(block.term, rows, np.ones((1, count - 1)), weight, is_shrunk)
+    profile = _variances(problem)[None, free]
+    yield PenaltyPart(RIDGE, np.eye(free.size)[free], profile, _WEAK_PRECISION, False)
 
 
 def penalties_of(problem: Problem, params: Array) -> Penalties | None:
@@ -62,7 +89,8 @@ def penalties_of(problem: Problem, params: Array) -> Penalties | None:
         smooth = np.zeros(len(predictors.names), bool)
         for part in parts:
             smooth |= part.contrasts.any(axis=0)
-        parts.append(_ridge_part(problem, ~smooth))
+        is_weak = problem.specification.ridge == WEAK_PRIOR
+        parts += _weak_parts(problem, ~smooth) if is_weak else [_ridge_part(problem, ~smooth)]
     size = params.size if predictors.changes_baseline else structure.n_outer
     parts = [_in_all_equations(part, structure, size) for part in parts]
     parts += problem.baseline_penalties(params)

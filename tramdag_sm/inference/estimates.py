@@ -1,7 +1,7 @@
 """Labelled estimates with their uncertainty, from a covariance or from draws."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,12 @@ from tramdag_sm.reporting.report import TextTable, credible_table, interval_tabl
 
 
 def to_scale(scale: str, values: Array) -> tuple[Array, Array]:
-    """Return the values on the scale "identity", "log" or "logit", and the derivative."""
+    """Return the values on the scale "identity", "log", "logit" or "reciprocal", and the derivative."""
     with np.errstate(divide="ignore", invalid="ignore"):
         if scale == "log":
             return np.log(values), 1 / values
+        if scale == "reciprocal":
+            return 1 / values, -1 / values**2
         if scale == "logit":
             return special.logit(values), 1 / (values * (1 - values))
     return values, np.ones_like(values)
@@ -100,6 +102,53 @@ class PosteriorEstimates(Estimates):
 
     def table(self, frame: pd.DataFrame, alpha: float, title: str) -> TextTable:
         return credible_table(frame, alpha, title, int(self.scale == "log"))
+
+
+class ProportionEstimates(Estimates):
+    """Risks that may rest on very few events. Those have no interval on the logit scale."""
+
+    def frame(self, alpha: float) -> pd.DataFrame:
+        frame = super().frame(alpha)
+        if self.draws is None and self.scale == "logit":
+            is_rough = 1.01 * self.errors > np.minimum(self.values, 1 - self.values)
+            plain = replace(self, scale="identity").frame(alpha)[["lower", "upper"]].clip(0, 1)
+            frame.loc[is_rough, ["lower", "upper"]] = plain[is_rough].to_numpy()
+        return frame
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reciprocals(Estimates):
+    """One over some ``differences``, with the reciprocals of their intervals' ends (Altman 1998)."""
+
+    differences: Estimates
+
+    @classmethod
+    def of(cls, differences: Estimates) -> "Reciprocals":
+        """Invert the estimates and any draws."""
+        values, slopes = to_scale("reciprocal", differences.values)
+        draws = None if differences.draws is None else to_scale("reciprocal", differences.draws)[0]
+        with np.errstate(invalid="ignore"):
+            covariance = differences.covariance * slopes * slopes[:, None]
+        return cls(
+            values,
+            covariance,
+            differences.t_df,
+            draws,
+            differences.index,
+            "reciprocal",
+            differences=differences,
+        )
+
+    def frame(self, alpha: float) -> pd.DataFrame:
+        frame = self.differences.frame(alpha)
+        inverted = {name: 1 / frame[name] for name in ("estimate", "median") if name in frame}
+        errors = frame["std_err"] / frame["estimate"] ** 2
+        return frame.assign(
+            **inverted, std_err=errors, lower=1 / frame["upper"], upper=1 / frame["lower"]
+        )
+
+    def table(self, frame: pd.DataFrame, alpha: float, title: str) -> TextTable:
+        return self.differences.table(frame, alpha, title)
 
 
 def interval_levels(alpha: float) -> list[float]:

@@ -1,7 +1,17 @@
 """The model families. Each package's own names are all that the rest may use of it."""
 
+from tramdag_sm.causal.weighting.working import WorkingKinds
 from tramdag_sm.models import multinomial, transformation
+from tramdag_sm.models.transformation import BaselineChoice, TramKind
 from tramdag_sm.saving.schema import SHARED_RECORDS
 
 #: Every record of a saved file.
 SCHEMA = SHARED_RECORDS | transformation.RECORDS | multinomial.RECORDS
+
+#: The models that causal queries fit for themselves.
+WORKING_KINDS = WorkingKinds(
+    arms=multinomial.MultinomialKind(),
+    dose=TramKind("BoxCox", "probit", -1.0),
+    censoring=TramKind("Coxph", "cloglog", 1.0, BaselineChoice(partial=True)),
+    mean=TramKind("Lm", "probit", -1.0, BaselineChoice("bernstein", "exact", order=1), True),
+)

@@ -72,6 +72,10 @@ class OrderedConditional(Conditional):
         """Return P(Y > at), or its logarithm, on a grid."""
 
     @abstractmethod
+    def sf_gradient(self, at: Array, factors: Array) -> Array:
+        """Return the gradient of the sum of ``sf(at) * factors``, which are rows by values."""
+
+    @abstractmethod
     def pdf(self, at: Array) -> Array:
         """Return the density apart from the point masses, on a grid."""
 

@@ -12,7 +12,16 @@ from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.prediction import rows_for
 from tramdag_sm.inference.prediction import get_prediction
 from tramdag_sm.node.structure import Structure
-from tramdag_sm.plots.canvas import Axes, axes, band, dodge, label_outcome, settings, text, whiskers
+from tramdag_sm.reporting.canvas import (
+    Axes,
+    axes,
+    band,
+    dodge,
+    label_outcome,
+    settings,
+    text,
+    whiskers,
+)
 from tramdag_sm.rows.sample import OFFSET
 from tramdag_sm.rows.table import as_frame, factorize, is_number
 

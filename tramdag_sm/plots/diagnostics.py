@@ -10,7 +10,7 @@ from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.wald import critical_value
 from tramdag_sm.formula.outcome import Response
-from tramdag_sm.plots.canvas import Axes, axes, dodge, label_outcome, text
+from tramdag_sm.reporting.canvas import Axes, axes, dodge, label_outcome, text
 
 DRAWS = 20_000
 _MAX_POINTS = 2000

@@ -7,7 +7,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.summary import edge_frame
-from tramdag_sm.plots.canvas import Axes, axes, text, unquoted
+from tramdag_sm.reporting.canvas import Axes, axes, text, unquoted
 
 _RAISES, _LOWERS, _OTHER = "#2166ac", "#b2182b", "0.35"
 _WIDE = np.array([0.4, 1.0])  # labels need more room sideways

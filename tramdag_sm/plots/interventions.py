@@ -12,13 +12,22 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.causal.uncertainty import DeltaMethod
 from tramdag_sm.errors import check_choice
-from tramdag_sm.plots.canvas import Axes, axes, band, dodge, label_outcome, settings, text, whiskers
 from tramdag_sm.plots.curves import (
     TITLES,
     between_masses,
     label_masses,
     outcome_grid,
     plot_estimates,
+)
+from tramdag_sm.reporting.canvas import (
+    Axes,
+    axes,
+    band,
+    dodge,
+    label_outcome,
+    settings,
+    text,
+    whiskers,
 )
 from tramdag_sm.rows.table import is_number, seen_levels
 

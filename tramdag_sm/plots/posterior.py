@@ -8,7 +8,7 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.bayes.posterior import NodePosterior
 from tramdag_sm.errors import check_choice
-from tramdag_sm.plots.canvas import pyplot, text
+from tramdag_sm.reporting.canvas import pyplot, text
 
 _USUAL_TERMS, _MOST_TERMS = 5, 12
 _MOST_POINTS = 2000

@@ -168,7 +168,11 @@ def interval_table(
         yield from row.Index if depth > 1 else [row.Index]
         for name in shown:
             value = getattr(row, name)
-            yield extras[name][1](value) if name in extras else number(value, row.std_err)
+            yield (
+                extras[name][1](value)
+                if name in extras
+                else number(value, getattr(row, "std_err", 0.0))
+            )
 
     rows = [list(cells(row)) for row in frame.itertuples()]
     labels = [str(name or "") for name in frame.index.names] + [headers[name] for name in shown]
@@ -179,6 +183,18 @@ def credible_table(frame: pd.DataFrame, alpha: float, title: str, null: int = 0)
     """Format a ``credible_frame``, whose ``prob_positive`` is that of exceeding ``null``."""
     extras = {"prob_positive": (f"P(>{null})", "{:.3f}".format), "ess": ("ESS", "{:.0f}".format)}
     return interval_table(frame, alpha, title, ("mean", "sd"), extras)
+
+
+def frame_table(frame: pd.DataFrame, title: str) -> TextTable:
+    """Format a frame of numbers under its own headers. Those that start with "P>" are p-values."""
+    labels = frame.index.to_frame().astype(object).to_numpy()
+    formats = [pvalue if name.startswith("P>") else number for name in frame.columns]
+    rows = [
+        [*label, *(shown(value) for shown, value in zip(formats, values, strict=True))]
+        for label, values in zip(labels, frame.to_numpy(), strict=True)
+    ]
+    headers = [*(str(name or "") for name in frame.index.names), *frame.columns]
+    return TextTable(rows, headers, title, "l" * labels.shape[1] + "r" * len(formats))
 
 
 class Report(Summary):

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from tramdag_sm.api.balance_methods import BalanceMethods
 from tramdag_sm.arrays import Seed
 from tramdag_sm.causal import simulation, summary
 from tramdag_sm.causal.distribution import Distribution, distribution
@@ -15,12 +16,16 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.causal.uncertainty import DeltaMethod, uncertainty_of_fit
 from tramdag_sm.errors import check_choice
+from tramdag_sm.models import WORKING_KINDS
 
 
-class CausalMethods:
+class CausalMethods(BalanceMethods):
     """Part of `TramDAGResults`."""
 
     network: Network
+
+    def _as_network(self) -> Network:
+        return self.network
 
     def sample(
         self,
@@ -139,9 +144,12 @@ class CausalMethods:
     def effect(
         self,
         outcome: str | Sequence[str],
-        treatment: str,
+        treatment: str | None = None,
         values: Any = None,
         *,
+        regimes: Mapping[Any, Mapping[str, Any]] | None = None,
+        estimator: str = "auto",
+        among: Any = None,
         quantile: Any = None,
         rmst: Any = None,
         contrast: str = "difference",
@@ -167,11 +175,20 @@ class CausalMethods:
             The reference value and those to compare with it; by default the levels of a
             two-valued or categorical treatment. Each is as for ``do`` in `sample`. A dict's keys
             label them.
+        regimes : dict, optional
+            In place of ``treatment`` and ``values``: plans by their names, each a ``do``. They are
+            compared with the first. A variable that a plan leaves out takes its natural course.
+        estimator : {"auto", "augmented", "model", "weighting"}
+            "augmented" is doubly robust, "model" is the g-formula, and "weighting" uses only the
+            propensities. "auto" is "augmented" wherever that can answer, and else "model".
+        among : {"treated", "untreated", "overlap"} or a level, optional
+            Average over the rows of one arm, or over those that could have been in any.
         quantile : float or list of float, optional
             Compare these quantiles of the node.
         rmst : float or list of float, optional
             Compare its restricted means up to these horizons.
-        contrast : {"difference", "ratio", "odds_ratio"}
+        contrast : {"difference", "ratio", "odds_ratio", "nnt", "win_odds"}
+            "nnt" is 1 over a risk difference. "win_odds" are those of a higher ordinal outcome.
         by : str, Series or list of them, optional
             Subgroups of the population, by anything that the treatment does not change.
         do : dict, optional
@@ -194,7 +211,8 @@ class CausalMethods:
         """
         uncertainty = uncertainty_of_fit(self.network, method, n_boot, rng, progress)
         return answer_effect(
-            uncertainty, outcome, treatment, values,
+            uncertainty, WORKING_KINDS, outcome, treatment, values,
+            regimes=regimes, estimator=estimator, among=among,
             quantile=quantile, rmst=rmst, contrast=contrast, by=by, do=do, population=population,
             population_weights=population_weights, population_groups=population_groups,
         )  # fmt: skip
@@ -228,7 +246,9 @@ class CausalMethods:
             With the rows ``total``, ``direct`` and ``indirect``.
         """
         uncertainty = uncertainty_of_fit(self.network, method, n_boot, rng, progress)
-        return answer_effect(uncertainty, outcome, treatment, values, mediation=True, **options)
+        return answer_effect(
+            uncertainty, WORKING_KINDS, outcome, treatment, values, mediation=True, **options
+        )
 
     def test_missing_edges(self, method: str = "holm", progress: bool = True) -> pd.DataFrame:
         """Test each edge that the graph leaves out and its order allows.

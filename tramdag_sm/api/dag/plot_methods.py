@@ -11,11 +11,11 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.questions import about_outcome
 from tramdag_sm.causal.summary import edge_frame
 from tramdag_sm.inference.comparison import chosen
-from tramdag_sm.plots.canvas import Axes, panels
 from tramdag_sm.plots.curves import plot_forest
 from tramdag_sm.plots.diagnostics import DRAWS, plot_marginal
 from tramdag_sm.plots.graph import plot_graph
 from tramdag_sm.plots.interventions import InterventionList, doses, plot_doses, plot_interventions
+from tramdag_sm.reporting.canvas import Axes, panels
 
 
 def _measure(network: Network, outcome: Any, options: Mapping[str, Any]) -> str:

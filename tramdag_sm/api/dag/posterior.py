@@ -18,6 +18,7 @@ from tramdag_sm.causal.effects import answer_effect
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.causal.simulation import sample
+from tramdag_sm.models import WORKING_KINDS
 from tramdag_sm.reporting.report import Report
 
 
@@ -79,7 +80,7 @@ class TramDAGPosterior(NodeCollection[PosteriorResults]):
     def effect(
         self,
         outcome: str | Sequence[str],
-        treatment: str,
+        treatment: str | None = None,
         values: Any = None,
         *,
         draws: int | None = 1000,
@@ -92,7 +93,8 @@ class TramDAGPosterior(NodeCollection[PosteriorResults]):
         ----------
         outcome, treatment, values, **options
             As for `TramDAGResults.effect`: ``quantile``, ``rmst``, ``contrast``, ``by``,
-            ``do``, ``population`` and ``population_weights``.
+            ``do``, ``regimes``, ``among``, ``population`` and ``population_weights``. The
+            estimator is always the model's.
         draws : int or None
             How many of the posterior's draws to use, evenly spaced. None uses all.
         rng : int or Generator
@@ -104,7 +106,7 @@ class TramDAGPosterior(NodeCollection[PosteriorResults]):
         """
         progress = options.pop("progress", self._progress)
         uncertainty = PosteriorDraws(self.network, progress, draws, rng)
-        return answer_effect(uncertainty, outcome, treatment, values, **options)
+        return answer_effect(uncertainty, WORKING_KINDS, outcome, treatment, values, **options)
 
     def mediation(
         self, outcome: str | Sequence[str], treatment: str, values: Any = None, **options: Any

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tramdag_sm.api.balance_methods import BalanceMethods
 from tramdag_sm.arrays import Seed
 from tramdag_sm.causal.effect_results import EffectResults
 from tramdag_sm.causal.effects import answer_of_node
@@ -25,9 +26,10 @@ from tramdag_sm.inference.margins import MarginOptions, marginal_effects
 from tramdag_sm.inference.modifiers import scan_modifiers
 from tramdag_sm.inference.prediction import Predictions, get_prediction
 from tramdag_sm.inference.profile import profile_intervals
+from tramdag_sm.models import WORKING_KINDS
 
 
-class InferenceMethods:
+class InferenceMethods(BalanceMethods):
     """Part of `NodeResults`."""
 
     node: NodeFit
@@ -214,6 +216,9 @@ class InferenceMethods:
         options = MarginOptions(at, method, atexog, dummy, count, which, which_at, variables)
         return marginal_effects(self.node, options)
 
+    def _as_network(self) -> Network:
+        return Network.of_node(self.node)
+
     def effect(
         self,
         outcome: str | Sequence[str] | None = None,
@@ -241,8 +246,8 @@ class InferenceMethods:
         -------
         EffectResults
         """
-        uncertainty = uncertainty_of_fit(Network.of_node(self.node), method, n_boot, rng, progress)
-        return answer_of_node(uncertainty, outcome, treatment, values, **options)
+        uncertainty = uncertainty_of_fit(self._as_network(), method, n_boot, rng, progress)
+        return answer_of_node(uncertainty, WORKING_KINDS, outcome, treatment, values, **options)
 
     def smooth_table(self) -> pd.DataFrame:
         """Return a row for each ``cs()`` and ``ci()`` term.

@@ -8,8 +8,8 @@ import pandas as pd
 from tramdag_sm.arrays import Seed
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.plots import curves, diagnostics
-from tramdag_sm.plots.canvas import Axes, text
 from tramdag_sm.plots.curves import plot_forest
+from tramdag_sm.reporting.canvas import Axes, text
 
 
 class NodePlotMethods:

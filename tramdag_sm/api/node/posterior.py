@@ -16,6 +16,7 @@ from tramdag_sm.errors import check_count
 from tramdag_sm.fit.curves import curve_frame, find_term
 from tramdag_sm.fit.prediction import rows_for, simulate_rows
 from tramdag_sm.inference.prediction import Predictions
+from tramdag_sm.models import WORKING_KINDS
 from tramdag_sm.plots.posterior import plot_pairs
 from tramdag_sm.reporting.report import Report
 from tramdag_sm.saving.contents import Saved
@@ -243,7 +244,7 @@ class PosteriorResults(ResultsBase):
         """
         progress = options.pop("progress", self._progress)
         uncertainty = PosteriorDraws(Network.of_node(self.posterior), progress, draws, rng)
-        return answer_of_node(uncertainty, outcome, treatment, values, **options)
+        return answer_of_node(uncertainty, WORKING_KINDS, outcome, treatment, values, **options)
 
     def plot_pairs(self, terms: Sequence[str] | None = None, proposal: bool = False) -> Any:
         """Plot the draws of some parameters against one another.

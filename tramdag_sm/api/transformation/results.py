@@ -15,8 +15,8 @@ from tramdag_sm.models.transformation import (
     scale_tests,
     shift_residuals,
 )
-from tramdag_sm.plots.canvas import Axes
 from tramdag_sm.plots.diagnostics import plot_qq
+from tramdag_sm.reporting.canvas import Axes
 
 
 class TransformationResults(NodeResults):

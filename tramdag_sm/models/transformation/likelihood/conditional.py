@@ -54,6 +54,10 @@ class TramConditional(LatentScale, OrderedConditional):
     def sf(self, at: Array, log: bool = False) -> Array:
         return (self.link.logsf if log else self.link.sf)(self.latent_grid(at))
 
+    def sf_gradient(self, at: Array, factors: Array) -> Array:
+        by_latent = -self.link.pdf(self.latent_grid(at)) * factors
+        return self.grid_jacobian(at, by_latent, np.ones((1, self.n_rows)))[0]
+
     def pdf(self, at: Array) -> Array:
         height = self.link.pdf(self.latent_grid(at))
         return np.where(height > 0, self.slope_grid(at), 0.0) * height

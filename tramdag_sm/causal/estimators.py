@@ -1,0 +1,162 @@
+"""Choosing the estimator of an effect, and saying why."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tramdag_sm.causal.comparison import OVERLAP, Comparison
+from tramdag_sm.causal.contrasts import EffectOptions, EffectQuery, Levels
+from tramdag_sm.causal.estimand import Estimand, Quantile
+from tramdag_sm.causal.interventions import is_constant
+from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.partitioned_population import PartitionedPopulation
+from tramdag_sm.causal.rules import conformed
+from tramdag_sm.causal.targets import Risk
+from tramdag_sm.causal.uncertainty import Uncertainty
+from tramdag_sm.causal.weighting.levels import weighted_levels
+from tramdag_sm.causal.weighting.positivity import allow_for_gaps
+from tramdag_sm.causal.weighting.working import WorkingKinds
+from tramdag_sm.errors import ModelNeeded, warn
+from tramdag_sm.fit.cohort import weighing
+from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.inference.estimates import Estimates
+from tramdag_sm.rows.table import find_levels
+
+_NO_ROWS = "this result lacks the fitted rows; pass them as `population=`, with all their columns"
+
+
+def _rows_obstacle(network: Network) -> str | None:
+    """Say why no propensity can be joined to the fitted rows, if none can."""
+    if not isinstance(next(iter(network.nodes.values())), NodeFit):
+        return "this is a posterior"
+    if network.incomplete:
+        return "the nodes were fitted to different rows"
+    cohort = network.known_cohort or next(iter(network.nodes.values())).known_cohort
+    if cohort is not None and not cohort.digests:
+        return "the fit comes from a file of format 1"
+    return None
+
+
+def design_obstacle(network: Network, comparison: Comparison, options: EffectOptions) -> str | None:
+    """Say why only the model can answer, as far as that is known before the rows are read."""
+    if options.mediation:
+        return "a mediation compares outcomes that no row shows"
+    if comparison.is_regimes:
+        return "regimes are compared"
+    if comparison.held:
+        return "`do` holds other variables"
+    if not all(map(is_constant, comparison.values)):
+        return "the treatment is set row by row"
+    if not comparison.is_of_levels:
+        return f"{comparison.name} is a numeric dose"
+    return _rows_obstacle(network)
+
+
+def _keeps_weights(query: EffectQuery) -> bool:
+    """Whether the population is weighted as the fit was."""
+    network, population, given = query.network, query.population, query.request.weights
+    if given is None:
+        return True
+    if network.sample is not None and not isinstance(population, PartitionedPopulation):
+        ratios = population.sample.row_weights / network.sample.row_weights[population.places]
+        return ratios.size == network.counts.used and np.ptp(ratios) <= 1e-9 * ratios.max()
+    kept = weighing(network.cohort.weights, query.request.data.columns)
+    is_named = isinstance(given, str) and [given] == list(kept.values())
+    return is_named or len(kept) < len(network.cohort.weights)
+
+
+def _population_obstacle(query: EffectQuery) -> str | None:
+    network, population, data = query.network, query.population, query.request.data
+    if network.rows is None and data is None:
+        return _NO_ROWS
+    if not population.is_random or not _keeps_weights(query):
+        return "the population is not that of the fit"
+    if network.sample is None and data is not None and not {*network.variables} <= {*data.columns}:
+        return _NO_ROWS
+    is_remote = isinstance(population, PartitionedPopulation)
+    if (
+        network.cohort.people not in (None, network.counts.used)
+        if network.episodes.columns and not is_remote
+        else population.counts_people
+    ):
+        return "people have several rows"
+    return None
+
+
+def _outcome_obstacle(query: EffectQuery) -> str | None:
+    plan, targets, population = query.estimand.plan, query.estimand.targets, query.population
+    outcomes = [plan.structures[name].outcome for name in plan.needs.drawn]
+    if not (censored := [outcome for outcome in outcomes if outcome.kind != "plain"]):
+        return None
+    outcome = censored[0]
+    if outcome.kind == "Interval":
+        return f"{outcome.name} is interval-censored"
+    if isinstance(population, PartitionedPopulation):
+        return f"{outcome.name} is censored, and the rows are in a Dask DataFrame"
+    sample = population.with_scores(query.network).sample
+    assert sample is not None
+    response = outcome.response(sample.table)
+    if response.entry is not None:
+        return "rows enter late"
+    if outcome is not outcomes[-1]:
+        return "the event reads more than one censored time"
+    if np.isfinite(response.upper).all():
+        return None
+    for target in (target for target in targets if not isinstance(target, Quantile)):
+        if isinstance(target, Risk) and target.fixed_cuts is None:
+            return f"the event compares the censored {outcome.name} with more than fixed times"
+        if getattr(target, "horizon", np.inf) > response.lower.max():
+            return f"it needs {outcome.name} beyond the follow-up"
+    return None
+
+
+def _in_arm(query: EffectQuery) -> Estimand:
+    """Keep the population's rows that have the level which ``among`` names."""
+    treatment, (level,), estimand = query.comparison.name, query.among, query.estimand
+    column = conformed(query.network, treatment, query.population.sample.column(treatment))
+    is_in = find_levels(column, [level]) == 0
+    groups = {label: rows[is_in[rows]] for label, rows in estimand.groups.items()}
+    if not all(rows.size for rows in groups.values()):
+        whole = "Some subgroup" if len(groups) > 1 else "The population"
+        raise ValueError(f"{whole} has no row with {treatment} = {level!r}, which `among` needs.")
+    return replace(estimand, groups=groups)
+
+
+def _model_levels(
+    query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds
+) -> tuple[EffectQuery, Estimates]:
+    is_remote = isinstance(query.population, PartitionedPopulation)
+    if query.among == OVERLAP or (query.among and is_remote):
+        if reason := _rows_obstacle(query.network) or _population_obstacle(query):
+            raise ValueError(f"among={query.options.among!r} needs propensities, but {reason}.")
+        return query, weighted_levels(query, uncertainty, kinds, "model").estimates
+    if query.among:
+        query = replace(query, estimand=_in_arm(query))
+    return query, uncertainty.propagate(query.population, query.estimand, query.check)
+
+
+def estimate_levels(query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds) -> Levels:
+    """Use the estimator that was asked for. "auto" is the augmented one wherever that can answer."""
+    name, note = query.options.estimator, "Estimator: the model's own (the g-formula)"
+    if name == "model":
+        return Levels(_model_levels(query, uncertainty, kinds)[1], name, [f"{note}, as asked."])
+    reason = design_obstacle(query.network, query.comparison, query.options)
+    reason = reason or _population_obstacle(query) or _outcome_obstacle(query)
+    is_unexpected = reason == _NO_ROWS
+    if reason is None:
+        try:
+            return weighted_levels(
+                query, uncertainty, kinds, "augmented" if name == "auto" else name
+            )
+        except ModelNeeded as error:
+            reason, is_unexpected = str(error), error.__cause__ is not None
+    if name != "auto":
+        raise ValueError(
+            f"estimator={name!r} cannot answer, because {reason}. estimator='model' can."
+        )
+    note += f", because {reason}. It is right only if the nodes' models are."
+    query, estimates = _model_levels(query, uncertainty, kinds)
+    if is_unexpected:
+        warn(f"{note} Pass estimator='model' to accept that.", UserWarning)
+    estimates, warnings = allow_for_gaps(query, estimates, kinds, uncertainty)
+    return Levels(estimates, "model", [note, *warnings])

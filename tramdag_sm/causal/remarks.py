@@ -1,0 +1,82 @@
+"""What an effect's summary must say of the graph and its fits."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.plan import Plan
+from tramdag_sm.errors import SeparationWarning, warn
+from tramdag_sm.fit.node_fit import NodeFit
+
+
+def mediators_of(plan: Plan, treatments: Collection[str]) -> list[str]:
+    """The variables on the paths from the treatments to the outcome, rules' targets included."""
+    graph = plan.intervened.rewired
+    between = graph.descendants(treatments) & graph.ancestors([plan.outcome])
+    return [name for name in plan.intervened.order if name in between]
+
+
+def _can_modify(plan: Plan, treatments: Collection[str], by: Collection[str]) -> bool:
+    """Whether some term lets the treatment act differently by ``by`` on a latent scale."""
+    carriers = {*treatments, *mediators_of(plan, treatments)}
+    if any(plan.intervened.reads.values()):  # a rule may do so
+        return True
+    for name in plan.needs.drawn:
+        predictors = plan.structures[name].predictors
+        shaping = [*predictors.scale.factors, *predictors.strata.factors]
+        shaping += [shape.factor for shape in predictors.shapes]
+        shapers = {v for factor in shaping for v in factor.expression.variables}
+        if shapers.intersection(by) or (shapers & carriers and set(by) & set(predictors.variables)):
+            return True
+        terms = (set(block.variables) for block, _ in predictors.blocks)
+        if any(term & carriers and term.intersection(by) for term in terms):
+            return True
+    return False
+
+
+def caveats(
+    network: Network, plan: Plan, treatments: list[str], by: Sequence[str], is_model: bool
+) -> list[str]:
+    notes = []
+    # Subgroups that are not a variable of the graph, such as age bands, may reflect any covariate.
+    others = [
+        k for k in network.graph.variables if k not in treatments and k not in plan.needs.drawn
+    ]
+    path = {*plan.needs.assigned, *plan.steps}
+    if (
+        by
+        and is_model
+        and not _can_modify(plan, treatments, by if set(by) <= set(others) else others)
+    ):
+        notes.append(
+            f"The model has no term that lets the effect of {' and '.join(treatments)} vary with "
+            f"{' and '.join(by)} on the latent scale. The subgroups differ only because their "
+            "other covariates and baseline outcomes do; add an interaction to test for more."
+        )
+    if filled := [name for name in plan.nodes if name in plan.incomplete - plan.modelled]:
+        notes.append(f"Where a row lacks {' or '.join(filled)}, that node's model stands in.")
+    for name in plan.nodes:
+        if not isinstance(fit := network.nodes[name], NodeFit):  # a posterior has no such doubts
+            continue
+        if not fit.report["converged"]:
+            notes.append(f"The fit of {name} did not converge.")
+        for block in fit.separated_blocks:
+            if set(block.variables) & path:
+                notes.append(
+                    f"The effect passes through an infinite coefficient of {block.term} in {name}, "
+                    "so its interval is unreliable. `fit_bayes` gives a valid one."
+                )
+                warn(notes[-1], SeparationWarning)
+    return notes
+
+
+def mediation_note(plan: Plan, treatment: str, reference: Any) -> str:
+    outcome, mediators = plan.outcome, ", ".join(mediators_of(plan, [treatment]))
+    if not mediators:
+        return f"No node lies between {treatment} and {outcome}, so there is no indirect effect."
+    if treatment not in plan.intervened.graph.parents[outcome]:
+        return f"The graph has no edge {treatment} -> {outcome}, so there is no direct effect."
+    return (
+        f"The natural direct effect leaves {mediators} as under {treatment} = {reference}. The "
+        "indirect effect is the rest of the total."
+    )

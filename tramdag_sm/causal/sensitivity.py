@@ -1,0 +1,298 @@
+"""How strong a hidden confounder would have to be, in numbers, in words and in a picture."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.weighting.confounding import Confounding
+from tramdag_sm.inference.estimates import Estimates
+from tramdag_sm.reporting.canvas import Axes, axes, text
+from tramdag_sm.reporting.report import Report, frame_table
+
+_WORDED = 4  # contrasts; more get only the tables
+
+
+@dataclass(frozen=True, eq=False)
+class Exposure:
+    """An effect, as its sensitivity analysis needs it."""
+
+    treatment: str
+    outcome: str
+    differences: Estimates
+    #: None unless the outcome is a risk.
+    ratios: Estimates | None
+    pairs: Sequence[tuple[int, int]]
+    #: None if the model alone answered, and for quantiles.
+    confounding: Confounding | None
+
+
+def e_value(ratio: Array) -> Array:
+    """Return the E-value of risk ratios (VanderWeele and Ding 2017)."""
+    with np.errstate(divide="ignore"):
+        ratio = np.maximum(ratio, 1 / ratio)
+    return ratio + np.sqrt(ratio * (ratio - 1))
+
+
+def _robustness(distance: Array, scale: Array) -> Array:
+    """Return the share r for which ``scale * r / sqrt(1 - r)`` is ``distance``."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(distance > 0, 2 / (1 + np.sqrt(1 + 4 * (scale / distance) ** 2)), 0.0)
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.1f}%"
+
+
+class Sensitivity:
+    """What hidden confounding could do to an effect, on the scale of differences.
+
+    A confounder's strength is two shares. ``r2_outcome`` is that of the outcome's residual
+    variance which it explains. ``r2_treatment`` is that of the treatment's precision,
+    1 / (e (1 - e)) for the propensity e, which it accounts for. The bounds take it to act in the
+    worst possible way.
+
+    Attributes
+    ----------
+    robustness_value, robustness_value_ci : float or Series
+        The least strength, in both shares, that could bring the estimate, or its interval, to zero.
+    e_value, e_value_ci : float or Series
+        Of a risk: the least risk ratio, with both treatment and outcome, that could do so.
+    bounds : DataFrame
+        For each confounder its two shares, the estimate's ``lower`` and ``upper`` bound, and
+        their interval from ``ci_lower`` to ``ci_upper``.
+    """
+
+    def __init__(
+        self,
+        exposure: Exposure,
+        is_single: bool,
+        benchmark: Any,
+        multiples: Sequence[float],
+        strength: tuple[float, float] | None,
+        alpha: float,
+    ) -> None:
+        self._exposure, self._alpha, confounding = exposure, alpha, exposure.confounding
+        if confounding is None and (
+            exposure.ratios is None or benchmark is not None or strength is not None
+        ):
+            raise ValueError(
+                "Bounds on hidden confounding need the augmented estimator, and a mean or a risk. "
+                "Other estimators give only the E-value of a risk, with no `benchmark` or `strength`."
+            )
+        effect = exposure.differences.frame(alpha)[["estimate", "lower", "upper"]]
+        self._scales = np.empty(0) if confounding is None else confounding.scales(exposure.pairs)
+        columns = dict.fromkeys(
+            ["robustness_value", "robustness_value_ci", "e_value", "e_value_ci"],
+            np.full(len(effect), np.nan),
+        )
+        if confounding is not None:
+            estimate, lower, upper = effect.to_numpy().T
+            columns["robustness_value"] = _robustness(np.abs(estimate), self._scales)
+            columns["robustness_value_ci"] = _robustness(np.maximum(lower, -upper), self._scales)
+        if exposure.ratios is not None:
+            ratio, lower, upper = exposure.ratios.frame(alpha)[list(effect)].to_numpy().T
+            is_open = ~((lower > 1) | (upper < 1)) | ~(lower < upper)
+            nearest = np.where(is_open, 1.0, np.where(lower > 1, lower, upper))
+            columns |= {
+                "risk_ratio": ratio,
+                "e_value": e_value(ratio),
+                "e_value_ci": e_value(nearest),
+            }
+        self._frame = effect.assign(**columns)
+        self.robustness_value, self.robustness_value_ci, self.e_value, self.e_value_ci = (
+            float(column.iloc[0]) if is_single else column
+            for _, column in self._frame.iloc[:, 3:7].items()
+        )
+        self._bounds = {
+            name: self._bounded(*shares)
+            for name, *shares in self._strengths(benchmark, multiples, strength)
+        }
+        self.bounds = self._bounded(0.0, 0.0).iloc[:0] if confounding else pd.DataFrame()
+        if self._bounds:
+            self.bounds = pd.concat(self._bounds, names=["confounder"])
+            self.bounds = self.bounds.droplevel(-1) if is_single else self.bounds
+
+    def _strengths(
+        self, benchmark: Any, multiples: Sequence[float], strength: Any
+    ) -> Iterator[tuple[str, Any, Any]]:
+        """Yield each confounder's name and its two shares."""
+        if strength is not None:
+            if np.shape(strength) != (2,) or not (0 <= strength[0] <= 1 and 0 <= strength[1] < 1):
+                raise ValueError(f"`strength` must be two shares from 0 to 1, not {strength!r}.")
+            yield "stated", strength[0], strength[1]
+        times = np.atleast_1d(np.asarray(multiples, dtype=float))
+        if not (times.ndim == 1 and times.size and (np.isfinite(times) & (times > 0)).all()):
+            raise ValueError(f"`multiples` must be positive numbers, not {multiples!r}.")
+        for entry in (
+            []
+            if benchmark is None
+            else benchmark
+            if isinstance(benchmark, list | tuple)
+            else [benchmark]
+        ):
+            names = list(entry) if isinstance(entry, list | tuple) else [entry]
+            assert self._exposure.confounding is not None
+            in_outcome, in_weights = self._exposure.confounding.benchmark(
+                names, self._exposure.pairs
+            )
+            for k in times:
+                label = f"{k:g} x {' + '.join(names)}"
+                yield label, np.minimum(k * in_outcome, 1.0), 1 - 1 / (1 + k * in_weights)
+
+    def _bias(self, r2_outcome: Any, r2_treatment: Any, scale: Any) -> Array:
+        return scale * np.sqrt(r2_outcome * r2_treatment / (1 - r2_treatment))
+
+    def _bounded(self, r2_outcome: Any, r2_treatment: Any) -> pd.DataFrame:
+        effect, bias = self._frame, self._bias(r2_outcome, r2_treatment, self._scales)
+        columns = {"r2_outcome": r2_outcome, "r2_treatment": r2_treatment}
+        columns |= {"lower": effect["estimate"] - bias, "upper": effect["estimate"] + bias}
+        columns |= {"ci_lower": effect["lower"] - bias, "ci_upper": effect["upper"] + bias}
+        return pd.DataFrame(columns, effect.index)
+
+    def summary_frame(self) -> pd.DataFrame:
+        """Return each difference with its interval, its robustness values and any E-values."""
+        return self._frame.dropna(axis=1, how="all")
+
+    def _sentences(self, place: int) -> Iterator[str]:
+        exposure, row = self._exposure, self._frame.iloc[place]
+        interval = f"{100 * (1 - self._alpha):g}% interval"
+        if exposure.confounding is not None:
+            rest = f"The {interval} already includes no effect."
+            if row.robustness_value_ci:
+                rest = f"One that explained {_percent(row.robustness_value_ci)} of both could make the {interval} include no effect."
+            yield (
+                f"To explain away the difference of {row.estimate:.3g} in {exposure.outcome}, an "
+                f"unmeasured confounder would have to explain at least {_percent(row.robustness_value)} "
+                f"of the remaining variation both in the outcome and in who got {exposure.treatment}. {rest}"
+            )
+        if exposure.ratios is not None:
+            rest = f"{row.e_value_ci:.2f} would suffice to make the {interval} include 1"
+            yield (
+                f"To explain away the risk ratio of {row.risk_ratio:.2f}, an unmeasured confounder "
+                f"would need a risk ratio of at least {row.e_value:.2f} with both {exposure.treatment} "
+                "and the outcome, beyond the measured covariates (the E-value); "
+                f"{rest if row.e_value_ci > 1 else f'the {interval} already includes 1'}."
+            )
+        for name, bounds in self._bounds.items():
+            if name == "stated" or name.startswith("1 x "):
+                ends, what = bounds.iloc[place], "of the stated strength"
+                yield (
+                    f"With a confounder {what if name == 'stated' else f'as strong as {name[4:]}'}, "
+                    f"the difference could lie anywhere from {ends.lower:.3g} to {ends.upper:.3g} "
+                    f"({interval} {ends.ci_lower:.3g} to {ends.ci_upper:.3g})."
+                )
+
+    def summary(self) -> Report:
+        """Tabulate the analysis, and say it in sentences that can be quoted."""
+        exposure, frame = self._exposure, self.summary_frame().drop(columns=["lower", "upper"])
+        names = {
+            "robustness_value": "RV",
+            "robustness_value_ci": "RV, interval",
+            "e_value": "E-value",
+        }
+        names |= {"e_value_ci": "E, interval", "risk_ratio": "risk ratio", "estimate": "difference"}
+        title = f"Sensitivity of the effect of {exposure.treatment} on {exposure.outcome}"
+        tables = [frame_table(frame.rename(columns=names), title)]
+        if self._bounds:
+            tables.append(frame_table(self.bounds, "Bounds under a hidden confounder"))
+        labels = [""] if len(frame) == 1 else [f"For {label}: " for label in frame.index.tolist()]
+        worded = enumerate(labels if len(frame) <= _WORDED else [])
+        notes = [label + " ".join(self._sentences(place)) for place, label in worded]
+        if exposure.confounding is not None:
+            notes.append(
+                "RV is the robustness value. The bounds take the confounder to act in the worst way."
+            )
+        return Report(tables, notes)
+
+    def plot(self, contrast: int = 0, ax: Axes = None) -> Axes:
+        """Draw the bound nearest to no effect, against a confounder's two strengths.
+
+        Parameters
+        ----------
+        contrast : int
+            Which row of `summary_frame` to draw.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            Without bounds it shows the pairs of risk ratios that the E-value stands for.
+        """
+        row, ax, exposure = self._frame.iloc[contrast], axes(ax, (6.0, 4.8)), self._exposure
+        if exposure.confounding is None:
+            return _plot_e_values(row, exposure.treatment, ax)
+        marks = {
+            name: bounds.iloc[contrast, :2].to_numpy() for name, bounds in self._bounds.items()
+        }
+        corner = np.max(
+            [np.full(2, max(2 * row.robustness_value, 0.02)), *(1.25 * m for m in marks.values())],
+            axis=0,
+        )
+        y, x = (np.linspace(0, min(end, 0.99), 200) for end in corner)
+        bias, sign = self._bias(y[:, None], x, self._scales[contrast]), np.sign(row.estimate) or 1.0
+        lines = ax.contour(
+            x, y, row.estimate - sign * bias, colors="0.6", linewidths=0.8, linestyles="-"
+        )
+        ax.clabel(lines, fontsize="small")
+        limits = {
+            "the estimate": (abs(row.estimate), "-"),
+            "its interval": (max(row.lower, -row.upper), "--"),
+        }
+        for name, (distance, style) in limits.items():
+            if 0 < distance < bias.max():
+                ax.contour(x, y, bias, [distance], colors="#b2182b", linestyles=style)
+                ax.plot([], [], style, color="#b2182b", label=f"{name} reaches no effect")
+        for name, (up, across) in marks.items():
+            ax.plot(across, up, "D", color="#2166ac", clip_on=False)
+            ax.annotate(
+                text(name),
+                (across, up),
+                (6, 0),
+                textcoords="offset points",
+                fontsize="small",
+                va="center",
+            )
+        ax.set_xlabel(
+            f"share of the variation in {text(exposure.treatment)} that the confounder explains"
+        )
+        ax.set_ylabel("share of the outcome's residual variation")
+        ax.set_title(
+            f"Worst-case difference in {text(exposure.outcome)} (estimate {row.estimate:.3g})",
+            fontsize="medium",
+        )
+        if ax.get_legend_handles_labels()[0]:
+            ax.legend(loc="upper right")
+        return ax
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def _plot_e_values(row: pd.Series, treatment: str, ax: Axes) -> Axes:
+    top = 3 * min(row.e_value, 1e3)
+    for name, value, style in (
+        ("the estimate", row.e_value, "-"),
+        ("its interval", row.e_value_ci, "--"),
+    ):
+        if 1 < value < np.inf:
+            ratio = value**2 / (2 * value - 1)
+            x = np.linspace(ratio, top, 400)[1:]
+            ax.plot(
+                x,
+                ratio * (x - 1) / (x - ratio),
+                style,
+                color="#b2182b",
+                label=f"{name} reaches no effect",
+            )
+            ax.plot(value, value, "o", color="#b2182b")
+            ax.legend()
+    ax.set(xlim=(1, top), ylim=(1, top), ylabel="the confounder's risk ratio with the outcome")
+    ax.set_xlabel(f"the confounder's risk ratio with {text(treatment)}")
+    return ax

@@ -1,0 +1,162 @@
+"""What a right-censored row stands for: the doubly robust transformation of its outcome.
+
+With G the chance of being uncensored so far, and Q(u) the outcome model's mean of g(Y) given
+Y > u, the pseudo-outcome is Q(0) plus each later change in Q, up to the row's end, divided by G.
+Its mean is that of g(Y) if either model is right (Rubin and van der Laan 2007). G is exact,
+and Q is held constant within each of some bins of the censoring times.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.network import Network, Params
+from tramdag_sm.causal.targets import Cumulative, Mean, Risk
+from tramdag_sm.causal.weighting.propensity import Propensity
+from tramdag_sm.causal.weighting.working import Adjusters, remembered, working_fit
+from tramdag_sm.formula.syntax import Formula
+from tramdag_sm.node.specification import Kind
+from tramdag_sm.node.structure import Structure
+from tramdag_sm.rows.dependence import Dependence
+from tramdag_sm.rows.partitions.passes import merge
+from tramdag_sm.rows.table import Table, level_codes
+from tramdag_sm.threads import row_blocks
+
+CENSORING = "\0censoring"
+_TIME, _ARM = "\0time", "\0arm"
+_BINS = 16
+_FEW = 10  # censored rows: fewer in an arm get no baseline of their own, and in all no covariates
+
+
+def _bins(times: Array, weights: Array) -> tuple[Array, Array]:
+    """Cut sorted ``times`` into bins of equal weight. Return where each starts, and its mean."""
+    edges = times
+    if times.size > _BINS:
+        shares = weights.cumsum() / weights.sum()
+        edges = np.unique(times[shares.searchsorted(np.arange(_BINS) / _BINS + 1e-9)])
+    which = edges.searchsorted(times, "right") - 1
+    offsets = np.bincount(which, weights * (times - edges[which])) / np.bincount(which, weights)
+    return edges, edges + offsets
+
+
+@dataclass(frozen=True, eq=False)
+class Censoring:
+    """A Cox model of the censoring of one node, in the fitted rows."""
+
+    node: str
+    outcome: Structure
+    structure: Structure
+    #: The fitted rows, with their arms.
+    table: Table
+    #: The distinct times at which rows end, and the weight of those that are censored then.
+    times: Array
+    censored: Array
+    #: For each row, the rank of its arm's last censoring, after which G stays as it is.
+    last: Array
+
+    def _ranks(self, times: Array) -> Array:
+        """Code times as the model's, in which an event comes just before a tied censoring."""
+        return 2.0 * (self.times.searchsorted(times) + 1)
+
+    def pseudo_outcomes(
+        self,
+        target: Mean | Cumulative | Risk,
+        rows: Array,
+        params: Params,
+        weights: Array | None = None,
+    ) -> tuple[Array, dict[str, Array]]:
+        """Return the values of one arm's ``rows``, and the gradients of their weighted sum.
+
+        If ``params`` lack the outcome's node, only the censoring is modelled.
+        """
+        values = np.empty(rows.size)
+        gradients: dict[str, Array] = {}
+        for block in row_blocks(rows.size, 16_384):
+            some = None if weights is None else weights[block]
+            values[block], found = self._block(target, rows[block], params, some)
+            gradients = merge(gradients, found)
+        return values, gradients
+
+    def _block(
+        self, target: Mean | Cumulative | Risk, rows: Array, params: Params, weights: Array | None
+    ) -> tuple[Array, dict[str, Array]]:
+        table, horizon = self.table.take(rows), target.horizon
+        response = self.outcome.outcome.response(table)
+        observed = target.observed(table, response.upper)
+        if not (early := (self.times < horizon) & (self.censored > 0)).any():
+            return observed, {}
+        edges, centres = _bins(self.times[early], self.censored[early])
+        end = np.minimum(response.lower, horizon)
+        is_known = (response.upper < np.inf) | (response.lower >= horizon)
+        is_reached = np.append(-np.inf, edges[1:]) <= end[:, None]
+        final = np.arange(rows.size), is_reached.sum(axis=1) - 1
+
+        last, at, drops = target.steps(centres)
+        means = np.full(is_reached.shape, last)
+        if self.node in params:
+            outcome: Any = self.outcome.conditional(table, params[self.node])
+            ahead = drops[:, None] * (at[:, None] > centres)
+            alive = np.maximum(outcome.sf(centres), 1e-200)
+            surviving = outcome.sf(at) @ ahead / alive
+            means += ahead.sum(axis=0) - surviving
+
+        staying: Any = self.structure.conditional(table, params[CENSORING])
+        starts = np.minimum(self._ranks(edges), self.last[rows[0]])
+        ends = np.minimum(self._ranks(end), self.last[rows])[None]
+        least = 1 / (2 * self.table.n_rows)
+        by_bin = is_reached / np.maximum(staying.sf(starts), least)
+        at_end = is_known / np.maximum(
+            staying.probability(lambda y: 1.0 * (y > ends[0]), ends, None)[0], least
+        )
+        changes, rest = np.diff(means, axis=1, prepend=0.0), observed - means[final]
+        values = (by_bin * changes).sum(axis=1) + at_end * rest
+        if weights is None:
+            return values, {}
+
+        by_end = -weights * rest * at_end**2
+        gradient = staying.probability(lambda y: 1.0 * (y > ends[0]), ends, by_end)[1]
+        gradient += staying.sf_gradient(starts, -weights[:, None] * changes * by_bin**2)
+        if self.node not in params:
+            return values, {CENSORING: gradient}
+        by_means = -np.diff(by_bin, axis=1, append=0.0)
+        by_means[final] -= at_end
+        by_means *= weights[:, None] / alive
+        factors = np.hstack([-by_means @ ahead.T, by_means * surviving])
+        through_outcome = outcome.sf_gradient(np.append(at, centres), factors)
+        return values, {CENSORING: gradient, self.node: through_outcome}
+
+
+def with_censoring(
+    network: Network, kind: Kind, node: str, propensity: Propensity
+) -> tuple[Network, Censoring | None]:
+    """Add a model of the censoring of ``node``, on the treatment and the node's parents."""
+    sample, outcome, treatment = network.sample, network.structures[node], propensity.treatment
+    assert sample is not None
+    response = outcome.outcome.response(sample.table)
+    times, places = np.unique(response.lower, return_inverse=True)
+    # Those who reach the end of the study did not drop out.
+    is_lost = (response.upper == np.inf) & (places < times.size - 1)
+    if not is_lost.any():
+        return network, None
+    ranks = 2.0 * (places + 1) + is_lost
+    arms = level_codes(sample.table[treatment], propensity.levels, treatment)
+    copies = is_lost * (1.0 if sample.repeats is None else sample.repeats)
+    counts, last = np.bincount(arms, copies), np.full(arms.max() + 1, ranks[is_lost].max())
+    formula = Formula(f"the model of the censoring of {node}", "Surv", (_TIME, CENSORING))
+    if counts.min() >= _FEW:
+        formula = replace(formula, strata=(_ARM,))
+        last = np.array([ranks[is_lost & (arms == k)].max() for k in range(counts.size)])
+    else:
+        formula = replace(formula, shift=((_ARM,),))
+    table = sample.table.assign({_TIME: ranks, CENSORING: is_lost, _ARM: pd.Categorical(arms)})
+    parents = [k for k in network.graph.parents[node] if k != treatment and counts.sum() >= _FEW]
+    given = replace(sample, table=table), network.dependence or Dependence()
+    model = partial(working_fit, kind, formula, Adjusters.of(network, [node], parents), *given)
+    fit = remembered(network.nodes[node], (CENSORING, treatment), model)
+    censored = np.bincount(places, is_lost * sample.row_weights)
+    censoring = Censoring(node, outcome, fit.structure, table, times, censored, last[arms])
+    return replace(network, nodes={**network.nodes, CENSORING: fit}), censoring

@@ -1,0 +1,224 @@
+"""An estimator's answers, with the covariance from the stacked estimating equations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.covariance import covariance_of
+from tramdag_sm.causal.estimand import Quantile
+from tramdag_sm.causal.network import Network, Params
+from tramdag_sm.causal.targets import Target
+from tramdag_sm.causal.weighting.augmented import Cell, Estimator, Terms, Weighted
+from tramdag_sm.causal.weighting.quantiles import cell_quantiles
+from tramdag_sm.causal.weighting.support import Extent, Features, Gap, region_sums
+from tramdag_sm.rows.sample import Sample
+from tramdag_sm.variance.jackknife import cluster_layout
+
+#: A cell, and whether the mean is that of its arm's residuals.
+Part = tuple[Cell, bool]
+_MOST_LEVERAGE = 1 - 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class _Passes:
+    """What each pass makes of a partition. Rows in memory are evaluated only once."""
+
+    estimator: Estimator
+    params: Params
+    whole: Weighted | None
+    #: The linearisations that stand in for quantiles.
+    targets: dict[Cell, Sequence[Target]]
+    kept: dict[Part, Terms]
+
+    def _weighted(self, part: Sample) -> Weighted:
+        return self.whole or Weighted(self.estimator, self.params, part)
+
+    def _terms(self, weighted: Weighted) -> dict[Part, Terms]:
+        if self.kept:
+            return self.kept
+        name, shared = self.estimator.name, self.estimator.estimand.targets
+        halves = [False] * (name != "weighting") + [True] * (name != "model")
+        terms = {
+            (cell, in_arm): weighted.terms(cell, in_arm, self.targets.get(cell, shared))  # type: ignore[arg-type]
+            for cell, in_arm in product(weighted.cells(), halves)
+        }
+        self.kept.update(terms if self.whole else {})
+        return terms
+
+    def extents(self, part: Sample) -> tuple[Extent, dict[Cell, Extent]]:
+        """Find the outcome's range, and each arm's in its propensity and its covariates."""
+        weighted, arms = self._weighted(part), self.estimator.arms
+        numbers = Features.of(self.estimator.propensity.adjusters.columns, weighted.table).numbers
+        chances, cells = weighted.assignment.chances, weighted.cells()
+        return Extent.of([weighted.response.lower], np.arange(part.table.n_rows)), {
+            cell: Extent.of([chances[:, arms[cell[1]]], *numbers], weighted.rows(cell, True)[0])
+            for cell in cells
+        }
+
+    def sums(self, extents: Mapping[Cell, Extent], part: Sample) -> tuple[Any, Any]:
+        """Sum each part's terms and gradients, and the fields of each `ArmSums`."""
+        weighted, estimator = self._weighted(part), self.estimator
+        terms, assignment, arms = self._terms(weighted), weighted.assignment, {}
+        features = Features.of(estimator.propensity.adjusters.columns, weighted.table)
+        all_copies = np.ones(part.table.n_rows) if part.repeats is None else part.repeats
+        for cell, extent in extents.items():
+            if cell[0] not in weighted.groups:
+                continue
+            arm, rows = estimator.arms[cell[1]], weighted.groups[cell[0]]
+            chance, weights = assignment.chances[:, arm], part.row_weights[rows]
+            counted = [assignment.membership[rows], chance[rows], assignment.arms[rows] == arm]
+            least, tilt = 1 / estimator.estimand.nobs, assignment.tilt[rows]
+            regions = region_sums(
+                features, chance, extent, least, rows, np.array(counted) * weights
+            )
+            found, copies = terms[cell, True], all_copies[terms[cell, True].rows]
+            powers = np.vander(found.weights / copies, 4, increasing=True).T @ copies
+            residuals = found.values ** np.arange(3)[:, None, None] @ part.row_weights[found.rows]
+            tilts = np.array([np.ones(rows.size), tilt, tilt**2 / chance[rows]]) @ weights
+            arms[cell] = powers, residuals, tilts, regions
+        return {key: (found.sums, found.gradients) for key, found in terms.items()}, arms
+
+    def influence(
+        self, sums: Mapping[Part, Array], layout: Array, clusters: Any, part: Sample
+    ) -> sparse.csr_array:
+        """Return what each row adds to each answer, other than through the parameters.
+
+        A residual counts as it would with its row left out; with the jackknife, its cluster.
+        """
+        pieces = [(np.empty(0), np.empty(0, int), np.empty(0, int))]
+        for (cell, in_arm), terms in self._terms(self._weighted(part)).items():
+            if not terms.rows.size:
+                continue
+            total = sums[cell, in_arm]
+            shares = leverages = terms.weights / total[-1]
+            if in_arm and clusters is not None:
+                codes, copies, cluster_shares = clusters
+                cluster = codes[terms.rows]
+                leverages = np.bincount(cluster, shares)[cluster] / np.maximum(copies, 1.0)[cluster]
+                shares = shares * (1 - cluster_shares[cluster])  # `covariance_of` divides by it
+            elif part.repeats is not None:
+                leverages = shares / np.maximum(part.repeats[terms.rows], 1.0)
+            if in_arm:
+                shares = shares / (1 - np.minimum(leverages, _MOST_LEVERAGE))
+            values = (terms.values - (total[:-1] / total[-1])[:, None]) * shares
+            for places in layout[: 1 + in_arm, cell[0], :, cell[1]]:
+                rows, columns = np.broadcast_arrays(terms.rows, places[:, None])
+                pieces.append((values.ravel(), rows.ravel(), columns.ravel()))
+        data, rows, columns = map(np.concatenate, zip(*pieces, strict=True))
+        return sparse.csr_array((data, (rows, columns)), (part.table.n_rows, layout.size))
+
+
+class ArmSums(NamedTuple):
+    """What one cell's arm says of its own reliability."""
+
+    #: The sums of the weights' powers 0 to 3.
+    powers: Array
+    #: Under the fit's weights, the sums of the residuals' powers 0 to 2, by targets.
+    residuals: Array
+    #: Over the subgroup, the sums of 1, the tilt, and its square over the arm's chance.
+    tilts: Array
+    regions: tuple[Array, ...]
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's effective sample size."""
+        return self.powers[1] ** 2 / self.powers[2] if self.powers[0] else 0.0
+
+    @property
+    def residual_variance(self) -> Array:
+        """The variance of each target's residuals."""
+        _, mean, square = self.residuals / np.maximum(self.residuals[0], 1e-300)
+        return np.maximum(square - mean**2, 0.0)
+
+    def gap(self, units_per_row: float) -> Gap:
+        """Judge the arm's gap. One row alone shows nothing of its own error."""
+        return (
+            Gap(1.0, 1.0)
+            if self.powers[0] < 2
+            else Gap.of(self.regions, self.powers[0] * units_per_row)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Linearisation:
+    """Answers run by subgroup, target and scenario."""
+
+    values: Array
+    #: The model's own answers, if they were augmented.
+    model: Array | None
+    #: The covariance of the ``values`` and then, with a ``model``, of their differences from it.
+    covariance: Array
+    arms: dict[Cell, ArmSums]
+    #: The outcome's least and greatest value.
+    outcome_range: tuple[float, float]
+
+
+def _levels(estimator: Estimator) -> list[float]:
+    return [target.p for target in estimator.estimand.targets if isinstance(target, Quantile)]
+
+
+def linearise(
+    network: Network, estimator: Estimator, params: Params, n_groups: int
+) -> Linearisation:
+    """Estimate every cell, in two passes over the fitted rows and one for the covariance."""
+    estimand, rows, sample = estimator.estimand, network.rows, network.sample
+    assert rows is not None
+    shape = n_groups, len(estimand.targets), len(estimand.scenarios)
+    layout = np.arange((1 + (estimator.name == "augmented")) * np.prod(shape)).reshape(-1, *shape)
+    whole = None if sample is None else Weighted(estimator, params, sample)
+    passes, quantiles = _Passes(estimator, params, whole, {}, {}), np.empty((2, *shape))
+    for cell in whole.cells() if whole and _levels(estimator) else ():
+        assert whole is not None
+        *found, passes.targets[cell] = cell_quantiles(whole, cell, _levels(estimator), True)  # type: ignore[assignment]
+        quantiles[:, cell[0], :, cell[1]] = found
+    outcomes, extents = (
+        rows.reduce(passes.extents) if estimator.arms else (Extent(*np.zeros((2, 1))), {})
+    )
+    parts, arms = rows.reduce(partial(passes.sums, extents))
+
+    values = np.zeros(layout.size)
+    gradients = {name: np.zeros((layout.size, params[name].size)) for name in params}
+    for (cell, in_arm), (sums, slopes) in parts.items():
+        if not sums[-1]:
+            if in_arm and estimator.name == "augmented":
+                continue
+            raise ValueError("A subgroup has no row in one of the arms that the query needs.")
+        means = sums[:-1] / sums[-1]
+        for places in layout[: 1 + in_arm, cell[0], :, cell[1]]:
+            values[places] += means
+            for name, slope in slopes.items():
+                gradients[name][places] += (slope[:-1] - means[:, None] * slope[-1]) / sums[-1]
+    clusters = None
+    if network.cov_type == "jackknife" and sample is not None and network.dependence is not None:
+        clusters = cluster_layout(network.dependence, sample.weights, sample.repeats)
+    totals = {key: sums for key, (sums, _) in parts.items()}
+    covariance = covariance_of(
+        network, gradients, partial(passes.influence, totals, layout, clusters)
+    )
+    values, *corrections = values.reshape(layout.shape)
+    model = values - corrections[0] if corrections else None
+    if _levels(estimator):
+        values, model = quantiles[0], None if model is None else quantiles[1]
+    summaries = {cell: ArmSums(*fields) for cell, fields in arms.items()}
+    return Linearisation(values, model, covariance, summaries, (outcomes.low[0], outcomes.high[0]))
+
+
+def reweighted_values(
+    estimator: Estimator, sample: Sample, params: Params, factors: Array
+) -> Array:
+    """Return the flattened answers, with the rows' weights multiplied by ``factors``."""
+    weighted = Weighted(estimator, params, replace(sample, weights=sample.row_weights * factors))
+    levels, targets = _levels(estimator), estimator.estimand.targets
+    found = [
+        cell_quantiles(weighted, cell, levels, False)[0]
+        if levels
+        else weighted.value(cell, targets)  # type: ignore[arg-type]
+        for cell in weighted.cells()
+    ]
+    return np.reshape(found, (len(weighted.groups), -1, len(targets))).swapaxes(1, 2).ravel()

@@ -1,0 +1,168 @@
+"""Each row's chance of each arm, and the weights that carry an arm to a population."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.comparison import OVERLAP
+from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.weighting.working import Adjusters, plain_response, remembered, working_fit
+from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.node.conditional import Conditional
+from tramdag_sm.node.specification import Kind
+from tramdag_sm.node.structure import Structure
+from tramdag_sm.rows.dependence import Dependence
+from tramdag_sm.rows.table import Table, level_codes, to_column
+from tramdag_sm.threads import row_blocks
+
+_WORKING = "\0propensity"
+_LEAST = 1e-12  # of a chance
+
+
+@dataclass(frozen=True, eq=False)
+class Propensity:
+    """A model of a treatment's levels. It holds no rows."""
+
+    treatment: str
+    #: The name of its fit in the network.
+    node: str
+    structure: Structure
+    adjusters: Adjusters
+
+    @property
+    def levels(self) -> list[Any]:
+        """The arms."""
+        return self.structure.levels
+
+    def arm(self, level: Any) -> int:
+        """Return the place of a level among the arms."""
+        return int(level_codes(to_column(pd.Series([level])), self.levels, self.treatment)[0])
+
+    def among(self, given: Any, compared: Sequence[int] = ()) -> "Among":
+        """Place what `Comparison.among` read. Overlap is that of the ``compared`` arms, or of all."""
+        if given == OVERLAP:
+            return Among(None, tuple(sorted(set(compared or range(len(self.levels))))))
+        return Among(None if given is None else self.arm(given[0]))
+
+    def describe(self) -> str:
+        """Say where the propensities come from."""
+        if self.node == self.treatment:
+            return f"the node of {self.treatment}"
+        if not (names := self.adjusters.variables):
+            return "the arms' shares"
+        read = ", ".join(names) if len(names) <= 12 else f"{len(names)} variables"
+        return f"an additive smooth model on {read}"
+
+    def assignment(self, table: Table, params: Array, among: "Among") -> "Assignment":
+        """Evaluate the model in some rows."""
+        rows = self.structure.conditional(table, params)
+        chances = np.maximum(rows.masses(self.structure.atoms), _LEAST)
+        arms = level_codes(table[self.treatment], self.levels, self.treatment)
+        return Assignment(rows, self.structure.atoms, arms, chances, among)
+
+
+@dataclass(frozen=True)
+class Among:
+    """Whom an average is over: everyone, the rows of one ``arm``, or those where arms overlap."""
+
+    arm: int | None = None
+    overlapping: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """The arms that some rows got, and their chances of each."""
+
+    rows: Conditional
+    atoms: Array
+    arms: Array
+    #: Rows by arms.
+    chances: Array
+    among: Among
+
+    @cached_property
+    def tilt(self) -> Array:
+        """The density of the target population against the sample's, given the covariates.
+
+        For overlap it is that of Li and Li (2019), which for two arms is e(1 - e).
+        """
+        if self.among.overlapping:
+            return 1 / (1 / self.chances[:, self.among.overlapping]).sum(axis=1)
+        arm = self.among.arm
+        return np.ones(self.arms.size) if arm is None else self.chances[:, arm]
+
+    @cached_property
+    def membership(self) -> Array:
+        """How much each row counts in the target population."""
+        return self.tilt if self.among.arm is None else 1.0 * (self.arms == self.among.arm)
+
+    @cached_property
+    def weights(self) -> Array:
+        """The weights that make each arm's rows stand for the target population."""
+        return self.tilt / self.chances[np.arange(self.arms.size), self.arms]
+
+    def gradient(self, rows: Array, terms: Array, arm: int | None) -> Array:
+        """Differentiate sums of ``terms``, which are sums by ``rows``, in the model's parameters.
+
+        They are proportional to the `weights` of an ``arm``, or else to the `membership`.
+        """
+        powers: dict[int, Any] = {
+            k: self.tilt[rows] / self.chances[rows, k] for k in self.among.overlapping
+        }
+        if arm is not None:
+            if self.among.arm is not None:
+                powers[self.among.arm] = 1.0
+            powers[arm] = powers.get(arm, 0.0) - 1.0
+        total = np.zeros((len(terms), self.rows.params.size))
+        for k, power in powers.items():
+            scaled = terms * power
+            for block in row_blocks(rows.size) if scaled.any() else ():
+                some = self.rows.take(rows[block])
+                with np.errstate(all="ignore"):
+                    scores = some.scores(np.full(some.n_rows, self.atoms[k]))
+                scores.data[~np.isfinite(scores.data)] = 0.0  # a chance that underflowed
+                total += scaled[:, block] @ scores
+        return total
+
+
+def has_chances(network: Network, treatment: str) -> bool:
+    """Whether the treatment has a node that gives the chance of each of its levels."""
+    return treatment in network.structures and network.structures[treatment].is_discrete
+
+
+def adjusters_of(
+    network: Network, treatment: str, nodes: Iterable[str], variables: Collection[str]
+) -> Adjusters:
+    """Take ``variables`` as ``nodes`` read them, and the parents of any node of the treatment."""
+    modelled = [treatment] * (treatment in network.structures)
+    wanted = {*variables, *network.graph.parents.get(treatment, ())} - {treatment}
+    names = [name for name in network.graph.variables if name in wanted]
+    return Adjusters.of(network, [*nodes, *modelled], names)
+
+
+def working_treatment(
+    network: Network, kind: Kind, treatment: str, adjusters: Adjusters, rows: Any = None
+) -> NodeFit:
+    """Model the treatment in all the fitted ``rows``, or in some."""
+    rows, dependence = rows or network.rows, network.dependence or Dependence()
+    if network.rows is not None:
+        dependence = network.rows.among(dependence, rows)
+    fit = partial(working_fit, kind, plain_response(treatment), adjusters, rows, dependence)
+    key = kind.name, treatment, rows.counts.used, *adjusters.terms
+    return remembered([*network.nodes.values()][-1], key, fit)
+
+
+def with_propensity(
+    network: Network, kind: Kind, treatment: str, adjusters: Adjusters, rows: Any = None
+) -> tuple[Network, Propensity]:
+    """Take the treatment's node, or else add a working model of all the fitted ``rows`` or some."""
+    node = treatment
+    if not has_chances(network, treatment):
+        node, fit = _WORKING, working_treatment(network, kind, treatment, adjusters, rows)
+        network = replace(network, nodes={**network.nodes, node: fit})
+    return network, Propensity(treatment, node, network.nodes[node].structure, adjusters)

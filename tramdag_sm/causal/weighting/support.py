@@ -1,0 +1,106 @@
+"""The part of a population that an arm has no rows like, and what that does to an interval.
+
+An arm's *gap* is the part with a lower propensity than all of its rows, or beyond them in some
+covariate. Chance leaves small gaps, in which the outcome's model errs by about a residual. A gap
+is *structural* if it is no matter of chance. The outcome there could be anything in its range,
+as in Manski's bounds.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.formula.factors import Factor
+from tramdag_sm.rows.table import Table
+
+_SURELY = 10.0  # independent rows that were expected in a region where there is none
+SMALL_GAP = 0.05
+# Two arms' errors may add up, and a 95% interval reaches 1.96 standard errors.
+_RANGE_IN_ERRORS = np.sqrt(2) / 1.96
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """The least and the greatest of some numbers in some rows."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, columns: Sequence[Array], rows: Array) -> "Extent":
+        """Take them from ``rows`` of the ``columns``."""
+        ends = [(x.min(initial=np.inf), x.max(initial=-np.inf)) for x in (c[rows] for c in columns)]
+        return cls(*np.array(ends).T)
+
+    def __add__(self, other: "Extent") -> "Extent":
+        return Extent(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+
+class Features(NamedTuple):
+    """The covariates of some rows: numbers, and the codes of categories with their counts."""
+
+    numbers: list[Array]
+    categories: list[tuple[Array, int]]
+
+    @classmethod
+    def of(cls, factors: Sequence[Factor], table: Table) -> "Features":
+        """Evaluate the ``factors``."""
+        numbers = [1.0 * factor.values(table) for factor in factors if factor.levels is None]
+        return cls(numbers, [(f.values(table), len(f.levels)) for f in factors if f.levels])
+
+
+def region_sums(
+    features: Features, chance: Array, extent: Extent, least: float, rows: Array, terms: Array
+) -> tuple[Array, ...]:
+    """Sum ``terms``, which are sums by ``rows``, in each region of the chance and each covariate.
+
+    ``extent`` is that of the arm's rows, in their chance and then in the numbers.
+    """
+
+    def regions() -> Iterator[tuple[Array, int]]:
+        is_below = chance[rows] < extent.low[0] * (1 - 1e-9)
+        yield 1 * is_below + (is_below & (chance[rows] < least)), 3
+        for k, numbers in enumerate(features.numbers, 1):
+            yield (numbers[rows] < extent.low[k]) + 2 * (numbers[rows] > extent.high[k]), 3
+        for codes, count in features.categories:
+            yield codes[rows], count
+
+    return tuple(
+        np.array([np.bincount(codes, t, size) for t in terms]) for codes, size in regions()
+    )
+
+
+class Gap(NamedTuple):
+    """An arm's gap and its structural part, as shares of the population."""
+
+    share: float = 0.0
+    structural: float = 0.0
+
+    @classmethod
+    def of(cls, sums: Sequence[Array], units: float) -> "Gap":
+        """Judge `region_sums` of the population, of the arm's expected weight, and of its own.
+
+        The arm has ``units`` independent rows.
+        """
+        population, _, own = sums[0].sum(axis=1)
+        if not own:
+            return cls(1.0, 1.0)
+        shares, expected, _ = sums[0] / [[population], [own / units], [1.0]]
+        share = shares[1:].sum()
+        structural = share if expected[1:].sum() > _SURELY else shares[2]
+        for members, expected, seen in sums[1:]:
+            is_shunned = (seen == 0) & (expected * units / own > _SURELY)
+            structural = max(structural, members[is_shunned].sum() / population)
+        return cls(max(share, structural), structural)
+
+    def variance(self, residual_variance: Any, reach: Any) -> Any:
+        """Return what the gap adds to an answer that can be wrong by at most ``reach``.
+
+        Both parts are phased in, since the sandwich allows for the gaps of good overlap.
+        """
+        by_chance = self.share * min(self.share / SMALL_GAP, 1.0)
+        unknown = self.structural * np.clip((self.structural / SMALL_GAP - 1) / 2, 0.0, 1.0)
+        return by_chance**2 * residual_variance + (unknown * reach * _RANGE_IN_ERRORS) ** 2

@@ -1,0 +1,143 @@
+"""Working models: additive smooth fits of what the user did not model, such as the treatment."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from tramdag_sm.arrays import Result
+from tramdag_sm.causal.network import Network
+from tramdag_sm.fit.binding import rebind
+from tramdag_sm.fit.estimate import estimate
+from tramdag_sm.fit.identification import require_spread_levels
+from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.fit.partitions.fits import fit_together
+from tramdag_sm.fit.penalties import WEAK_PRIOR
+from tramdag_sm.formula.code import Term
+from tramdag_sm.formula.expression import Expression
+from tramdag_sm.formula.factors import Factor
+from tramdag_sm.formula.namespace import Namespace
+from tramdag_sm.formula.syntax import Formula
+from tramdag_sm.formula.terms.calls import ComplexShift
+from tramdag_sm.node.specification import Kind, Specification
+from tramdag_sm.rows.blanks import Blanks
+from tramdag_sm.rows.dependence import Dependence
+from tramdag_sm.rows.partitions.rows import PartitionedRows
+from tramdag_sm.rows.source import RowSource
+
+_MOST_KNOTS, _MOST_CURVED_COLUMNS = 6, 120
+
+
+class WorkingKinds(NamedTuple):
+    """The kinds of working models, which `models` supplies."""
+
+    arms: Kind
+    dose: Kind
+    censoring: Kind
+    mean: Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Adjusters:
+    """Some variables, with the terms in which a network's nodes read them."""
+
+    variables: list[str]
+    #: By their code: the nodes' factors that read no other variable, and each number itself.
+    factors: Mapping[str, Factor]
+    terms: list[Term]
+    #: The numbers that get a curve.
+    curved: list[str]
+    #: The order of each ordinal node's levels, which comparisons follow.
+    orders: Mapping[str, list[str]]
+
+    @classmethod
+    def of(cls, network: Network, nodes: Iterable[str], variables: Collection[str]) -> "Adjusters":
+        """Collect the terms of ``nodes``, each without its factors that read other variables."""
+        factors: dict[str, Factor] = {}
+        terms: dict[frozenset[str], Term] = {}
+        for predictors in (network.structures[name].predictors for name in nodes):
+            known = [f for f in predictors.factors if {*f.expression.variables} <= {*variables}]
+            factors |= {factor.name: factor for factor in known}
+            products = (block.factors for block, _ in predictors.blocks if not block.is_smooth)
+            for product in (*([factor] for factor in known), *products):
+                if term := tuple(factor.name for factor in product if factor in known):
+                    terms.setdefault(frozenset(term), term)
+        coded = {factor.column for factor in factors.values() if factor.levels is not None}
+        read = {name for factor in factors.values() for name in factor.expression.variables}
+        blank, curved = Blanks.of(network.readers).allowed, []
+        for name in (name for name in variables if name not in coded and name not in blank):
+            if name in network.ranges or name not in read:
+                terms.setdefault(frozenset([name]), (name,))
+            if name in network.ranges:
+                factors.setdefault(name, Factor(Expression(name, [name], {})))
+                low, high = network.ranges[name]
+                curved += [name] * (high > low and (low, high) != (0, 1))
+        outcomes = {name: structure.outcome for name, structure in network.structures.items()}
+        orders = {
+            name: outcome.labels
+            for name, outcome in outcomes.items()
+            if outcome.ordered and outcome.labels and isinstance(outcome.labels[0], str)
+        }
+        return cls(list(variables), factors, list(terms.values()), curved, orders)
+
+    @property
+    def columns(self) -> list[Factor]:
+        """The factors that are one number or one category."""
+        return [factor for factor in self.factors.values() if factor.width == 1]
+
+    def specifications(self, kind: Kind, response: Formula) -> Iterable[Specification]:
+        """Yield models of ``response`` on these terms, each simpler than the last."""
+        knots = min(_MOST_KNOTS, 2 + _MOST_CURVED_COLUMNS // max(len(self.curved), 1))
+        curves = tuple(ComplexShift((name,), k=knots) for name in self.curved if knots > 2)
+        used = (item for f in self.factors.values() for item in f.expression.namespace.items())
+        model = partial(
+            Specification, kind, namespace=Namespace(used), ridge=WEAK_PRIOR, orders=self.orders
+        )
+        formula = replace(response, shift=(*response.shift, *self.terms))
+        if curves:
+            yield model(replace(formula, smooths=curves))
+        yield model(formula)
+
+
+def _fit(specification: Specification, rows: RowSource, dependence: Dependence) -> NodeFit:
+    if isinstance(rows, PartitionedRows):  # learning a model writes its own cohort on the rows
+        rows = rows.with_recipe(rows.data, rows.recipe)
+    problem = rebind(specification, rows)
+    require_spread_levels(problem, dependence)
+    solve = partial(estimate, dependence=dependence)
+    is_remote = isinstance(rows, PartitionedRows)
+    fit = fit_together([problem], [solve])[0] if is_remote else solve(problem)
+    if not fit.report["converged"]:
+        raise ValueError(f"The fit of {specification.formula.text} did not converge.")
+    cov_type = "jackknife" if dependence.cov_type == "jackknife" else fit.cov_type
+    return replace(fit, dependence=dependence, cov_type=cov_type)
+
+
+def working_fit(
+    kind: Kind, response: Formula, adjusters: Adjusters, rows: RowSource, dependence: Dependence
+) -> NodeFit:
+    """Fit the richest model of ``response`` that the rows allow."""
+    *richer, simplest = adjusters.specifications(kind, response)
+    for specification in richer:
+        with suppress(ValueError):
+            return _fit(specification, rows, dependence)
+    return _fit(simplest, rows, dependence)
+
+
+def plain_response(name: str, shift: Sequence[Term] = ()) -> Formula:
+    """Return the formula of a column, to which `working_fit` adds terms."""
+    return Formula(f"the model of {name}", "plain", (name,), tuple(shift))
+
+
+#: The working models that queries have fitted, for as long as the fit that asked for them lives.
+_FITTED: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
+
+
+def remembered(owner: Any, key: Any, fit: Callable[[], Result]) -> Result:
+    """Call ``fit`` once for each ``key``, while ``owner`` lives."""
+    known = _FITTED.setdefault(owner, {})
+    if key not in known:
+        known[key] = fit()
+    return known[key]

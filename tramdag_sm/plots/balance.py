@@ -1,0 +1,55 @@
+"""Pictures of a treatment's overlap and balance."""
+
+import numpy as np
+from scipy import special
+
+from tramdag_sm.causal.weighting.balance import Balance
+from tramdag_sm.reporting.canvas import Axes, axes, settings, text
+
+_MOST_ROWS, _BINS, _WORRYING = 40, 40, 0.1
+_TICKS = np.array([1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99, 0.999, 0.9999])
+
+
+def plot_balance(balance: Balance, ax: Axes) -> Axes:
+    """Draw a Love plot of the covariates that are least alike, before or after weighting."""
+    sizes = balance.table()[["before", "after"]].abs()
+    if not len(sizes):
+        raise ValueError(
+            f"No covariate is adjusted for, so the arms of {balance.propensity.treatment!r} have no balance to draw."
+        )
+    shown = sizes.loc[sizes.max(axis=1).nlargest(_MOST_ROWS).index].sort_values("before")
+    ax, heights = axes(ax, (6.0, 1.4 + 0.24 * len(shown))), np.arange(len(shown))
+    ax.hlines(heights, shown["before"], shown["after"], color="0.85", zorder=1)
+    ax.plot(shown["before"], heights, "o", color="0.4", fillstyle="none", label="before weighting")
+    ax.plot(shown["after"], heights, "o", color="#2166ac", label="after weighting", clip_on=False)
+    ax.axvline(_WORRYING, color="0.5", linestyle="--", linewidth=0.8)
+    ax.set_yticks(heights, [text(name) for name in shown.index])
+    ax.set(xlim=(0, None), ylim=(-0.6, len(shown) - 0.4))
+    ax.set_xlabel(
+        f"absolute standardised difference between the arms of {text(balance.propensity.treatment)}"
+    )
+    ax.legend(loc="lower right")
+    return ax
+
+
+def plot_overlap(balance: Balance, level: object, ax: Axes) -> Axes:
+    """Draw each arm's distribution of the chance of ``level``, on the logit scale."""
+    propensity, assignment = balance.propensity, balance.assignment
+    arm = len(propensity.levels) - 1 if level is None else propensity.arm(level)
+    logits = special.logit(assignment.chances[:, arm].clip(*_TICKS[[0, -1]]))
+    edges = np.linspace(min(logits.min(), -1.5), max(logits.max(), 1.5), _BINS + 1)
+    ax, is_mirrored = axes(ax), len(propensity.levels) == 2
+    counts = balance.effective_sizes()["rows"]
+    for k, (weights, (name, count)) in enumerate(zip(balance.in_arms, counts.items(), strict=True)):
+        shares = np.histogram(logits, edges, weights=weights / weights.sum())[0]
+        label = f"{settings({propensity.treatment: name})} ({count:,.0f} rows)"
+        ax.stairs(
+            -shares if is_mirrored and k != arm else shares, edges, fill=is_mirrored, label=label
+        )
+    ticks = _TICKS[np.abs(special.logit(_TICKS) - edges.mean()) <= np.ptp(edges) / 2 + 1e-9]
+    ax.set_xticks(special.logit(ticks), [f"{tick:g}" for tick in ticks])
+    ax.yaxis.set_major_formatter(lambda share, _: f"{abs(share):.0%}")
+    ax.set_xlabel(f"propensity of {settings({propensity.treatment: propensity.levels[arm]})}")
+    ax.set_ylabel("share of the arm")
+    ax.legend()
+    return ax
