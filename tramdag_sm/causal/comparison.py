@@ -1,6 +1,6 @@
 """What an effect compares: values of one treatment, or regimes over several."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -15,6 +15,8 @@ from tramdag_sm.causal.rules import conformed
 from tramdag_sm.errors import listing, unknown
 from tramdag_sm.rows.table import fetch, find_levels, seen_levels, to_column
 
+#: For each contrast, the places of its scenario and of the reference scenario.
+Pairs = Sequence[tuple[int, int]]
 OVERLAP = "overlap"
 _HEAD = 1000
 _NO_TREATMENT = {"control", "placebo", "sham", "no", "none", "untreated", "unexposed", "usual care"}
@@ -169,7 +171,7 @@ def compare_values(
 
 
 def compare_regimes(network: Network, regimes: Any, held: dict[str, Any]) -> Comparison:
-    """Compare plans over several treatments. One that a plan leaves out takes its natural course."""
+    """Compare plans over several treatments. One that a plan omits takes its natural course."""
     each = list(regimes.values()) if isinstance(regimes, Mapping) else []
     if len(each) < 2 or not all(plan is None or isinstance(plan, Mapping) for plan in each):
         raise ValueError(

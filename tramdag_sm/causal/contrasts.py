@@ -11,8 +11,8 @@ import pandas as pd
 from scipy import linalg
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.causal.comparison import OVERLAP, Comparison
-from tramdag_sm.causal.effect_results import Arms, Findings
+from tramdag_sm.causal.comparison import OVERLAP, Comparison, Pairs
+from tramdag_sm.causal.effect_results import AgainstModel, Arms, Findings
 from tramdag_sm.causal.estimand import Estimand, Quantile
 from tramdag_sm.causal.interventions import is_constant
 from tramdag_sm.causal.network import Network
@@ -44,8 +44,6 @@ _NNT = (
 
 #: The name and labels of an index level.
 Level = tuple[str | None, list[Any]]
-#: For each contrast, the places of its scenario and of the reference scenario.
-Pairs = Sequence[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -118,7 +116,8 @@ class EffectQuery:
         if contrast == "nnt":
             what = f"1 over the difference in the {words}"
         elif self._is_win_odds:
-            what = f"the odds that one row's {self.estimand.plan.outcome} is higher than another's, with ties split,"
+            name = self.estimand.plan.outcome
+            what = f"the odds that one row's {name} is higher than another's, with ties split,"
         rows = self.population.describe()
         if self.among == OVERLAP:
             rows += ", each as far as it could have been in any arm"
@@ -223,7 +222,7 @@ class EffectQuery:
         contrasts = replace(levels.transformed(contrasted, jacobian), index=index, scale=scale)
         return Reciprocals.of(contrasts) if contrast == "nnt" else contrasts
 
-    def _against_model(self, both: Estimates, contrasts: Estimates) -> pd.DataFrame:
+    def _against_model(self, both: Estimates, contrasts: Estimates) -> AgainstModel:
         """Test the augmented contrasts against the model's, on their scale."""
         contrast = self.options.contrast
         (ours, slopes), (model, others) = (
@@ -231,11 +230,8 @@ class EffectQuery:
         )
         jacobian = np.nan_to_num(np.hstack([slopes, -others]), posinf=0.0, neginf=0.0)
         difference = Estimates(ours - model, jacobian @ both.covariance @ jacobian.T, both.t_df)
-        test = difference.frame(0.05).iloc[:, 2:4].set_axis(contrasts.index)
         shown = np.exp(model) if contrasts.scale == "log" else to_scale(contrasts.scale, model)[0]
-        return pd.DataFrame({"augmented": contrasts.values, "model": shown}, test.index).assign(
-            **test
-        )
+        return AgainstModel(shown, replace(difference, index=contrasts.index))
 
     def _all_pairs(self, levels: Estimates) -> Estimates | None:
         """Contrast every two arms, unless they are too many."""
@@ -259,7 +255,7 @@ class EffectQuery:
         rows = "include the sampling of the rows" if population.is_random else "hold the rows fixed"
         method = uncertainty.describe(estimand, contrasts, found.estimator)
         by = [] if population.labels is None else list(map(str, population.labels.names))
-        notes = [self._statement(), *found.notes, *population.dropped(self.network.counts)]
+        notes = [self._statement(), *population.dropped(self.network.counts), *found.notes]
         notes += [*self.remarks, *[_NNT] * (contrast == "nnt")]
         notes += caveats(
             self.network, estimand.plan, comparison.treatments, by, found.estimator == "model"

@@ -26,6 +26,13 @@ class Arms(NamedTuple):
     pairs: Estimates | None
 
 
+class AgainstModel(NamedTuple):
+    """The model's own contrasts, and how the augmented ones differ from them on their scale."""
+
+    values: Array
+    differences: Estimates
+
+
 @dataclass(frozen=True, eq=False)
 class Findings:
     """All that an effect's results show."""
@@ -38,7 +45,7 @@ class Findings:
     n_groups: int | None
     n_clusters: int | None
     arms: Arms | None
-    against_model: pd.DataFrame | None
+    against_model: AgainstModel | None
     mediated: Mediated | None
     exposure: Exposure | None = None
 
@@ -135,6 +142,9 @@ class CausalContrasts:
     def _joint_tables(self) -> list[TextTable]:
         return []
 
+    def _model_tables(self) -> list[TextTable]:
+        return []
+
     def summary(self, alpha: float = 0.05) -> Report:
         """Summarise the contrasts and what is contrasted, and state the estimand in words."""
         tables = [
@@ -147,12 +157,7 @@ class CausalContrasts:
                 tables.append(pairs.table(self.pairwise(alpha), alpha, "All pairs of arms"))
         if (mediated := self._findings.mediated) is not None:
             tables.append(mediated.table(alpha))
-        if (frame := self._findings.against_model) is not None:
-            frame = frame.rename(columns={"pvalue": f"P>|{frame.columns[2]}|"})
-            tables.append(
-                frame_table(frame, "The model's own answer, and a test of the difference")
-            )
-        return Report(tables, self._findings.notes)
+        return Report([*tables, *self._model_tables()], self._findings.notes)
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -189,7 +194,18 @@ class EffectResults(CausalContrasts):
         """
         if self._findings.against_model is None:
             raise ValueError(f"This needs the augmented estimator, and not {self.estimator!r}.")
-        return self._findings.against_model.copy()
+        model, differences = self._findings.against_model
+        frame = pd.DataFrame(
+            {"augmented": self._contrasts.values, "model": model}, differences.index
+        )
+        return frame.assign(**differences.frame(0.05).iloc[:, 2:4])
+
+    def _model_tables(self) -> list[TextTable]:
+        if self._findings.against_model is None:
+            return []
+        frame = self.compare_model()
+        frame = frame.rename(columns={"pvalue": f"P>|{frame.columns[2]}|"})
+        return [frame_table(frame, "The model's own answer, and a test of the difference")]
 
     def sensitivity(
         self,

@@ -1,5 +1,6 @@
 """Choosing the estimator of an effect, and saying why."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from tramdag_sm.errors import ModelNeeded, warn
 from tramdag_sm.fit.cohort import weighing
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.inference.estimates import Estimates
+from tramdag_sm.rows.partitions.passes import is_partitioned
 from tramdag_sm.rows.table import find_levels
 
 _NO_ROWS = "this result lacks the fitted rows; pass them as `population=`, with all their columns"
@@ -52,6 +54,11 @@ def design_obstacle(network: Network, comparison: Comparison, options: EffectOpt
     return _rows_obstacle(network)
 
 
+def _columns(query: EffectQuery) -> Collection[str]:
+    data = query.request.data
+    return (data if is_partitioned(data) else query.request.frame(query.network)).columns
+
+
 def _keeps_weights(query: EffectQuery) -> bool:
     """Whether the population is weighted as the fit was."""
     network, population, given = query.network, query.population, query.request.weights
@@ -60,7 +67,7 @@ def _keeps_weights(query: EffectQuery) -> bool:
     if network.sample is not None and not isinstance(population, PartitionedPopulation):
         ratios = population.sample.row_weights / network.sample.row_weights[population.places]
         return ratios.size == network.counts.used and np.ptp(ratios) <= 1e-9 * ratios.max()
-    kept = weighing(network.cohort.weights, query.request.data.columns)
+    kept = weighing(network.cohort.weights, _columns(query))
     is_named = isinstance(given, str) and [given] == list(kept.values())
     return is_named or len(kept) < len(network.cohort.weights)
 
@@ -71,16 +78,13 @@ def _population_obstacle(query: EffectQuery) -> str | None:
         return _NO_ROWS
     if not population.is_random or not _keeps_weights(query):
         return "the population is not that of the fit"
-    if network.sample is None and data is not None and not {*network.variables} <= {*data.columns}:
-        return _NO_ROWS
-    is_remote = isinstance(population, PartitionedPopulation)
     if (
-        network.cohort.people not in (None, network.counts.used)
-        if network.episodes.columns and not is_remote
-        else population.counts_people
+        network.sample is None
+        and data is not None
+        and not {*network.variables} <= {*_columns(query)}
     ):
-        return "people have several rows"
-    return None
+        return _NO_ROWS
+    return "people have several rows" if population.counts_people else None
 
 
 def _outcome_obstacle(query: EffectQuery) -> str | None:
@@ -136,7 +140,7 @@ def _model_levels(
 
 
 def estimate_levels(query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds) -> Levels:
-    """Use the estimator that was asked for. "auto" is the augmented one wherever that can answer."""
+    """Use the estimator that was asked for. "auto" is the augmented one wherever possible."""
     name, note = query.options.estimator, "Estimator: the model's own (the g-formula)"
     if name == "model":
         return Levels(_model_levels(query, uncertainty, kinds)[1], name, [f"{note}, as asked."])

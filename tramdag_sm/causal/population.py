@@ -66,7 +66,7 @@ class Population:
         return network if self.returned is None else self.returned.join(network)
 
     def over_fitted_rows(self, estimand: Estimand) -> tuple[Estimand, Grouping]:
-        """Return the estimand for any partition of the fitted rows, and the subgroups' rows there."""
+        """Return the estimand for any partition of the fitted rows, and its subgroups there."""
         return estimand, partial(_placed_groups, estimand.groups, self.places)
 
     def influence(

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.causal.comparison import Pairs
 from tramdag_sm.causal.weighting.confounding import Confounding
+from tramdag_sm.fit.wald import critical_value
 from tramdag_sm.inference.estimates import Estimates
 from tramdag_sm.reporting.canvas import Axes, axes, text
 from tramdag_sm.reporting.report import Report, frame_table
@@ -25,7 +27,7 @@ class Exposure:
     differences: Estimates
     #: None unless the outcome is a risk.
     ratios: Estimates | None
-    pairs: Sequence[tuple[int, int]]
+    pairs: Pairs
     #: None if the model alone answered, and for quantiles.
     confounding: Confounding | None
 
@@ -37,14 +39,22 @@ def e_value(ratio: Array) -> Array:
     return ratio + np.sqrt(ratio * (ratio - 1))
 
 
+def _bias(r2_outcome: Any, r2_treatment: Any, scale: Any) -> Array:
+    """Return the greatest bias; infinite if the confounder may decide the treatment."""
+    with np.errstate(divide="ignore"):
+        return scale * np.sqrt(
+            np.minimum(r2_outcome, 1.0) * r2_treatment / np.maximum(1 - r2_treatment, 0.0)
+        )
+
+
 def _robustness(distance: Array, scale: Array) -> Array:
     """Return the share r for which ``scale * r / sqrt(1 - r)`` is ``distance``."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(distance > 0, 2 / (1 + np.sqrt(1 + 4 * (scale / distance) ** 2)), 0.0)
 
 
-def _percent(share: float) -> str:
-    return f"{100 * share:.1f}%"
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
 class Sensitivity:
@@ -58,7 +68,7 @@ class Sensitivity:
     Attributes
     ----------
     robustness_value, robustness_value_ci : float or Series
-        The least strength, in both shares, that could bring the estimate, or its interval, to zero.
+        The least size of both shares that could bring the estimate, or its interval, to zero.
     e_value, e_value_ci : float or Series
         Of a risk: the least risk ratio, with both treatment and outcome, that could do so.
     bounds : DataFrame
@@ -81,7 +91,7 @@ class Sensitivity:
         ):
             raise ValueError(
                 "Bounds on hidden confounding need the augmented estimator, and a mean or a risk. "
-                "Other estimators give only the E-value of a risk, with no `benchmark` or `strength`."
+                "Of the model's answer there is only a risk's E-value, which takes no `benchmark`."
             )
         effect = exposure.differences.frame(alpha)[["estimate", "lower", "upper"]]
         self._scales = np.empty(0) if confounding is None else confounding.scales(exposure.pairs)
@@ -111,7 +121,7 @@ class Sensitivity:
             name: self._bounded(*shares)
             for name, *shares in self._strengths(benchmark, multiples, strength)
         }
-        self.bounds = self._bounded(0.0, 0.0).iloc[:0] if confounding else pd.DataFrame()
+        self.bounds = pd.DataFrame()
         if self._bounds:
             self.bounds = pd.concat(self._bounds, names=["confounder"])
             self.bounds = self.bounds.droplevel(-1) if is_single else self.bounds
@@ -119,11 +129,11 @@ class Sensitivity:
     def _strengths(
         self, benchmark: Any, multiples: Sequence[float], strength: Any
     ) -> Iterator[tuple[str, Any, Any]]:
-        """Yield each confounder's name and its two shares."""
+        """Yield each confounder's name, its two shares, and their standard errors."""
         if strength is not None:
             if np.shape(strength) != (2,) or not (0 <= strength[0] <= 1 and 0 <= strength[1] < 1):
                 raise ValueError(f"`strength` must be two shares from 0 to 1, not {strength!r}.")
-            yield "stated", strength[0], strength[1]
+            yield "stated", strength, (0.0, 0.0)
         times = np.atleast_1d(np.asarray(multiples, dtype=float))
         if not (times.ndim == 1 and times.size and (np.isfinite(times) & (times > 0)).all()):
             raise ValueError(f"`multiples` must be positive numbers, not {multiples!r}.")
@@ -136,22 +146,32 @@ class Sensitivity:
         ):
             names = list(entry) if isinstance(entry, list | tuple) else [entry]
             assert self._exposure.confounding is not None
-            in_outcome, in_weights = self._exposure.confounding.benchmark(
-                names, self._exposure.pairs
-            )
+            gains, errors = self._exposure.confounding.gains(names, self._exposure.pairs)
             for k in times:
-                label = f"{k:g} x {' + '.join(names)}"
-                yield label, np.minimum(k * in_outcome, 1.0), 1 - 1 / (1 + k * in_weights)
+                yield f"{k:g} x {' + '.join(names)}", np.minimum(k * gains, 1.0), k * errors
 
-    def _bias(self, r2_outcome: Any, r2_treatment: Any, scale: Any) -> Array:
-        return scale * np.sqrt(r2_outcome * r2_treatment / (1 - r2_treatment))
-
-    def _bounded(self, r2_outcome: Any, r2_treatment: Any) -> pd.DataFrame:
-        effect, bias = self._frame, self._bias(r2_outcome, r2_treatment, self._scales)
-        columns = {"r2_outcome": r2_outcome, "r2_treatment": r2_treatment}
-        columns |= {"lower": effect["estimate"] - bias, "upper": effect["estimate"] + bias}
-        columns |= {"ci_lower": effect["lower"] - bias, "ci_upper": effect["upper"] + bias}
-        return pd.DataFrame(columns, effect.index)
+    def _bounded(self, shares: Any, errors: Any) -> pd.DataFrame:
+        """Bound the effect. The interval allows for the ``errors`` of a benchmark's ``shares``."""
+        effect, bias = self._frame, _bias(*shares, self._scales)
+        with np.errstate(invalid="ignore"):
+            moves = [
+                _bias(shares[0] + errors[0], shares[1], self._scales) - bias,
+                _bias(shares[0], shares[1] + errors[1], self._scales) - bias,
+            ]
+        doubt = critical_value(self._alpha) * np.where(np.isinf(bias), 0.0, np.hypot(*moves))
+        lower, upper = effect["estimate"] - bias, effect["estimate"] + bias
+        below, above = (
+            np.hypot(effect[end] - effect["estimate"], doubt) for end in ("lower", "upper")
+        )
+        columns = {
+            "r2_outcome": shares[0],
+            "r2_treatment": shares[1],
+            "lower": lower,
+            "upper": upper,
+        }
+        return pd.DataFrame(
+            columns | {"ci_lower": lower - below, "ci_upper": upper + above}, effect.index
+        )
 
     def summary_frame(self) -> pd.DataFrame:
         """Return each difference with its interval, its robustness values and any E-values."""
@@ -159,31 +179,37 @@ class Sensitivity:
 
     def _sentences(self, place: int) -> Iterator[str]:
         exposure, row = self._exposure, self._frame.iloc[place]
-        interval = f"{100 * (1 - self._alpha):g}% interval"
+        interval, treatment = f"{100 * (1 - self._alpha):g}% interval", exposure.treatment
         if exposure.confounding is not None:
-            rest = f"The {interval} already includes no effect."
-            if row.robustness_value_ci:
-                rest = f"One that explained {_percent(row.robustness_value_ci)} of both could make the {interval} include no effect."
             yield (
-                f"To explain away the difference of {row.estimate:.3g} in {exposure.outcome}, an "
-                f"unmeasured confounder would have to explain at least {_percent(row.robustness_value)} "
-                f"of the remaining variation both in the outcome and in who got {exposure.treatment}. {rest}"
+                f"To explain away the difference of {_short(row.estimate)} in {exposure.outcome}, an "
+                f"unmeasured confounder would have to explain at least {row.robustness_value:.1%} "
+                f"of the remaining variation both in the outcome and in {treatment}."
+            )
+            yield (
+                f"One that explained {row.robustness_value_ci:.1%} of both could make the "
+                f"{interval} include no effect."
+                if row.robustness_value_ci
+                else f"The {interval} already includes no effect."
             )
         if exposure.ratios is not None:
-            rest = f"{row.e_value_ci:.2f} would suffice to make the {interval} include 1"
             yield (
                 f"To explain away the risk ratio of {row.risk_ratio:.2f}, an unmeasured confounder "
-                f"would need a risk ratio of at least {row.e_value:.2f} with both {exposure.treatment} "
-                "and the outcome, beyond the measured covariates (the E-value); "
-                f"{rest if row.e_value_ci > 1 else f'the {interval} already includes 1'}."
+                f"would need a risk ratio of at least {row.e_value:.2f} with both {treatment} and "
+                "the outcome, beyond the measured covariates (the E-value)."
+            )
+            yield (
+                f"Ratios of {row.e_value_ci:.2f} could make its {interval} include 1."
+                if row.e_value_ci > 1
+                else f"Its {interval} already includes 1."
             )
         for name, bounds in self._bounds.items():
             if name == "stated" or name.startswith("1 x "):
-                ends, what = bounds.iloc[place], "of the stated strength"
+                what = "of the stated strength" if name == "stated" else f"as strong as {name[4:]}"
+                lower, upper, least, most = map(_short, bounds.iloc[place, 2:])
                 yield (
-                    f"With a confounder {what if name == 'stated' else f'as strong as {name[4:]}'}, "
-                    f"the difference could lie anywhere from {ends.lower:.3g} to {ends.upper:.3g} "
-                    f"({interval} {ends.ci_lower:.3g} to {ends.ci_upper:.3g})."
+                    f"With a confounder {what}, the difference could lie anywhere from {lower} to "
+                    f"{upper} ({interval} {least} to {most})."
                 )
 
     def summary(self) -> Report:
@@ -204,7 +230,7 @@ class Sensitivity:
         notes = [label + " ".join(self._sentences(place)) for place, label in worded]
         if exposure.confounding is not None:
             notes.append(
-                "RV is the robustness value. The bounds take the confounder to act in the worst way."
+                "RV is the robustness value. Bounds take the confounder to act in the worst way."
             )
         return Report(tables, notes)
 
@@ -233,7 +259,7 @@ class Sensitivity:
             axis=0,
         )
         y, x = (np.linspace(0, min(end, 0.99), 200) for end in corner)
-        bias, sign = self._bias(y[:, None], x, self._scales[contrast]), np.sign(row.estimate) or 1.0
+        bias, sign = _bias(y[:, None], x, self._scales[contrast]), np.sign(row.estimate) or 1.0
         lines = ax.contour(
             x, y, row.estimate - sign * bias, colors="0.6", linewidths=0.8, linestyles="-"
         )
@@ -261,7 +287,7 @@ class Sensitivity:
         )
         ax.set_ylabel("share of the outcome's residual variation")
         ax.set_title(
-            f"Worst-case difference in {text(exposure.outcome)} (estimate {row.estimate:.3g})",
+            f"Worst-case difference in {text(exposure.outcome)} (estimate {_short(row.estimate)})",
             fontsize="medium",
         )
         if ax.get_legend_handles_labels()[0]:

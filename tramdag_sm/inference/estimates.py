@@ -15,7 +15,7 @@ from tramdag_sm.reporting.report import TextTable, credible_table, interval_tabl
 
 
 def to_scale(scale: str, values: Array) -> tuple[Array, Array]:
-    """Return the values on the scale "identity", "log", "logit" or "reciprocal", and the derivative."""
+    """Put values on the scale "identity", "log", "logit" or "reciprocal", with the derivative."""
     with np.errstate(divide="ignore", invalid="ignore"):
         if scale == "log":
             return np.log(values), 1 / values
@@ -118,7 +118,7 @@ class ProportionEstimates(Estimates):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Reciprocals(Estimates):
-    """One over some ``differences``, with the reciprocals of their intervals' ends (Altman 1998)."""
+    """One over some ``differences``, with the reciprocals of their intervals (Altman 1998)."""
 
     differences: Estimates
 

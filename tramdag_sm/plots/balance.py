@@ -15,7 +15,7 @@ def plot_balance(balance: Balance, ax: Axes) -> Axes:
     sizes = balance.table()[["before", "after"]].abs()
     if not len(sizes):
         raise ValueError(
-            f"No covariate is adjusted for, so the arms of {balance.propensity.treatment!r} have no balance to draw."
+            f"Nothing is adjusted for, so {balance.propensity.treatment!r} has no balance to draw."
         )
     shown = sizes.loc[sizes.max(axis=1).nlargest(_MOST_ROWS).index].sort_values("before")
     ax, heights = axes(ax, (6.0, 1.4 + 0.24 * len(shown))), np.arange(len(shown))

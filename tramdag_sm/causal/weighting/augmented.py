@@ -154,8 +154,9 @@ class Weighted:
                 gradients.setdefault(name, np.zeros((len(targets) + 1, slope.size)))[t] += slope
         arm = estimator.arms[cell[1]] if in_arm else None
         weighted = np.vstack([values * weights, weights])
-        through_weights = {estimator.propensity.node: self.assignment.gradient(rows, weighted, arm)}
-        return Terms(rows, weights, values, merge(gradients, through_weights))
+        tilts = int(in_arm or estimator.among.arm is None)  # an arm's membership is observed
+        slopes = {estimator.propensity.node: self.assignment.gradient(rows, weighted, tilts, arm)}
+        return Terms(rows, weights, values, merge(gradients, slopes))
 
     def value(self, cell: Cell, targets: Sequence[Target]) -> Array:
         """Return a cell's estimates without their gradients, if this partition is all the rows."""

@@ -43,7 +43,7 @@ class Balance:
         outcome: str | None,
         population: Any,
     ) -> "Balance":
-        """Adjust as the effect on ``outcome`` does, or as those on all the treatment's descendants."""
+        """Adjust as the effect on ``outcome`` does, or as those on all descendants."""
         graph, request = network.graph, PopulationOptions(population)
         source = request.frame(network)
         if network.sample is None and population is None:

@@ -5,84 +5,138 @@ squared weight, times what a confounder adds to each (Chernozhukov, Cinelli, New
 Syrgkanis 2022).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.causal.comparison import Pairs
+from tramdag_sm.causal.covariance import covariance_of
+from tramdag_sm.causal.estimand import Quantile
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.weighting.augmented import Estimator, Weighted
 from tramdag_sm.causal.weighting.linearisation import Linearisation
-from tramdag_sm.causal.weighting.propensity import Among, Assignment, working_treatment
+from tramdag_sm.causal.weighting.propensity import Among, working_treatment
 from tramdag_sm.causal.weighting.working import Adjusters, WorkingKinds, plain_response, working_fit
 from tramdag_sm.errors import check_choice
+from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.rows.dependence import Dependence
 
 _VALUE = "\0value"
 
 
-def _squared_weights(assignment: Assignment, weights: Array, arms: Sequence[int]) -> Array:
-    """Return what each arm adds to the mean squared weight, as the propensities imply it."""
-    tilt = assignment.tilt / np.average(assignment.tilt, weights=weights)
-    return np.average(tilt[:, None] ** 2 / assignment.chances[:, arms], 0, weights)
+class Gain(NamedTuple):
+    """By how much of itself something grows, and the standard error of that."""
+
+    value: Array
+    error: Array
+
+    @classmethod
+    def of_logs(cls, log_ratios: Array, covariance: Array) -> "Gain":
+        """Convert log ratios. Noise can make one negative, which counts as no gain."""
+        ratios = np.exp(np.maximum(log_ratios, 0.0))
+        return cls(ratios - 1, ratios * np.sqrt(np.abs(covariance.diagonal())))
 
 
-def _gains(
-    network: Network,
-    kinds: WorkingKinds,
-    estimator: Estimator,
-    params: Params,
-    names: Sequence[str],
-) -> tuple[Array, Array]:
-    """Compare working models with and without the covariates ``names``.
+@dataclass(frozen=True, eq=False)
+class Benchmarks:
+    """Compares working models with and without some covariates, in all the fitted rows."""
 
-    Returns the gain in each target's residual variance, and each scenario's squared weights in
-    both models.
-    """
-    assert network.rows is not None
-    sample, treatment = network.rows.in_memory("A benchmark"), estimator.propensity.treatment
-    plan, known = estimator.estimand.plan, estimator.propensity.adjusters.variables
-    for name in names:
-        check_choice("covariate to take as a benchmark:", name, known)
-    weighted, weights = Weighted(estimator, params, sample), sample.row_weights
-    nodes, arms = (
-        [*plan.needs.drawn, *[treatment] * (treatment in plan.structures)],
-        weighted.assignment.arms,
-    )
-    dependence, nobs = network.dependence or Dependence(), sample.counts.nobs
-    values = np.empty((len(estimator.estimand.targets), arms.size))
-    for (t, target), arm in product(enumerate(estimator.estimand.targets), np.unique(arms)):
-        values[t, arms == arm] = weighted.observed(target, np.flatnonzero(arms == arm))[0]  # type: ignore[arg-type]
+    network: Network
+    kinds: WorkingKinds
+    estimator: Estimator
+    params: Params
 
-    def residual_variance(variables: list[str], y: Array) -> float:
+    @cached_property
+    def _weighted(self) -> Weighted:
+        assert self.network.rows is not None
+        return Weighted(self.estimator, self.params, self.network.rows.in_memory("A benchmark"))
+
+    def _adjusters(self, names: Sequence[str], *further: str) -> list[Adjusters]:
+        """Return all the covariates, and those other than ``names``."""
+        propensity, plan = self.estimator.propensity, self.estimator.estimand.plan
+        known, treatment = propensity.adjusters.variables, propensity.treatment
+        for name in names:
+            check_choice("covariate to take as a benchmark:", name, known)
+        nodes = [*plan.needs.drawn, *[treatment] * (treatment in plan.structures)]
+        fewer = [name for name in known if name not in names]
+        return [Adjusters.of(self.network, nodes, [*some, *further]) for some in (known, fewer)]
+
+    def _log_variance(self, adjusters: Adjusters, y: Array) -> tuple[float, Array]:
+        """Return the log of the residual variance, and what each row adds to it."""
+        sample, dependence = self._weighted.part, self.network.dependence or Dependence()
         if not np.ptp(y):
-            return 1.0
+            return 0.0, np.zeros(y.size)
         rows = replace(sample, table=sample.table.assign({_VALUE: y}))
-        adjusters = Adjusters.of(network, nodes, [*variables, treatment])
-        fit = working_fit(kinds.mean, plain_response(_VALUE), adjusters, rows, dependence)
-        return (
-            weights @ (y - fit.conditional().quantile(0.5)) ** 2 / max(nobs - fit.df_model - 1, 1)
-        )
+        fit = working_fit(self.kinds.mean, plain_response(_VALUE), adjusters, rows, dependence)
+        squares = sample.row_weights * (y - fit.conditional().quantile(0.5)) ** 2
+        variance = squares.sum() / max(sample.counts.nobs - fit.df_model - 1, 1)
+        return np.log(variance), squares / squares.sum()
 
-    variances, squares = [], []
-    for variables in (known, [name for name in known if name not in names]):
-        variances.append([residual_variance(variables, y) for y in values])
-        adjusters = Adjusters.of(network, nodes, variables)
-        fit = working_treatment(network, kinds.arms, treatment, adjusters)
-        model = replace(estimator.propensity, structure=fit.structure)
+    def in_outcome(self, names: Sequence[str]) -> Gain:
+        """Return the gain in each target's residual variance from leaving out ``names``."""
+        weighted, logs, terms = self._weighted, [], []
+        both, arms = (
+            self._adjusters(names, self.estimator.propensity.treatment),
+            weighted.assignment.arms,
+        )
+        for target in self.estimator.estimand.targets:
+            assert not isinstance(target, Quantile)
+            y = np.empty(arms.size)
+            for rows in (np.flatnonzero(arms == arm) for arm in np.unique(arms)):
+                y[rows] = weighted.observed(target, rows)[0]
+            (whole, of_whole), (fewer, of_fewer) = (self._log_variance(some, y) for some in both)
+            logs.append(fewer - whole)
+            terms.append(of_fewer - of_whole)
+        dependence = self.network.dependence or Dependence()
+        covariance = weighted.part.variance_of_sum(
+            dependence, lambda _: np.transpose(terms), len(logs), 0
+        )
+        return Gain.of_logs(np.array(logs), covariance)
+
+    def _log_squares(self, fit: NodeFit, pairs: Pairs) -> tuple[Array, Array, Array]:
+        """Return each pair's log mean squared weight, its gradient, and what each row adds to it."""
+        estimator, sample = self.estimator, self._weighted.part
+        model, among = replace(estimator.propensity, structure=fit.structure), estimator.among
         order = [model.arm(level) for level in estimator.propensity.levels]
-        among = estimator.among
         among = Among(
             None if among.arm is None else order[among.arm],
             tuple(order[k] for k in among.overlapping),
         )
-        assignment = model.assignment(sample.table, fit.params, among)
-        squares.append(_squared_weights(assignment, weights, [order[k] for k in estimator.arms]))
-    return np.divide(variances[1], variances[0]) - 1, np.array(squares)
+        found, rows = (
+            model.assignment(sample.table, fit.params, among),
+            np.arange(sample.table.n_rows),
+        )
+        tilts = sample.row_weights * found.tilt / (sample.row_weights @ found.tilt)
+        arms = [order[arm] for arm in estimator.arms]
+        squares = tilts * found.tilt / found.chances[:, arms].T
+        slopes = np.vstack(
+            [found.gradient(rows, s[None], 2, arm) for s, arm in zip(squares, arms, strict=True)]
+        )
+        squares, slopes = (part[np.array(pairs)].sum(axis=1) for part in (squares, slopes))
+        totals = squares.sum(axis=1, keepdims=True)
+        logs = np.log(totals[:, 0] / (sample.row_weights @ found.tilt))
+        return (
+            logs,
+            slopes / totals - 2 * found.gradient(rows, tilts[None], 1),
+            squares / totals - 2 * tilts,
+        )
+
+    def in_weights(self, names: Sequence[str], pairs: Pairs) -> Gain:
+        """Return the gain in each pair's mean squared weight from taking in ``names``."""
+        network, treatment = self.network, self.estimator.propensity.treatment
+        fits = [
+            working_treatment(network, self.kinds.arms, treatment, some)
+            for some in self._adjusters(names)
+        ]
+        whole, fewer = (self._log_squares(fit, pairs) for fit in fits)
+        both = replace(network, nodes={**network.nodes, "\0whole": fits[0], "\0fewer": fits[1]})
+        gradients = {"\0whole": whole[1], "\0fewer": -fewer[1]}
+        covariance = covariance_of(both, gradients, lambda _: (whole[2] - fewer[2]).T)
+        return Gain.of_logs(whole[0] - fewer[0], covariance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,31 +146,29 @@ class Confounding:
     #: What each arm adds to the residual variance, and to the mean squared weight.
     variances: Array
     squared_weights: Array
-    #: As `_gains`, from the names alone. It holds the rows, so a pickle does without it.
-    gains: Callable[[Sequence[str]], tuple[Array, Array]] | None
+    #: It holds the rows, so a pickle does without it.
+    benchmarks: Benchmarks | None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Confounding, (self.variances, self.squared_weights, None)
 
-    def scales(self, pairs: Sequence[tuple[int, int]]) -> Array:
-        """Return each contrast's greatest bias, if a confounder doubled the mean squared weight and explained all residuals."""
+    def scales(self, pairs: Pairs) -> Array:
+        """Return, by contrast, the root of the residual variance times the mean squared weight."""
         variances, squares = (
             x[..., np.array(pairs)].sum(-1) for x in (self.variances, self.squared_weights)
         )
         return np.sqrt(variances * squares).ravel()
 
-    def benchmark(
-        self, names: Sequence[str], pairs: Sequence[tuple[int, int]]
-    ) -> tuple[Array, Array]:
-        """Return, by contrast, the relative gains from ``names`` in the residuals and the weights."""
-        if self.gains is None:
+    def gains(self, names: Sequence[str], pairs: Pairs) -> Array:
+        """Return values and errors, by outcome and treatment, by contrast."""
+        if self.benchmarks is None:
             raise ValueError("A benchmark needs the fitted rows, which a pickled effect lacks.")
-        in_outcome, squares = self.gains(names)
-        whole, fewer = squares[:, np.array(pairs)].sum(-1)
-        shape = *self.variances.shape[:2], len(pairs)
-        gains = in_outcome[:, None], whole / fewer - 1
-        first, second = (np.broadcast_to(np.maximum(gain, 0.0), shape).ravel() for gain in gains)
-        return first, second
+        in_outcome = np.array(self.benchmarks.in_outcome(names))[:, None, :, None]
+        in_weights = np.array(self.benchmarks.in_weights(names, pairs))[:, None, None, :]
+        shape = 2, *self.variances.shape[:2], len(pairs)
+        return np.stack(
+            [np.broadcast_to(g, shape).reshape(2, -1) for g in (in_outcome, in_weights)], 1
+        )
 
 
 def confounding_of(
@@ -132,4 +184,4 @@ def confounding_of(
         total, tilt, square = arm.tilts
         variances[group, :, scenario] = arm.residual_variance * arm.residuals[0] / total
         squares[group, :, scenario] = square * total / tilt**2
-    return Confounding(variances, squares, partial(_gains, network, kinds, estimator, params))
+    return Confounding(variances, squares, Benchmarks(network, kinds, estimator, params))

@@ -4,11 +4,11 @@ The model answers for doses, regimes and other populations. There the check asks
 that is set, how many rows had next to no chance of the value that they are given.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,6 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.comparison import OVERLAP, levels_of
 from tramdag_sm.causal.contrasts import EffectQuery
 from tramdag_sm.causal.interventions import is_constant
-from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.partitioned_population import PartitionedPopulation
 from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.causal.uncertainty import Uncertainty
@@ -26,6 +25,7 @@ from tramdag_sm.causal.weighting.support import SMALL_GAP, Gap
 from tramdag_sm.causal.weighting.working import Adjusters, WorkingKinds
 from tramdag_sm.errors import OverlapWarning, warn
 from tramdag_sm.inference.estimates import Estimates
+from tramdag_sm.node.conditional import Conditional
 from tramdag_sm.rows.blanks import NO_BLANKS, Blanks
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import Table, extremes
@@ -93,93 +93,77 @@ def _thinned(rows: Sample) -> Sample:
 
 
 def _treatment_model(query: EffectQuery, kinds: WorkingKinds, name: str, table: Table) -> Any:
-    """Return the variable's node, or a working model; None if nothing can depend on the rows."""
-    network, plan = query.network, query.estimand.plan
-    parents, has_levels = network.graph.parents.get(name), bool(levels_or_none(network, name))
-    if (
-        parents is not None
-        and {*parents} <= {*table.columns}
-        and has_levels <= has_chances(network, name)
-    ):
+    """Return the variable's node, or a working model; None if no other variable bears on it."""
+    network, plan, has_levels = query.network, query.estimand.plan, False
+    with suppress(ValueError):  # it is a dose
+        has_levels = bool(levels_of(network, name, pd.DataFrame()))
+    parents = network.graph.parents.get(name)
+    is_usable = parents is not None and (has_chances(network, name) or not has_levels)
+    if is_usable and {*(parents or ())} <= {*table.columns}:
         return network.nodes[name] if parents else None
-    later = network.graph.descendants([name])
-    variables = [
-        k for k in plan.needs.supplied if k != name and k not in later and k in table.columns
-    ]
+    variables = [k for k in plan.needs.supplied if k != name and k in table.columns]
     if network.sample is None or not variables:
         return None
-    rows = (
-        PopulationOptions()
-        .take(network, [name, *variables], plan.blanks if not plan.fills else NO_BLANKS, True)
-        .sample
-    )
+    blanks = NO_BLANKS if plan.fills else plan.blanks
+    rows = PopulationOptions().take(network, [name, *variables], blanks, True).sample
     kind, rows = (kinds.arms, rows) if has_levels else (kinds.dose, _thinned(rows))
-    return working_treatment(
-        network, kind, name, Adjusters.of(network, plan.needs.drawn, variables), rows
-    )
-
-
-def levels_or_none(network: Network, name: str) -> list[Any] | None:
-    """Return a variable's levels, or None if it is a dose."""
-    with suppress(ValueError):
-        return levels_of(network, name, pd.DataFrame())
-    return None
+    adjusters = Adjusters.of(network, plan.needs.drawn, variables)
+    return working_treatment(network, kind, name, adjusters, rows)
 
 
 def _observed_rows(query: EffectQuery) -> tuple[Sample, Table, list[Array]]:
-    """Return the population's rows with all that was observed of them, and the subgroups."""
-    network, estimand = query.network, query.estimand
+    """Return the population with all that was observed of it, and each subgroup's complete rows."""
+    network, estimand, plan = query.network, query.estimand, query.estimand.plan
     sample, table, groups = query.population.sample, estimand.table, list(estimand.groups.values())
     if not len(sample.frame.columns) and network.sample is not None:  # the answer needed no rows
         sample, groups = network.sample, [np.arange(network.counts.used)]
         table = Table({}, network.counts.used)
-    read = network.graph.ancestors([estimand.plan.outcome]).union(
-        *estimand.plan.intervened.reads.values()
-    )
+    read = network.graph.ancestors([plan.outcome]).union(*plan.intervened.reads.values())
     names = [k for k in read if k in sample.frame.columns and k not in table.columns]
     table = table.assign({name: sample.column(name) for name in names})
-    blank = [name for name in read.intersection(table.columns) - Blanks.of(network.readers).allowed]
-    is_complete = ~np.any(
-        [np.zeros(table.n_rows, bool), *(pd.isna(table[name]) for name in blank)], axis=0
-    )
+    is_complete = np.ones(table.n_rows, bool)
+    for name in read.intersection(table.columns) - Blanks.of(network.readers).allowed:
+        is_complete &= ~pd.isna(table[name])
     return sample, table, [rows[is_complete[rows]] for rows in groups]
 
 
-def _gaps(query: EffectQuery, kinds: WorkingKinds) -> Iterator[tuple[int, int, str, float, bool]]:
-    """Yield a subgroup, a scenario, a variable, the share that cannot take its value, and whether that is a level."""
-    sample, whole, groups = _observed_rows(query)
-    intervened = query.estimand.plan.intervened
-    models = {
-        k: _treatment_model(query, kinds, k, whole) for k in query.estimand.plan.needs.assigned
-    }
-    for (group, members), (s, scenario) in product(
-        enumerate(groups), enumerate(query.estimand.scenarios)
-    ):
-        rows = members
+def _chance(rows: Conditional, test: Callable[[Array, Array], Array], values: Array) -> Array:
+    return rows.probability(lambda y: 1.0 * test(y, values), values[None], None)[0]
+
+
+class _Rarity(NamedTuple):
+    """The share of a subgroup that next to never takes the value which a scenario sets."""
+
+    share: float
+    group: int
+    scenario: int
+    name: str
+    is_level: bool
+
+
+def _rarities(query: EffectQuery, kinds: WorkingKinds) -> Iterator[_Rarity]:
+    (sample, whole, groups), plan = _observed_rows(query), query.estimand.plan
+    names = [k for k in plan.needs.assigned if {*plan.intervened.reads[k]} <= {*whole.columns}]
+    models = {name: _treatment_model(query, kinds, name, whole) for name in names}
+    for group, (s, scenario) in product(range(len(groups)), enumerate(query.estimand.scenarios)):
+        rows = groups[group]
         for name, fit in models.items():
-            if fit is None or not rows.size or not {*intervened.reads[name]} <= {*whole.columns}:
+            if fit is None or not rows.size:
                 continue
             structure = fit.structure
-            is_level = structure.is_discrete and (
-                structure.has_levels or not structure.outcome.ordered
-            )
-            rows = rows if is_level else rows[:: -(-rows.size // _DOSE_ROWS)]
-            table = whole.take(rows)
-            given, taken = (
-                structure.to_numbers(scenario.do[name](table)),
-                structure.conditional(table, fit.params),
-            )
-            chances = [
-                taken.probability(
-                    lambda y, test=test, given=given: 1.0 * test(y, given), given[None], None
-                )[0]
-                for test in ([np.equal] if is_level else [np.less_equal, np.greater_equal])
-            ]
-            is_rare = np.min(chances, axis=0) < (1 / fit.counts.nobs if is_level else _RARE_DOSE)
-            yield group, s, name, np.average(is_rare, weights=sample.row_weights[rows]), is_level
-            if (
-                is_level and name in table.columns
-            ):  # later chances are those of rows that kept to the plan
+            is_level = structure.is_discrete and structure.has_levels
+            some = rows if is_level else rows[:: -(-rows.size // _DOSE_ROWS)]
+            table = whole.take(some)
+            given = structure.to_numbers(scenario.do[name](table))
+            taken = structure.conditional(table, fit.params)
+            if is_level:
+                is_rare = _chance(taken, np.equal, given) < 1 / fit.counts.nobs
+            else:
+                tails = [_chance(taken, test, given) for test in (np.less_equal, np.greater_equal)]
+                is_rare = np.minimum(*tails) < _RARE_DOSE
+            share = np.average(is_rare, weights=sample.row_weights[some])
+            yield _Rarity(share, group, s, name, is_level)
+            if is_level and name in table.columns:  # go on with the rows that kept to the plan
                 rows = rows[structure.to_numbers(table[name]) == given]
 
 
@@ -189,26 +173,23 @@ def allow_for_gaps(
     """Warn if the model answers for rows that never take their values. For levels, widen too."""
     if isinstance(query.population, PartitionedPopulation):
         return estimates, []
-    found = []
-    with suppress(ValueError):  # a check must not cost the answer
-        found = [
-            gap for gap in _gaps(query, kinds) if gap[3] > (SMALL_GAP if gap[4] else _MANY_UNDOSED)
-        ]
-    if not found:
+    try:
+        every = list(_rarities(query, kinds))
+    except ValueError as error:
+        return estimates, [f"Overlap could not be checked: {error}"]
+    if not (found := [r for r in every if r.share > (SMALL_GAP if r.is_level else _MANY_UNDOSED)]):
         return estimates, []
     estimand, outcome = query.estimand, query.network.nodes[query.estimand.plan.outcome]
     values = estimates.values.reshape(-1, len(estimand.targets), len(estimand.scenarios))
     seen = outcome.structure.example_values
     if isinstance(outcome.rows, Sample):
         seen = outcome.structure.outcome.response(outcome.rows.table).lower
-    reach, variances = (
-        reaches(query, values, extremes(seen[np.isfinite(seen)])),
-        np.zeros(values.shape),
-    )
-    for group, s, _, share, is_level in found:
+    reach = reaches(query, values, extremes(seen[np.isfinite(seen)]))
+    variances = np.zeros(values.shape)
+    for share, group, s, _, is_level in found:
         variances[group, :, s] += is_level * Gap(share, share).variance(0.0, reach[group, :, s])
-    group, s, name, share, is_level = max(found, key=lambda gap: gap[3])
-    value = query.comparison.interventions[min(s, len(query.comparison.labels) - 1)][name]
+    share, group, s, name, is_level = max(found)
+    value = query.comparison.interventions[s % len(query.comparison.labels)][name]
     setting = f"{name} = {value!r}" if is_constant(value) else f"the values that {name} is set to"
     note = gap_note(query, group, setting, share, is_level, value)
     warn(note, OverlapWarning)

@@ -41,10 +41,11 @@ class Propensity:
 
     def arm(self, level: Any) -> int:
         """Return the place of a level among the arms."""
-        return int(level_codes(to_column(pd.Series([level])), self.levels, self.treatment)[0])
+        column = to_column(pd.Series([level]))
+        return int(level_codes(column, self.levels, self.treatment)[0])
 
     def among(self, given: Any, compared: Sequence[int] = ()) -> "Among":
-        """Place what `Comparison.among` read. Overlap is that of the ``compared`` arms, or of all."""
+        """Place what `Comparison.among` read. Overlap is that of any ``compared`` arms."""
         if given == OVERLAP:
             return Among(None, tuple(sorted(set(compared or range(len(self.levels))))))
         return Among(None if given is None else self.arm(given[0]))
@@ -106,18 +107,19 @@ class Assignment:
         """The weights that make each arm's rows stand for the target population."""
         return self.tilt / self.chances[np.arange(self.arms.size), self.arms]
 
-    def gradient(self, rows: Array, terms: Array, arm: int | None) -> Array:
+    def gradient(self, rows: Array, terms: Array, tilts: int, arm: int | None = None) -> Array:
         """Differentiate sums of ``terms``, which are sums by ``rows``, in the model's parameters.
 
-        They are proportional to the `weights` of an ``arm``, or else to the `membership`.
+        They are proportional to the `tilt` to the power ``tilts``, over the chance of any ``arm``.
         """
+        overlapping = self.among.overlapping
         powers: dict[int, Any] = {
-            k: self.tilt[rows] / self.chances[rows, k] for k in self.among.overlapping
+            k: tilts * self.tilt[rows] / self.chances[rows, k] for k in overlapping
         }
+        if self.among.arm is not None:
+            powers[self.among.arm] = tilts
         if arm is not None:
-            if self.among.arm is not None:
-                powers[self.among.arm] = 1.0
-            powers[arm] = powers.get(arm, 0.0) - 1.0
+            powers[arm] = powers.get(arm, 0) - 1
         total = np.zeros((len(terms), self.rows.params.size))
         for k, power in powers.items():
             scaled = terms * power
