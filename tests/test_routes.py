@@ -39,9 +39,9 @@ def dag_of(model, response="y", **options):
     return TramDAG(["t ~ x", Lm("m ~ t"), model(f"{response} ~ t * x + m", **options)])
 
 
-def answer(fit, **options):
-    effect = fit.effect(EVENT, "t", **options)
-    return np.array([effect.estimate, effect.bse])
+def answer(fit, estimators=("model", "auto"), **options):
+    effects = (fit.effect(EVENT, "t", estimator=name, **options) for name in estimators)
+    return np.ravel([[effect.estimate, effect.bse] for effect in effects])
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def split():
 )
 def test_effect_distribution_and_sample(seed, model, weights, do):
     fit = dag_of(model).fit(cohort(seed), **weights)
-    levels = fit.effect(EVENT, "t", do=do).potential_outcomes()
+    levels = fit.effect(EVENT, "t", do=do, estimator="model").potential_outcomes()
     for t in (0, 1):
         found = fit.distribution("y", {**do, "t": t}).summary_frame("cdf", 4)
         assert_allclose(found.iloc[0], levels.iloc[t], atol=1e-3)
@@ -136,13 +136,13 @@ def test_split_and_whole_episodes(reload, split, seed, model, weights):
     dag = dag_of(model, "Surv(start, y, event)", subject="id")
     fit = dag.fit(rows, **options)
     for found in (
-        answer(fit),
-        answer(reload(fit), population=rows),
-        answer(reload(fit, remove_data=False)),
-        answer(reload(fit), population=split(rows)),
-        answer(dag.fit(split(rows), **options)),
+        answer(fit, ["model"]),
+        answer(reload(fit), ["model"], population=rows),
+        answer(reload(fit, remove_data=False), ["model"]),
+        answer(reload(fit), ["model"], population=split(rows)),
+        answer(dag.fit(split(rows), **options), ["model"]),
     ):
-        assert_allclose(found, answer(whole), rtol=2e-3, atol=2e-4)
+        assert_allclose(found, answer(whole, ["model"]), rtol=2e-3, atol=2e-4)
     assert_allclose(fit.params, whole.params, rtol=1e-5, atol=1e-6)
 
 
@@ -162,4 +162,8 @@ def test_a_term_and_its_column(seed, model, covariance, code):
         model(f"y ~ t * {term}", data).fit(**covariance) for term in (f"I({code})", "term")
     )
     for rows in (None, data[data.x > 0.5]):
-        assert_allclose(answer(found, population=rows), answer(expected, population=rows), 1e-6)
+        assert_allclose(
+            answer(found, ["model"], population=rows),
+            answer(expected, ["model"], population=rows),
+            1e-6,
+        )

@@ -69,10 +69,14 @@ def test_the_fitted_rows_give_the_fits_own_answer_on_every_route(data, reload, d
         node = Lm("y ~ t * z", source, **weights).fit(**covariance)
         dag = TramDAG(["t ~ z", Lm("y ~ t * z")]).fit(source, **weights, **covariance)
         for fit in (node, dag):
-            assert_allclose(answer(fit.effect("y", "t")), expected, rtol=1e-6)
+            assert_allclose(answer(fit.effect("y", "t", estimator="model")), expected, rtol=1e-6)
             for own in (fit, reload(fit)):
                 for rows in (shuffled, split):
-                    assert_allclose(answer(own.effect("y", "t", population=rows)), expected, 1e-6)
+                    assert_allclose(
+                        answer(own.effect("y", "t", population=rows, estimator="model")),
+                        expected,
+                        1e-6,
+                    )
 
 
 def test_a_clustered_interval_counts_the_clusters(data):
@@ -138,10 +142,14 @@ def test_other_rows_take_the_fits_column_of_weights(data, reload):
 
 def test_other_weights_on_the_fitted_rows_keep_their_clusters(data, reload):
     dd, res = pytest.importorskip("dask.dataframe"), Lm("y ~ t * z", data).fit(**CLUSTERED)
-    expected = res.effect("t", by="half").summary_frame().loc[1, ["estimate", "std_err"]]
+    expected = (
+        res.effect("t", by="half", estimator="model")
+        .summary_frame()
+        .loc[1, ["estimate", "std_err"]]
+    )
     for own in (res, reload(res)):
         for rows in (data, dd.from_pandas(data, npartitions=3)):
-            found = own.effect("t", population=rows, population_weights="half")
+            found = own.effect("t", population=rows, population_weights="half", estimator="model")
             assert_allclose(answer(found), expected)
 
 
@@ -169,10 +177,12 @@ def test_the_unit_of_other_weights_does_not_matter(data, reload):
     rows = data.assign(share=data.w / data.w.sum())
     for own in (res, reload(res)):
         for given in (rows, dd.from_pandas(rows, npartitions=2)):
-            found = own.effect("t", population=given, population_weights="share")
+            found = own.effect("t", population=given, population_weights="share", estimator="model")
             assert_allclose(answer(found), by_hand(data, "w", repeats=True), rtol=1e-6)
     with pytest.raises(ValueError, match="needs their frequency weights"):
-        reload(res).effect("t", population=rows.drop(columns="w"), population_weights="share")
+        reload(res).effect(
+            "t", population=rows.drop(columns="w"), population_weights="share", estimator="model"
+        )
 
 
 @pytest.mark.filterwarnings("ignore::tramdag_sm.FewClustersWarning")

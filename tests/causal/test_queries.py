@@ -88,7 +88,7 @@ def test_abduction_returns_the_rows_and_ordinal_counterfactuals_are_draws(df):
 def test_events_agree_with_a_large_sample(df, event):
     fit = MIXED.fit(df)
     draws = fit.sample(200_000, do={"a": 1}, rng=0)
-    risk = fit.effect(event, "a").potential_outcomes().estimate[1]
+    risk = fit.effect(event, "a", estimator="model").potential_outcomes().estimate[1]
     assert risk == pytest.approx(draws.eval(event, engine="python").mean(), abs=0.004)
 
 
@@ -136,9 +136,15 @@ def test_survival_effects_match_the_predictions():
     rows = datasets.gbsg2()
     node = Coxph("Surv(time, cens) ~ horTh + age", rows).fit()
     treated = rows.assign(horTh=max(rows.horTh.tolist()))
-    curve = node.effect(["time > 500", "time > 1000"], "horTh").potential_outcomes().estimate
+    curve = (
+        node.effect(["time > 500", "time > 1000"], "horTh", estimator="model")
+        .potential_outcomes()
+        .estimate
+    )
     assert_allclose(curve.iloc[1::2], node.predict(treated, which="sf", at=[500, 1000]).mean())
-    restricted = node.effect("horTh", rmst=1500).potential_outcomes().estimate.iloc[1]
+    restricted = (
+        node.effect("horTh", rmst=1500, estimator="model").potential_outcomes().estimate.iloc[1]
+    )
     assert restricted == pytest.approx(node.predict(treated, which="rmst", at=1500).mean())
 
 

@@ -33,7 +33,7 @@ def routes(fit, do, values=(0, 1), treatment="a0"):
     """The effect by every query."""
     under = [{**do, treatment: value} for value in values]
     return {
-        "effect": fit.effect("y", treatment, values, do=do).estimate,
+        "effect": fit.effect("y", treatment, values, do=do, estimator="model").estimate,
         "mediation": fit.mediation("y", treatment, values, do=do).estimate["total"],
         "distribution": np.diff([fit.distribution("y", own).mean() for own in under])[0],
         "sample": np.diff([fit.sample(40_000, own, rng=0).y.mean() for own in under])[0],

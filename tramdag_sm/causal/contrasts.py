@@ -276,7 +276,9 @@ class EffectQuery:
             n_groups=None if population.labels is None else len(population.labels),
             n_clusters=self.network.nodes[estimand.plan.outcome].n_clusters,
             arms=Arms(len(self.pairs) + 1, self._all_pairs(levels)) if has_arms else None,
-            against_model=found.with_model and self._against_model(found.with_model, contrasts),
+            against_model=self._against_model(found.with_model, contrasts)
+            if found.with_model
+            else None,
             mediated=Mediated(contrasted("difference")) if self.options.mediation else None,
         )
         if self._is_win_odds or self.options.mediation:

@@ -152,7 +152,7 @@ class Sensitivity:
 
     def _bounded(self, shares: Any, errors: Any) -> pd.DataFrame:
         """Bound the effect. The interval allows for the ``errors`` of a benchmark's ``shares``."""
-        effect, bias = self._frame, _bias(*shares, self._scales)
+        effect, bias = self._frame, _bias(shares[0], shares[1], self._scales)
         with np.errstate(invalid="ignore"):
             moves = [
                 _bias(shares[0] + errors[0], shares[1], self._scales) - bias,
@@ -182,9 +182,10 @@ class Sensitivity:
         interval, treatment = f"{100 * (1 - self._alpha):g}% interval", exposure.treatment
         if exposure.confounding is not None:
             yield (
-                f"To explain away the difference of {_short(row.estimate)} in {exposure.outcome}, an "
-                f"unmeasured confounder would have to explain at least {row.robustness_value:.1%} "
-                f"of the remaining variation both in the outcome and in {treatment}."
+                f"To explain away the difference of {_short(row.estimate)} in {exposure.outcome}, "
+                "an unmeasured confounder would have to explain at least "
+                f"{row.robustness_value:.1%} of the remaining variation both in the outcome and in "
+                f"{treatment}."
             )
             yield (
                 f"One that explained {row.robustness_value_ci:.1%} of both could make the "

@@ -98,7 +98,7 @@ class Benchmarks:
         return Gain.of_logs(np.array(logs), covariance)
 
     def _log_squares(self, fit: NodeFit, pairs: Pairs) -> tuple[Array, Array, Array]:
-        """Return each pair's log mean squared weight, its gradient, and what each row adds to it."""
+        """Return each pair's log mean squared weight, its gradient, and the rows' parts in it."""
         estimator, sample = self.estimator, self._weighted.part
         model, among = replace(estimator.propensity, structure=fit.structure), estimator.among
         order = [model.arm(level) for level in estimator.propensity.levels]

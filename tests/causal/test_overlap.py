@@ -1,0 +1,152 @@
+"""Overlap, balance and weights."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+from tramdag_sm import Colr, Coxph, Lm, OverlapWarning, TramDAG
+
+pytestmark = pytest.mark.filterwarnings("error::tramdag_sm.OverlapWarning")
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng, n = np.random.default_rng(0), 800
+    w, z, g = rng.normal(size=n), rng.normal(size=n), rng.choice(["a", "b", "c"], n)
+    t = 1 * (rng.random(n) < expit(0.7 * w + (g == "b") - 0.5))
+    return pd.DataFrame({"w": w, "z": z, "g": g, "t": t, "noise": rng.normal(size=n)}).eval(
+        "y = t + w + noise"
+    )
+
+
+def test_nsw_against_the_general_population(shared):
+    nsw, cps = (pd.read_csv(shared / f"data/benchmarks/{k}.csv") for k in ("nsw", "cps_controls"))
+    terms = "age + I(age**2) + educ + black + hisp + marr + nodegree + re74 + re75"
+    formula = f"re78 ~ treat + {terms} + I(re74 == 0) + I(re75 == 0)"
+    res = Colr(formula, pd.concat([nsw[nsw.treat == 1], cps])).fit()
+    with pytest.warns(OverlapWarning, match="among='treated'") as caught:
+        everyone = res.effect("treat")
+    assert str(caught[0].message) in everyone.summary().notes
+    assert everyone.pvalue > 0.2
+    lower, upper = res.effect("treat", among="treated").conf_int()
+    assert -500 < lower < 1794 < upper < 4000
+
+
+@pytest.mark.parametrize("curve", [lambda w: w**3, lambda w: 2 * np.sin(2 * w), np.exp])
+@pytest.mark.parametrize("nodes", [[], ["t ~ z"]])
+@pytest.mark.parametrize("options", [{}, {"among": "treated"}, {"quantile": 0.5}])
+def test_without_overlap_no_answer_is_confident(data, curve, nodes, options):
+    d = data.assign(t=1 * (data.w > 0), y=(data.w > 0) + curve(data.w) + 0.3 * data.noise)
+    fit = TramDAG([Lm("y ~ t + w + z"), *nodes]).fit(d)
+    with pytest.warns(OverlapWarning):
+        lower, upper = fit.effect("y", "t", **options).conf_int()
+    assert lower < 1 < upper
+    assert abs(fit.effect("y", "t", estimator="model").estimate - 1) > 0.5
+
+
+@pytest.mark.parametrize("options", [{"do": {"z": 0}}, {"population": "half"}])
+def test_the_models_own_answer_is_not_confident_either(data, options):
+    d = data.assign(t=1 * (data.w > 0), y=(data.w > 0) + data.w**3 + data.noise)
+    options = {k: d[::2] if k == "population" else v for k, v in options.items()}
+    with pytest.warns(OverlapWarning, match="widened"):
+        effect = Lm("y ~ t + w + z", d).fit().effect("t", **options)
+    assert effect.estimator == "model"
+    assert effect.conf_int()[0] < 1 < effect.conf_int()[1]
+
+
+def test_a_contraindication_spoils_only_the_effect_on_everyone(data):
+    res = Lm("y ~ t + w + g", data.assign(t=data.t * (data.g != "c"))).fit()
+    with pytest.warns(OverlapWarning, match=r"about 3\d% .* with t = 1"):
+        everyone = res.effect("t")
+    assert everyone.bse > 5 * max(res.effect("t", among=a).bse for a in ("treated", "overlap"))
+
+
+@pytest.mark.parametrize("nodes", [[], ["dose ~ cs(w)"]])
+def test_a_dose_that_such_rows_never_take(data, nodes):
+    dag = TramDAG([Lm("y ~ dose + w"), *nodes])
+    fit = dag.fit(data.assign(dose=data.w**2 + 0.1 * data.z))
+    with pytest.warns(OverlapWarning, match="dose = "):
+        fit.effect("y", "dose", (0.5, 1))
+    fit.effect("y", "dose", (lambda row: row.dose, lambda row: row.dose + 0.05))
+    dag.fit(data.assign(dose=0.5 * data.w + data.z)).effect("y", "dose", (-1, 1))
+
+
+def test_small_trials_raise_no_alarm(data):
+    alarms = 0
+    for rows in np.split(np.arange(800), 20):
+        d = data.iloc[rows].assign(t=np.arange(40) % 2)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            Lm("y ~ t + w + z", d).fit().effect("t")
+        alarms += len(caught)
+    assert alarms <= 1
+
+
+def test_balance_and_weights_by_hand(data):
+    rows = data.assign(y=data.y.mask(data.index < 5))[::-1]
+    fit, d = TramDAG(["t ~ w + g", "y ~ t + w + z + g"]).fit(rows), rows.dropna()
+    e = smf.logit("t ~ w + g", d).fit(disp=0).predict(d)
+    weights = (d.t.mean() / e).where(d.t == 1, (1 - d.t.mean()) / (1 - e))
+    assert_allclose(fit.weights("t"), weights.reindex(rows.index), rtol=1e-6)
+    sizes = weights.groupby(d.t).sum() ** 2 / (weights**2).groupby(d.t).sum()
+    assert_allclose(fit.effective_sizes("t").effective_rows, sizes, rtol=1e-6)
+    table, spread = fit.balance("t"), np.sqrt(d.groupby("t").w.var().mean())
+    assert sorted(table.index) == ["g = a", "g = b", "g = c", "w", "z"]
+    after = smf.wls("w ~ t", d, weights=weights).fit().params["t"]
+    expected = np.array([d.groupby("t").w.mean().diff()[1], after]) / spread
+    assert_allclose(table.loc["w", ["before", "after"]], expected, rtol=1e-5)
+    # Overlap weights balance exactly the terms of a logistic propensity.
+    assert_allclose(fit.balance("t", "overlap")["after"].drop("z"), 0, atol=1e-7)
+    assert_allclose(fit.weights("t", "treated")[d.index[d.t == 1]], 1)
+
+
+def test_weights_taken_elsewhere_give_the_weighted_estimate(data, reload):
+    rows = data.assign(survey=1 + (data.z > 0))
+    res = Colr("y ~ t + w + g", rows, sample_weights="survey").fit()
+    expected = res.effect("t", estimator="weighting").estimate
+    for weights in (res.weights("t"), reload(res).weights("t", population=rows[::-1]).sort_index()):
+        assert smf.wls("y ~ t", rows, weights=weights).fit().params["t"] == pytest.approx(expected)
+
+
+def test_a_person_has_one_weight(data):
+    whole = data.assign(id=data.index, start=0.0, stop=np.exp(data.y), event=1)
+    halves = whole.assign(stop=whole.stop / 2, event=0), whole.assign(start=whole.stop / 2)
+    split = Coxph("Surv(start, stop, event) ~ t + w", pd.concat(halves), subject="id").fit()
+    expected = Coxph("Surv(stop, event) ~ t + w", whole).fit().weights("t")
+    assert_allclose(split.weights("t"), np.tile(expected, 2), rtol=0.02)
+
+
+def test_among_names_its_arm(data):
+    d = data.assign(arm=np.where(data.t == 1, "drug", "placebo"))
+    res, expected = (
+        Lm("y ~ arm * w", d).fit(),
+        Lm("y ~ t * w", d).fit().effect("t", among="treated"),
+    )
+    for among in ("treated", "drug"):
+        found = res.effect("y", "arm", ("placebo", "drug"), among=among)
+        assert found.estimate == pytest.approx(expected.estimate)
+    with pytest.raises(ValueError, match="would take 'placebo' as the treatment"):
+        res.effect("arm", among="treated")
+    with pytest.raises(ValueError, match="Unknown value of among 'treated'"):
+        Lm("y ~ g + w", d).fit().effect("g", among="treated")
+    with pytest.raises(ValueError, match="two-valued or categorical"):
+        res.effect("y", "w", (0, 1), among="treated")
+    with pytest.raises(ValueError, match="no arms"):
+        res.balance("w")
+
+
+def test_the_plots_show_the_table(data):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    res = Lm("y ~ t + w + g", data).fit()
+    ax, table = res.plot_balance("t"), res.balance("t")
+    order = [label.get_text() for label in ax.get_yticklabels()]
+    assert_allclose([line.get_xdata() for line in ax.lines[:2]], table.loc[order].abs().T[:2])
+    areas = [patch.get_data().values.sum() for patch in res.plot_overlap("t").patches]
+    assert_allclose(areas, [-1, 1])
+    assert len(res.plot_overlap("g", "b").patches) == 3
+    pyplot.close("all")
