@@ -1,4 +1,7 @@
-"""Drawing a fitted DAG."""
+"""Drawing a DAG, before or after it is fitted."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -7,12 +10,20 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.summary import edge_frame
-from tramdag_sm.plots.canvas import Axes, axes, text, unquoted
+from tramdag_sm.plots.canvas import Axes, axes, pyplot, text, unquoted
 
 _RAISES, _LOWERS, _OTHER = "#2166ac", "#b2182b", "0.35"
 _WIDE = np.array([0.4, 1.0])  # labels need more room sideways
 _CROWDED = 12  # edges, beyond which those from exogenous variables fade into the background
 _SHARES = np.linspace(0.1, 0.9, 33)
+_FILLS = {"treatment": "#a6dba0", "outcome": "#92c5de", "adjusted for": "#fee090"}
+
+
+class _Caption(NamedTuple):
+    words: str = ""
+    colour: str = _OTHER
+    #: Whether the edge's intervals all hold zero.
+    unsure: bool = False
 
 
 def _layout(graph: Graph) -> dict[str, Array]:
@@ -54,8 +65,8 @@ def _route(start: Array, end: Array, others: list[Array], flip: bool) -> tuple[f
     return max(arcs, key=lambda arc: arc[0])[1:]
 
 
-def _caption(rows: pd.DataFrame, parent: str) -> tuple[str, str, bool]:
-    """Return an edge's text and colour, and whether its intervals all hold zero."""
+def _caption(rows: pd.DataFrame, parent: str) -> _Caption:
+    """Describe an edge by its rows of the edge table."""
     shifts = rows[rows["kind"] == "shift"].dropna(subset="raises")
     words = list(dict.fromkeys(rows.drop(shifts.index)["kind"]))
     if len(shifts) > 2:
@@ -70,12 +81,17 @@ def _caption(rows: pd.DataFrame, parent: str) -> tuple[str, str, bool]:
     signs = set(np.sign(shifts["raises"])) if plain else set()
     colour = _RAISES if signs == {1} else _LOWERS if signs == {-1} else _OTHER
     unsure = plain and bool(((shifts["lower"] < 0) & (shifts["upper"] > 0)).all())
-    return "\n".join(map(text, words)), colour, unsure
+    return _Caption("\n".join(map(text, words)), colour, unsure)
 
 
-def plot_graph(network: Network, alpha: float, coefficients: bool, ax: Axes) -> Axes:
-    """Draw the graph from left to right, with each edge signed so that positive raises."""
-    graph, table = network.graph, edge_frame(network.nodes, alpha)
+def _draw(
+    graph: Graph,
+    kinds: Mapping[str, str],
+    fills: Mapping[str, str],
+    captions: Mapping[tuple[str, str], _Caption],
+    ax: Axes,
+) -> Axes:
+    """Draw the graph from left to right, with the ``kinds`` of some nodes under their names."""
     places = _layout(graph)
     width, height = np.ptp(list(places.values()), axis=0)
     stretch = np.array([max(1.0, 0.35 * (height + 1)), 0.7])
@@ -83,9 +99,9 @@ def plot_graph(network: Network, alpha: float, coefficients: bool, ax: Axes) -> 
     ax = axes(ax, (1.9 * (width * stretch[0] + 1), max(2.6, 1.2 * (height + 1))))
     boxes = {}
     for name, place in places.items():
-        fit = network.nodes.get(name)
-        words = text(name) + ("" if fit is None else f"\n{fit.structure.kind.name}")
-        box = {"boxstyle": "round,pad=0.4", "fc": "0.93" if fit is None else "white", "ec": "0.3"}
+        words = text(name) + (f"\n{kinds[name]}" if name in kinds else "")
+        fill = fills.get(name, "0.93" if name in graph.exogenous else "white")
+        box = {"boxstyle": "round,pad=0.4", "fc": fill, "ec": "0.3"}
         boxes[name] = ax.text(*place, words, ha="center", va="center", bbox=box, zorder=3)
     taken: list[Array] = []
     extent = list(places.values())
@@ -93,10 +109,7 @@ def plot_graph(network: Network, alpha: float, coefficients: bool, ax: Axes) -> 
         others = [place for name, place in places.items() if name not in (parent, child)]
         start, end = places[parent], places[child]
         bend, path = _route(start, end, others, flip=round(start[0]) % 2 == 0)
-        rows = table[(table["parent"] == parent) & (table["child"] == child)]
-        words, colour, unsure = _caption(rows, parent)
-        if parent in network.nodes and not network.nodes[parent].structure.outcome.ordered:
-            colour = _OTHER  # the signs depend on which level is the reference
+        words, colour, unsure = captions.get((parent, child), _Caption())
         faded = len(graph.edges) > _CROWDED and parent in graph.exogenous
         arrow = {
             "arrowstyle": "-|>",
@@ -117,11 +130,35 @@ def plot_graph(network: Network, alpha: float, coefficients: bool, ax: Axes) -> 
         from_captions = _distances(path * _WIDE, [p * _WIDE for p in taken])
         room += np.minimum(from_captions, 0.22) - 0.1 * np.abs(_SHARES - 0.5)
         taken.append(path[room.argmax()])
-        if coefficients:
+        if words:
             box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none"}
             style = {"ha": "center", "va": "center", "fontsize": "small", "color": colour}
             ax.text(*taken[-1], words, bbox=box, zorder=5, **style)
     low, high = np.min(extent, axis=0) - [0.45, 0.3], np.max(extent, axis=0) + [0.45, 0.3]
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
+    return ax
+
+
+def plot_graph(network: Network, alpha: float, coefficients: bool, ax: Axes) -> Axes:
+    """Draw a fitted graph, with each edge signed so that positive raises."""
+    table, structures, captions = edge_frame(network.nodes, alpha), network.structures, {}
+    for parent, child in network.graph.edges:
+        rows = table[(table["parent"] == parent) & (table["child"] == child)]
+        words, colour, unsure = _caption(rows, parent)
+        if parent in structures and not structures[parent].outcome.ordered:
+            colour = _OTHER  # the signs depend on which level is the reference
+        captions[parent, child] = _Caption(words if coefficients else "", colour, unsure)
+    kinds = {name: structure.kind.name for name, structure in structures.items()}
+    return _draw(network.graph, kinds, {}, captions, ax)
+
+
+def plot_roles(graph: Graph, roles: Mapping[str, Sequence[str]], ax: Axes) -> Axes:
+    """Draw a graph without a fit, and colour the variables that have some ``roles``."""
+    fills = {name: _FILLS[role] for role, names in roles.items() for name in names}
+    ax = _draw(graph, {}, fills, {}, ax)
+    if keys := {role: _FILLS[role] for role, names in roles.items() if names}:
+        patches = [pyplot().Rectangle((0, 0), 1, 1, fc=fill, ec="0.3") for fill in keys.values()]
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0.0), "ncols": len(keys)}
+        ax.legend(patches, list(keys), frameon=False, fontsize="small", **place)
     return ax

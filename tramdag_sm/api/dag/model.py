@@ -1,12 +1,14 @@
 """Joining nodes into a causal DAG."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from tramdag_sm.api.classes import bare_kind, model_of
+from tramdag_sm.api.dag.graph_methods import GraphMethods
 from tramdag_sm.api.dag.posterior import TramDAGPosterior
 from tramdag_sm.api.dag.results import TramDAGResults
 from tramdag_sm.api.node.model import NodeModel
@@ -15,13 +17,17 @@ from tramdag_sm.arrays import Seed
 from tramdag_sm.bayes.sampler import SamplerOptions, sample_network
 from tramdag_sm.causal.fitting import fit_network
 from tramdag_sm.causal.graph import Graph
-from tramdag_sm.errors import check_choice, unknown
+from tramdag_sm.causal.separation import Names, read_variables
+from tramdag_sm.errors import check_choice, listing, unknown, warn
 from tramdag_sm.fit.binding import bind, shared_episodes
 from tramdag_sm.fit.estimate import SolverOptions
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.formula.code import column_name, possible_columns
+from tramdag_sm.formula.roles import likely_columns
 from tramdag_sm.node.episodes import Episodes
 from tramdag_sm.node.specification import Specification, read_ridge
+from tramdag_sm.plots.canvas import Axes
+from tramdag_sm.plots.graph import plot_roles
 from tramdag_sm.rows.dependence import CovarianceOptions
 from tramdag_sm.rows.partitions.passes import is_partitioned
 from tramdag_sm.rows.partitions.rows import refuse_covariance
@@ -51,7 +57,15 @@ def _possible_parents(specification: Specification) -> list[str]:
     return names + ([] if specification.offset is None else [specification.offset])
 
 
-class TramDAG:
+def _likely_parents(specification: Specification, columns: Collection[str] = ()) -> list[str]:
+    """List the parents without the data, given that some names are ``columns``."""
+    codes, scope = specification.formula.covariate_codes, specification.namespace
+    names = [name for code in codes for name in likely_columns(code, scope, columns)]
+    offset = [] if specification.offset is None else [specification.offset]
+    return list(dict.fromkeys(names + offset))
+
+
+class TramDAG(GraphMethods):
     """A causal DAG whose nodes are transformation models or multinomial logits.
 
     Parameters
@@ -132,12 +146,66 @@ class TramDAG:
         nodes = [m.formula if m.specification.choose_kind else m for m in self.nodes.values()]
         return f"TramDAG({nodes})"
 
+    @cached_property
+    def graph(self) -> Graph:  # type: ignore[override]
+        """The graph that the formulas state, with ``order``, ``parents`` and ``exogenous``.
+
+        Without data, a name such as ``k`` in ``I(x > k)`` counts as a constant if the caller has
+        one of that name and no other term makes it a column. ``Q('k')`` is always a column.
+        """
+        nodes = {name: model.specification for name, model in self.nodes.items()}
+        columns = {*nodes, *(name for node in nodes.values() for name in _likely_parents(node))}
+        return Graph({name: _likely_parents(node, columns) for name, node in nodes.items()})
+
+    def plot_dag(
+        self,
+        treatment: Names | None = None,
+        outcome: str | None = None,
+        adjust: Names | None = None,
+        ax: Axes = None,
+    ) -> Axes:
+        """Draw the graph without data. Exogenous variables are grey.
+
+        Parameters
+        ----------
+        treatment : str or list of str, optional
+        outcome : str, optional
+        adjust : str or list of str, optional
+            Variables to mark as adjusted for, as they are given. With a treatment and an
+            outcome, the default is the first of the `adjustment_sets`.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        if adjust is None and treatment is not None and outcome is not None:
+            adjust = self.adjustment_sets(treatment, outcome)[0]
+        given = {"treatment": treatment, "outcome": outcome, "adjusted for": adjust}
+        roles = {
+            k: read_variables(self.graph, "variable", v) for k, v in given.items() if v is not None
+        }
+        return plot_roles(self.graph, roles, ax)
+
+    def _warn_if_misread(self, problems: Mapping[str, Problem]) -> None:
+        """Warn if the graph was used before the data showed a supposed constant to be a column."""
+        for name, problem in problems.items() if "graph" in vars(self) else ():
+            if misread := {*problem.structure.predictors.variables} ^ {*self.graph.parents[name]}:
+                warn(
+                    f"Without data, the graph mistook whether {listing(sorted(misread))} in the "
+                    f"formula of {name!r} is a column or a value of yours. Ask the fit for its "
+                    "adjustment sets and independencies, or write columns as Q('name').",
+                    UserWarning,
+                )
+
     def _bind(
         self, data: Any, selection: Selection, groups: Any = None
     ) -> tuple[RowSource, dict[str, Problem]]:
         check_choice("value of missing", selection.missing, ("drop", "nodewise", "raise"))
         specifications = {name: model.specification for name, model in self.nodes.items()}
-        return bind(specifications, data, selection, groups)
+        rows, problems = bind(specifications, data, selection, groups)
+        self._warn_if_misread(problems)
+        return rows, problems
 
     def fit(
         self,

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 
 from tramdag_sm.api.dag.causal_methods import CausalMethods
+from tramdag_sm.api.dag.graph_methods import GraphMethods
 from tramdag_sm.api.dag.plot_methods import DAGPlotMethods
 from tramdag_sm.api.node.model import NodeModel
 from tramdag_sm.api.node.posterior import PosteriorResults
@@ -66,7 +67,7 @@ class NodeCollection(ResultsBase, Generic[Node]):
         return f"<{type(self).__name__} of {', '.join(self.nodes)}; see .summary()>"
 
 
-class TramDAGResults(CausalMethods, DAGPlotMethods, NodeCollection[NodeResults]):
+class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection[NodeResults]):
     """A fitted DAG. ``fit[name]`` is a node's results.
 
     Attributes
