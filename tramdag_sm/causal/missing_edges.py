@@ -1,6 +1,8 @@
 """Tests of the edges that a graph leaves out."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,11 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.fit.binding import rebind
 from tramdag_sm.fit.estimate import estimate
 from tramdag_sm.fit.wald import ChiSquare, FTest
+from tramdag_sm.formula.code import spelled
+from tramdag_sm.inference.checks.advice import formula_of, written
+from tramdag_sm.inference.checks.node import is_testable
+from tramdag_sm.inference.checks.table import Check
+from tramdag_sm.inference.comparison import drop_test
 from tramdag_sm.progress import progress_bar
 
 _MAX_DUMMIES = 10  # an ordinal parent with more levels enters as one number
@@ -28,8 +35,11 @@ def _code(network: Network, parent: str) -> str:
     return f"C({quoted})" if is_factor else quoted
 
 
-def _test(network: Network, parent: str, child: str) -> ChiSquare:
-    """Refit ``child`` with a shift by ``parent``, and test that shift."""
+def _test(network: Network, parent: str, child: str, by_score: bool = False) -> ChiSquare:
+    """Refit ``child`` with a shift by ``parent``, and test that shift.
+
+    With clusters, Wald's test rejects too often far in its tail, and one ``by_score`` does not.
+    """
     problem, code = network.nodes[child].require_rows("The test"), _code(network, parent)
     specification, sample = problem.specification, problem.sample
     formula = replace(specification.formula, shift=(*specification.formula.shift, (code,)))
@@ -45,29 +55,49 @@ def _test(network: Network, parent: str, child: str) -> ChiSquare:
         assert fit.problem is not None
         without = fit.refit(places, fit.problem.start()).sums.loglik
         return ChiSquare(max(2 * (fit.objective - without), 0.0), places.size, "LR")
+    fit = fit.with_dependence(dependence)
+    if by_score and fit.cov_type not in ("nonrobust", "jackknife"):
+        return drop_test(fit, places)
     if set(places) & set(fit.separated):
         raise ValueError("The edge's coefficient is infinite.")
-    fit = fit.with_dependence(dependence)
     selected = np.equal.outer(places, np.arange(fit.params.size)).astype(float)
     return fit.wald(fit.params[places], fit.variance_of(selected))
 
 
-def missing_edge_tests(network: Network, method: str, progress: bool) -> pd.DataFrame:
-    """Test each absent edge from an earlier variable to a later node."""
+def _absent_edges(network: Network) -> list[tuple[str, str]]:
     graph = network.graph
-    for fit in network.nodes.values():
-        fit.require_rows("Testing the missing edges")
-    multipletests([0.5], method=method)  # refuse an unknown method before the work
     censored = [k for k in graph.order if network.structures[k].outcome.kind != "plain"]
     causes = [k for k in graph.variables if k not in censored]  # a censored node has no children
-    pairs = [
+    return [
         (parent, child)
         for child in graph.order
         for parent in (causes if child in censored else causes[: causes.index(child)])
         if parent not in graph.parents[child]
     ]
+
+
+def missing_edge_checks(network: Network) -> Iterator[tuple[str, Check]]:
+    """Yield each absent edge's child, with the check of that edge."""
+    for parent, child in _absent_edges(network):
+        if is_testable(fit := network.nodes[child]):
+            formula, code = formula_of(fit), _code(network, parent)
+            code = code.replace(f"Q({parent!r})", spelled(parent))
+            advice = (
+                f"{child!r} depends on {parent!r} given its parents. If that is a cause, write "
+                f"{written(fit, shift=(*formula.shift, (code,)))}. Else look for a hidden "
+                "common cause, a reversed edge or a wrong functional form."
+            )
+            test = partial(_test, network, parent, child, by_score=True)
+            yield child, Check.of_test("missing edge", parent, test, advice)
+
+
+def missing_edge_tests(network: Network, method: str, progress: bool) -> pd.DataFrame:
+    """Test each absent edge from an earlier variable to a later node."""
+    for fit in network.nodes.values():
+        fit.require_rows("Testing the missing edges")
+    multipletests([0.5], method=method)  # refuse an unknown method before the work
     rows = []
-    for parent, child in progress_bar("Missing edges", pairs, show=progress):
+    for parent, child in progress_bar("Missing edges", _absent_edges(network), show=progress):
         try:
             test = _test(network, parent, child)
             name = f"{test.method} F" if isinstance(test, FTest) else test.method

@@ -89,6 +89,10 @@ class NodeFit(NodeEstimate):
         """Return the fit in coordinates where coefficients are multiples of the reported ones."""
         return self.require_rows("").likelihood, self.regularizer, self.params
 
+    def expected_events(self) -> tuple[Array, Any]:
+        """For a censored outcome, return each fitted row's expected events, and their Jacobian."""
+        raise NotImplementedError
+
     def derived_frames(self, alpha: float) -> dict[str, pd.DataFrame]:
         """Return, by title, other forms of the coefficients for a summary."""
         return {}

@@ -35,6 +35,11 @@ def column_name(code: str) -> str | None:
     return quoted_name(parse_code(code))
 
 
+def spelled(name: str) -> str:
+    """Return the code that stands for a column."""
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"Q({name!r})"
+
+
 def possible_columns(code: str) -> list[str]:
     """List the names in ``code`` that may be columns: all but those that are called."""
     if (name := column_name(code)) is not None:

@@ -164,10 +164,26 @@ def tabulate_tests(names: list[str], test: Callable[[str], ChiSquare]) -> pd.Dat
     return table.rename_axis("term").astype({"statistic": float, "pvalue": float})
 
 
+def drop_test(fit: NodeFit, places: Array) -> ChiSquare:
+    """Test against the model without some coefficients: by likelihood ratio, or robust score."""
+    problem = fit.require_rows("")
+    for start in (fit.params.copy(), problem.start())[:: -1 if fit.separated else 1]:
+        start[places] = 0.0
+        if (smaller := fit.refit(places, start)).converged:
+            break
+    else:
+        return ChiSquare(np.nan, places.size, "not converged")
+    if fit.cov_type != "nonrobust":
+        null = Hypothesis(fit, problem.likelihood, smaller.params, places, fit.regularizer)
+        return null.score_test()
+    gain = fit.objective - fit.regularizer.objective(smaller)
+    return ChiSquare(max(2 * gain, 0.0), places.size, "LR")
+
+
 def drop_tests(fit: NodeFit, wanted: Terms) -> pd.DataFrame:
     """Test each term against the model without its columns."""
     fit.require_optimum("A likelihood-ratio test")
-    problem, terms = fit.require_rows(""), fit.structure.terms
+    terms = fit.structure.terms
     smooth = [name for name, places in terms.items() if is_penalized(fit)[places].any()]
     names = chosen("term", wanted, terms)
     if wanted is not None and (refused := [name for name in names if name in smooth]):
@@ -179,17 +195,6 @@ def drop_tests(fit: NodeFit, wanted: Terms) -> pd.DataFrame:
     def test(name: str) -> ChiSquare:
         if name in smooth:
             return ChiSquare(np.nan, np.nan, "penalised")
-        places = np.array(terms[name])
-        for start in (fit.params.copy(), problem.start())[:: -1 if fit.separated else 1]:
-            start[places] = 0.0
-            if (smaller := fit.refit(places, start)).converged:
-                break
-        else:
-            return ChiSquare(np.nan, places.size, "not converged")
-        if fit.cov_type != "nonrobust":
-            null = Hypothesis(fit, problem.likelihood, smaller.params, places, fit.regularizer)
-            return null.score_test()
-        gain = fit.objective - fit.regularizer.objective(smaller)
-        return ChiSquare(max(2 * gain, 0.0), places.size, "LR")
+        return drop_test(fit, np.array(terms[name]))
 
     return tabulate_tests(names, test)

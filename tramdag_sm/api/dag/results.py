@@ -14,9 +14,12 @@ from tramdag_sm.api.node.results import NodeResults
 from tramdag_sm.api.results import ResultsBase
 from tramdag_sm.causal.covariance import without_rows
 from tramdag_sm.causal.fitting import network_log_scores
+from tramdag_sm.causal.missing_edges import missing_edge_checks
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.summary import dag_summary, edge_frame, network_criteria
 from tramdag_sm.errors import unknown
+from tramdag_sm.inference.checks.arms import require_arms
+from tramdag_sm.inference.checks.table import check_table
 from tramdag_sm.reporting.report import Report
 from tramdag_sm.saving.contents import Saved
 
@@ -115,6 +118,40 @@ class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection
         A node that describes people scores only each person's earliest row.
         """
         return network_log_scores(self.network, data)
+
+    def check(
+        self, treatment: str | None = None, alpha: float = 0.05, progress: bool = True
+    ) -> pd.DataFrame:
+        """Run every check of the nodes and the graph, and say what to do about those that fail.
+
+        The checks are of convergence, separation and collinearity; of each term's linearity,
+        constant shift and scale; of a parametric baseline's distribution; of the missing edges;
+        and of observed against fitted outcomes in each arm. Tests follow the fit's weights and
+        clusters. One misfit often fails several checks, so mend the first and check again.
+
+        Parameters
+        ----------
+        treatment : str, optional
+            The only parent whose arms are compared. By default, each one that is two-valued
+            or categorical.
+        alpha : float
+            The chance that a right model fails any test. P-values are adjusted by Holm's method.
+        progress : bool
+            Show a bar if the checks take long.
+
+        Returns
+        -------
+        DataFrame
+            ``node``, ``check`` and ``term``; an arm's ``observed`` and ``fitted`` mean, risk or
+            count of events; the test's ``statistic``, ``df``, ``pvalue`` and
+            ``pvalue_adjusted``; a ``verdict``; and ``advice`` on what to do, or on why there is
+            no test. The verdicts come in the order "fail", "warning", "untested" and "pass".
+        """
+        require_arms(self.network.nodes.values(), treatment)
+        checks = {name: results._checks(treatment) for name, results in self.nodes.items()}
+        for child, check in missing_edge_checks(self.network):
+            checks[child].append(check)
+        return check_table(checks, alpha, progress)
 
     def summary(self, alpha: float = 0.05, details: bool = True) -> Report:
         """Summarise the nodes and the edges.

@@ -1,6 +1,6 @@
 """The results of fitting a node."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -16,6 +16,9 @@ from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.fit.fitting import with_covariance
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.prediction import design_frame, log_scores, predict_rows, simulate_rows
+from tramdag_sm.inference.checks.arms import require_arms
+from tramdag_sm.inference.checks.node import node_checks
+from tramdag_sm.inference.checks.table import Check, check_table
 from tramdag_sm.reporting.node_summary import criteria, node_summary
 from tramdag_sm.reporting.report import Report
 from tramdag_sm.rows.dependence import CovarianceOptions
@@ -209,6 +212,31 @@ class NodeResults(
         if draws is None:
             return rows.series(columns[0], node.structure.outcome.name)
         return rows.frame(dict(enumerate(columns)))
+
+    def _family_checks(self) -> Iterable[Check]:
+        return ()
+
+    def _checks(self, treatment: str | None) -> list[Check]:
+        return node_checks(self.node, treatment, self._family_checks)
+
+    def check(
+        self, treatment: str | None = None, alpha: float = 0.05, progress: bool = True
+    ) -> pd.DataFrame:
+        """Run every check of the model, and say what to do about those that fail.
+
+        Parameters
+        ----------
+        treatment, alpha, progress
+            As for `TramDAGResults.check`, which lists the checks and the table's columns.
+
+        Returns
+        -------
+        DataFrame
+            A row for each check, failures first.
+        """
+        require_arms([self.node], treatment)
+        checks = {self.node.structure.outcome.name: self._checks(treatment)}
+        return check_table(checks, alpha, progress)
 
     def summary(
         self,

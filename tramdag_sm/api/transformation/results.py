@@ -1,6 +1,6 @@
 """The results of fitting a transformation model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -8,8 +8,10 @@ import pandas as pd
 from tramdag_sm.api.node.results import NodeResults
 from tramdag_sm.arrays import Seed
 from tramdag_sm.fit.prediction import rows_for
+from tramdag_sm.inference.checks.table import Check
 from tramdag_sm.models.transformation import (
     TramFit,
+    assumption_checks,
     constant_shift_tests,
     probabilistic_index,
     scale_tests,
@@ -71,6 +73,9 @@ class TransformationResults(NodeResults):
     def hazard_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return hazard ratios with their intervals, for the cloglog link."""
         return self._ratios("hazard ratio", "cloglog", self.node.structure.kind.sign, alpha)
+
+    def _family_checks(self) -> Iterable[Check]:
+        return assumption_checks(self.node)
 
     def test_constant_shift(
         self, terms: str | Sequence[str] | None = None, df: int | None = None, method: str = "auto"

@@ -5,6 +5,7 @@ See Hothorn, Möst and Bühlmann (2018), "Most likely transformations".
 
 from tramdag_sm.models.transformation.baseline.knots import BaselineChoice
 from tramdag_sm.models.transformation.fit import TramFit
+from tramdag_sm.models.transformation.inference.assumptions import assumption_checks
 from tramdag_sm.models.transformation.inference.checks import (
     constant_shift_tests,
     scale_tests,
@@ -23,6 +24,7 @@ __all__ = [
     "BaselineChoice",
     "TramFit",
     "TramKind",
+    "assumption_checks",
     "baseline_choice",
     "constant_shift_tests",
     "probabilistic_index",

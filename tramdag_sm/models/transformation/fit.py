@@ -11,6 +11,7 @@ from tramdag_sm.errors import warn
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.wald import wald_frame
 from tramdag_sm.models.transformation.inference.nesting import check_nested, gain_with_prior
+from tramdag_sm.models.transformation.inference.residuals import generalised_residuals, mean_hazard
 from tramdag_sm.models.transformation.likelihood.prior import BaselinePrior
 from tramdag_sm.models.transformation.partial.small_strata import (
     SPLIT_STRATA,
@@ -88,6 +89,12 @@ class TramFit(NodeFit):
 
     def check_nested(self, restricted: Any) -> None:
         check_nested(self, restricted)
+
+    def expected_events(self) -> tuple[Array, Any]:
+        response = self.structure.outcome.response(self.require_rows("").sample.table)
+        # These are the martingale residuals, negated.
+        excess, jacobian = generalised_residuals(self.conditional(), response, mean_hazard)
+        return (response.upper < np.inf) + excess, jacobian
 
     def has_matching_parts(self) -> bool:
         family, m = self.structure.family, self.structure.n_outer

@@ -24,6 +24,7 @@ from tramdag_sm.models.transformation.likelihood.conditional import TramConditio
 from tramdag_sm.models.transformation.partial.structure import PartialStructure
 
 _MAX_COLUMNS = 16  # a wider term is checked through its fitted shift
+TermTest = Callable[[str], ChiSquare]
 
 
 def _columns(fit: TramFit, term: str) -> Array:
@@ -38,9 +39,7 @@ def _columns(fit: TramFit, term: str) -> Array:
     return np.array([sum(coefficient * column for coefficient, column in pairs)])
 
 
-def _checks(
-    fit: TramFit, names: list[str], method: str, hypothesis: Callable[[Array], Hypothesis]
-) -> pd.DataFrame:
+def _tester(fit: TramFit, method: str, hypothesis: Callable[[Array], Hypothesis]) -> TermTest:
     check_choice("method", method, ("auto", "score"))
     terms = fit.structure.terms
 
@@ -50,19 +49,20 @@ def _checks(
         null = hypothesis(_columns(fit, name))
         return null.score_test() if method == "score" else null.best_test()
 
-    return tabulate_tests(names, test)
+    return test
 
 
-def constant_shift_tests(fit: TramFit, wanted: Terms, df: int | None, method: str) -> pd.DataFrame:
-    """Test each term against a model in which its shift varies with the outcome."""
+def constant_shift_tester(fit: TramFit, df: int | None, method: str) -> tuple[list[str], TermTest]:
+    """Return the terms whose shift is taken to be constant, and the test of that."""
     fit.require_optimum("The test of a constant shift")
     structure, predictors = fit.structure, fit.structure.predictors
     if df is not None and df < 1:
         raise ValueError(f"`df` must be at least 1, not {df}.")
     if isinstance(structure, PartialStructure):
         check_choice("method", method, ("auto", "score"))
-        names = chosen("term with a constant shift", wanted, predictors.terms)
-        return _checks(fit, names, "score", lambda z: proportional_hazards(fit, z, df))
+        return [*predictors.terms], _tester(
+            fit, "score", lambda z: proportional_hazards(fit, z, df)
+        )
     reduced = with_few_cutpoints(fit, df)
     basis_in_y = departures(reduced.structure.family.transformation, df)
     if not basis_in_y.size:
@@ -71,20 +71,30 @@ def constant_shift_tests(fit: TramFit, wanted: Terms, df: int | None, method: st
         )
     shaping = {v for s in predictors.shapes for v in s.factor.expression.variables}
     assumed = {b.term: None for b in predictors.shift.blocks if not set(b.variables) <= shaping}
-    names = chosen("term with a constant shift", wanted, assumed)
     # Under delayed entry, an h that may fall between the data has an unbounded likelihood.
     if method == "auto" and fit.require_rows("").likelihood.entries is not None:
         method = "score"
-    return _checks(fit, names, method, lambda columns: constant_shift(reduced, columns, basis_in_y))
+    return [*assumed], _tester(fit, method, lambda z: constant_shift(reduced, z, basis_in_y))
+
+
+def constant_shift_tests(fit: TramFit, wanted: Terms, df: int | None, method: str) -> pd.DataFrame:
+    """Test each term against a model in which its shift varies with the outcome."""
+    terms, test = constant_shift_tester(fit, df, method)
+    return tabulate_tests(chosen("term with a constant shift", wanted, terms), test)
+
+
+def scale_tester(fit: TramFit, method: str) -> tuple[list[str], TermTest]:
+    """Return the terms of the shift that the scale lacks, and the test of adding one."""
+    fit.require_optimum("The test for scale terms")
+    predictors = fit.structure.predictors
+    absent = [name for name in predictors.shift.terms() if name not in predictors.scale.terms()]
+    return absent, _tester(fit, method, lambda z: Hypothesis.adding(fit, *fit.extended(z[:0], z)))
 
 
 def scale_tests(fit: TramFit, wanted: Terms, method: str) -> pd.DataFrame:
     """Test each term of the shift against the model that has it in the scale too."""
-    fit.require_optimum("The test for scale terms")
-    predictors = fit.structure.predictors
-    absent = [name for name in predictors.shift.terms() if name not in predictors.scale.terms()]
-    names = chosen("term outside the scale", wanted, absent)
-    return _checks(fit, names, method, lambda z: Hypothesis.adding(fit, *fit.extended(z[:0], z)))
+    terms, test = scale_tester(fit, method)
+    return tabulate_tests(chosen("term outside the scale", wanted, terms), test)
 
 
 def _martingale_residuals(rows: TramConditional, response: Response) -> Array:
