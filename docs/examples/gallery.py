@@ -56,3 +56,11 @@ stroke.plot_dose_response("mRS_3m <= 2", "NIHSSa", np.arange(6, 26, 2), ax=ax[2]
 stroke.plot_marginals(["NIHSSa", "mRS_3m"], ax=ax[3:5])
 stroke.plot_distribution("NIHSSa", [{"Age": 50}, {"Age": 85}], "cdf", ax=ax[5])
 save(ax[0], "causal")
+
+therapy = Coxph("Surv(time, cens) ~ horTh + age + menostat + pnodes + progrec", datasets.gbsg2())
+therapy, ax = therapy.fit(), sheet(1, 2)
+ax[0].figure.set_size_inches(11, 3.4)
+therapy.plot_overlap("horTh", ax=ax[0])
+therapy.plot_balance("horTh", ax=ax[1])
+save(ax[0], "overlap")
+save(therapy.effect("time <= 1095", "horTh").sensitivity(["age", "pnodes"]).plot(), "sensitivity")
