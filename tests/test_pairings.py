@@ -3,6 +3,7 @@
 Each draw either holds the invariants below, or is refused for the one reason that applies to it.
 """
 
+import re
 import warnings
 from contextlib import contextmanager, nullcontext
 
@@ -168,9 +169,14 @@ def test_a_node(folder, case, covariance):
 
         # A lone node's effect is the weighted mean difference of its predictions.
         risks = [res.predict(DATA.assign(t=t), "cdf", level) for t in (0, 1)]
-        effect = res.effect(event, "t")
+        effect = res.effect(event, "t", estimator="model")
         assert_allclose(effect.estimate, np.average(risks[1] - risks[0], weights=share))
         check_error(res, effect, level, share)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", tramdag_sm.OverlapWarning)
+            default = res.effect(event, "t")
+        assert (default.estimator == "model") == bool(re.search("Interval|start", case[1]))
+        assert abs(default.estimate - effect.estimate) < 3 * default.bse
         bands = res.get_prediction(DATA.head(4), "cdf", level).conf_int()
         assert (
             np.diff(np.c_[bands[:, 0], res.predict(DATA.head(4), "cdf", level), bands[:, 1]]) >= 0
@@ -179,12 +185,14 @@ def test_a_node(folder, case, covariance):
         twin = reloaded(res, folder)
         assert str(twin.summary()) == str(res.summary())
         pd.testing.assert_series_equal(twin.simulate(DATA, rng=1), res.simulate(DATA, rng=1))
-        answers = [r.effect(event, "t", population=DATA.head(50)) for r in (res, twin)]
+        answers = [
+            r.effect(event, "t", population=DATA.head(50), estimator="model") for r in (res, twin)
+        ]
         pd.testing.assert_frame_equal(*(answer.summary_frame() for answer in answers))
 
         is_two_way = covariance.get("cov_kwds", {}).get("groups") == ["id", "site"]
         with right_or_refused("two ways of clusters" if is_two_way else None):
-            resampled = res.effect(event, "t", method="bootstrap", n_boot=100)
+            resampled = res.effect(event, "t", method="bootstrap", n_boot=100, estimator="model")
             assert 0.75 < resampled.bse / effect.bse < 1.3  # its Monte Carlo error is 7%
 
 
@@ -224,7 +232,10 @@ def test_a_posterior(folder, case):
         bound = model(terms.format(response), DATA, offset=offset, **weights)
         res, post = bound.fit(), bound.fit_bayes(draws=1000, rng=0)
         assert abs(post.params["t"] - res.params["t"]) < 0.6 * res.bse["t"]
-        effect, classical = post.effect(event, "t", draws=100), res.effect(event, "t")
+        effect, classical = (
+            post.effect(event, "t", draws=100),
+            res.effect(event, "t", estimator="model"),
+        )
         assert abs(effect.estimate - classical.estimate) < 0.7 * classical.bse
         assert 0.75 < effect.bse / classical.bse < 1.3
         pd.testing.assert_frame_equal(reloaded(post, folder).summary_frame(), post.summary_frame())

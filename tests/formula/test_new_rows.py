@@ -297,7 +297,9 @@ def test_a_child_compares_text_in_the_order_of_its_parents_levels(data, reload):
     nodes = [Polr("edu ~ x", levels=LEVELS), "y ~ I(edu >= 'mid')"]
     fit, expected = (TramDAG(nodes).fit(rows) for rows in (data.astype({"edu": str}), data))
     for own in (fit, reload(fit, NAMES)):
-        assert_allclose(*(f.effect("y", "edu", LEVELS).estimate for f in (own, expected)))
+        assert_allclose(
+            *(f.effect("y", "edu", LEVELS, estimator="model").estimate for f in (own, expected))
+        )
 
 
 @pytest.mark.parametrize(
@@ -312,7 +314,11 @@ def test_a_marginal_effect_through_a_comparison_is_a_discrete_change(data):
     res = Lm("y ~ t + I((t == 1) * x) + w.map({1: 0, 2: 1, 3: 3, 4: 4, 5: 9})", rows).fit()
     found = res.get_margeff(variables=["t", "w"]).margeff
     assert_allclose(
-        found, [res.effect("t").estimate, *res.effect("w", values=range(1, 6)).estimate]
+        found,
+        [
+            res.effect("t", estimator="model").estimate,
+            *res.effect("w", values=range(1, 6), estimator="model").estimate,
+        ],
     )
 
 

@@ -127,7 +127,7 @@ def answers_of_format_2(name, results):
     if "posterior" in name:
         notes = results.effect(outcome, "smoke", population=population, draws=20).summary().notes
         return found | {"recognised": [float("fitted rows" in notes[0])]}
-    effect = results.effect(outcome, "smoke", population=population)
+    effect = results.effect(outcome, "smoke", population=population, estimator="model")
     scores = results.loglikeobs(rows[::20]).fillna(0).to_numpy().ravel().tolist()
     return found | {"effect": [effect.estimate, effect.bse], "scores": scores}
 
@@ -169,7 +169,7 @@ def answers_of_format_4(name, results):
             found[f"{key} tests"] = node.smooth_table().to_numpy().ravel().tolist()
     options = {"draws": 20} if "posterior" in name else {}
     outcome = "band" if "unordered" in name else "bwt <= 2500"
-    effect = results.effect(outcome, "smoke", population=rows[::-1], **options)
+    effect = results.effect(outcome, "smoke", population=rows[::-1], estimator="model", **options)
     return found | {"effect": effect.summary_frame()[["estimate", "std_err"]].to_numpy().tolist()}
 
 

@@ -214,7 +214,8 @@ class EffectQuery:
 
         jacobian = self._scaled(levels.values, pairs, contrast)[1]
         if is_ratio:
-            jacobian = jacobian * contrasted(levels.values)[:, None]
+            with np.errstate(invalid="ignore"):  # an E-value may ask for the ratio of a zero risk
+                jacobian = jacobian * contrasted(levels.values)[:, None]
         index, scale = (
             self._index(labels, contrast != "win_odds"),
             "log" if is_ratio else "identity",

@@ -48,7 +48,7 @@ def test_codes_of_levels_are_not_taken_for_numbers(rows):
 def test_arms_get_the_joint_test_and_the_pairs_of_least_squares(rows, treatment):
     rows = rows.head(60).assign(code=lambda d: d.arm.map(ARMS.index))
     formula = f"z ~ {treatment} + x"
-    effect = Lm(formula, rows).fit().effect(treatment.strip("C()"))
+    effect = Lm(formula, rows).fit().effect(treatment.strip("C()"), estimator="model")
     theirs = smf.ols(formula, rows).fit()
     pairs, inflation = theirs.t_test_pairwise(treatment, "holm").result_frame, np.sqrt(60 / 56)
     assert_allclose(effect.pairwise().estimate, pairs.coef)
@@ -180,11 +180,16 @@ def test_tables_plots_and_files(fit, rows, reload):
 
 
 def test_dask_and_the_posterior_give_the_same_effects(fit, rows):
-    expected = fit.effect("vote", "arm").pairwise()
-    found = TramDAG(NODES).fit(dd.from_pandas(rows, npartitions=3)).effect("vote", "arm").pairwise()
+    expected = fit.effect("vote", "arm", estimator="model").pairwise()
+    found = (
+        TramDAG(NODES)
+        .fit(dd.from_pandas(rows, npartitions=3))
+        .effect("vote", "arm", estimator="model")
+        .pairwise()
+    )
     assert (abs(found.estimate - expected.estimate) < 0.01 * expected.std_err).all()
     post = TramDAG(NODES).fit_bayes(rows, draws=2000, rng=0)
-    found = post.effect("vote", "arm", draws=300).pairwise()
+    found = post.effect("vote", "arm", draws=300, estimator="model").pairwise()
     assert (abs(found.estimate - expected.estimate) < 0.4 * expected.std_err).all()
     assert_allclose(found.std_err, expected.std_err, rtol=0.2)
     assert_allclose(
@@ -212,4 +217,6 @@ def test_a_joint_test_needs_more_clusters_than_constraints(rows):
 def test_the_joint_test_of_risks_is_that_of_their_log_odds(rows):
     res = Polr("red ~ arm", rows.assign(red=rows.vote == "red")).fit()
     expected = res.wald_test_terms().table.statistic["arm"]
-    assert_allclose(res.effect("arm").test_joint().statistic, expected, rtol=0.01)
+    assert_allclose(
+        res.effect("arm", estimator="model").test_joint().statistic, expected, rtol=0.01
+    )

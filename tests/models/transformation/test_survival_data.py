@@ -107,7 +107,7 @@ def test_draws_lie_beyond_their_entry(people):
 
 def averages(res, rows=None):
     given = {} if rows is None else {"population": rows}
-    effect = res.effect("t <= 5", "a", **given)
+    effect = res.effect("t <= 5", "a", estimator="model", **given)
     risk = res.get_prediction(rows, "cdf", 5, average=True).predicted.iloc[0]
     return [*effect.potential_outcomes().estimate, effect.bse, risk]
 

@@ -56,15 +56,15 @@ def _estimator(query: EffectQuery, kinds: WorkingKinds, name: str) -> tuple[Netw
 
 
 def _spent(network: Network, estimator: Estimator) -> float:
-    """Return the factor for the coefficients that the fits spent on the covariates."""
-    nobs, fits = network.counts.nobs, network.nodes
-    spent = fits[estimator.propensity.node].df_model
-    if estimator.name == "augmented":
-        spent += max(
-            fits[estimator.estimand.plan.outcome].df_model + 1 - len(estimator.propensity.levels), 0
-        )
+    """Return the small-sample factor for the coefficients that the covariates take."""
     if network.cov_type == "jackknife" or estimator.name == "model":
         return 1.0
+    nobs, fits, propensity = network.counts.nobs, network.nodes, estimator.propensity
+    spent = fits[propensity.node].df_model
+    if estimator.name == "augmented":
+        outcome = fits[estimator.estimand.plan.outcome]
+        count = (len(propensity.levels) - 1) * len(outcome.structure.equations)
+        spent = max(spent, outcome.df_model - count)
     return nobs / max(nobs - spent, nobs / 2)
 
 
@@ -163,7 +163,10 @@ def weighted_levels(
     if name != "model" and (reason := query.undefined(values)):
         raise ModelNeeded(f"by the arms' own rows {reason}")
 
-    covariance, t_df = found.covariance * _spent(network, estimator), network.t_df(nodes)
+    covariance, t_df = (
+        found.covariance * _spent(network, estimator),
+        network.t_df(estimator.estimand.plan.nodes),
+    )
     units = network.dependence and network.dependence.n_clusters
     gaps = {
         cell: arm.gap((units or network.counts.nobs) / network.counts.nobs)

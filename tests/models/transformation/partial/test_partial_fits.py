@@ -257,9 +257,9 @@ def test_draws_residuals_and_effects_follow_the_curves(d):
     assert_allclose(res.model.predict(res.params, d, "sf", 900), res.predict(d, "sf", 900))
     dag = TramDAG(["horTh ~ pnodes", Coxph(res.model.formula, partial=True)]).fit(d)
     by_arm = [res.predict(d.assign(horTh=arm), "sf", 900).mean() for arm in ("no", "yes")]
-    delta = dag.effect("time > 900", "horTh")
+    delta = dag.effect("time > 900", "horTh", estimator="model")
     assert_allclose(delta.estimate, np.diff(by_arm))
-    refitted = dag.effect("time > 900", "horTh", method="bootstrap", n_boot=200)
+    refitted = dag.effect("time > 900", "horTh", method="bootstrap", n_boot=200, estimator="model")
     assert_allclose(refitted.bse, delta.bse, rtol=0.2)
 
 
