@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,15 @@ from tramdag_sm.formula.outcome import Response
 from tramdag_sm.node.covariates import Covariates
 
 Self = TypeVar("Self", bound="Conditional")
+
+
+class Slopes(NamedTuple):
+    """The derivatives of some sums over rows."""
+
+    #: Sums by internal parameters.
+    params: Array
+    #: Sums by equations by rows: in the linear predictor to which the shift terms add.
+    predictors: Array
 
 
 class Conditional(ABC):
@@ -30,8 +39,20 @@ class Conditional(ABC):
         """Select rows, which may repeat."""
 
     @abstractmethod
+    def nudged(self: Self, equation: int, step: float) -> Self:
+        """Add ``step`` to one equation's linear predictor in every row."""
+
+    def compacted(self: Self) -> Self:
+        """Return the same distributions in less memory, and without their gradients."""
+        return self
+
+    @abstractmethod
     def masses(self, atoms: Array) -> Array:
         """Return P(Y = atom): rows by atoms."""
+
+    @abstractmethod
+    def mass_slopes(self, atoms: Array, weights: Array) -> Slopes:
+        """Differentiate sums of all `masses`, under ``weights``: sums by atoms by rows."""
 
     @abstractmethod
     def probability(
@@ -47,9 +68,32 @@ class Conditional(ABC):
     def scores(self, numbers: Array) -> sparse.csr_array:
         """Differentiate the log probability or density of each row's outcome."""
 
+    def score_sums(self, numbers: Array, weights: Array) -> Array:
+        """Return ``weights`` (sums by rows) times the `scores`."""
+        with np.errstate(all="ignore"):
+            scores = self.scores(numbers)
+        scores.data[~np.isfinite(scores.data)] = 0.0  # a draw that underflowed
+        return np.asarray(weights @ scores)
+
     @abstractmethod
     def from_noise(self, noise: Array) -> Array:
         """Return the outcome that each row's noise leads to: the structural equation."""
+
+    @abstractmethod
+    def slopes_from_noise(self, numbers: Array, by_noise: Array, below: bool = False) -> Slopes:
+        """Convert derivatives in the noise (sums by components by rows) that led to ``numbers``.
+
+        A change of the parameters acts as one of the noise. On a point mass, take the change at
+        the threshold above it, or ``below`` it.
+        """
+
+    def outcome_slopes(self, numbers: Array) -> Array:
+        """Differentiate `from_noise` where it gave ``numbers``, unless it `has_jumps`."""
+        raise NotImplementedError
+
+    def has_jumps(self) -> bool:
+        """Whether `from_noise` jumps, or rises too steeply for `outcome_slopes` to describe it."""
+        return True
 
     @abstractmethod
     def abduct(self, response: Response, random: np.random.Generator) -> tuple[Array, Array]:

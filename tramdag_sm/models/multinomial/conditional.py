@@ -15,7 +15,7 @@ from scipy import sparse, special
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.outcome import Response
 from tramdag_sm.models.multinomial.likelihood import LogOdds
-from tramdag_sm.node.conditional import Conditional
+from tramdag_sm.node.conditional import Conditional, Slopes
 
 
 class MultinomialConditional(Conditional):
@@ -54,8 +54,22 @@ class MultinomialConditional(Conditional):
         odds = replace(self.odds, covariates=self.covariates.take(rows))
         return MultinomialConditional(odds, self.params, self._reference, self._by_name)
 
+    def _chained(self, by_log_odds: Array) -> Slopes:
+        """Chain derivatives in ``log_odds``, which are sums by levels by rows."""
+        by_odds = np.delete(by_log_odds, self._reference, axis=1)
+        return Slopes(np.array([self.odds.summed_jacobian(each) for each in by_odds]), by_odds)
+
+    def nudged(self, equation: int, step: float) -> "MultinomialConditional":
+        params = self.params.copy()
+        params[equation - self.odds.count] += step
+        return MultinomialConditional(self.odds, params, self._reference, self._by_name)
+
     def masses(self, atoms: Array) -> Array:
         return self.chances[:, atoms.astype(int)]
+
+    def mass_slopes(self, atoms: Array, weights: Array) -> Slopes:
+        chances = self.chances.T
+        return self._chained(chances * (weights - (weights * chances).sum(axis=1, keepdims=True)))
 
     def probability(
         self, truth: Callable[[Array], Array], cuts: Array, weights: Array | None
@@ -71,8 +85,21 @@ class MultinomialConditional(Conditional):
         observed = numbers[:, None] == np.arange(self._by_name.size)
         return self.odds.row_jacobian(self.by_odds(observed - self.chances))
 
+    def score_sums(self, numbers: Array, weights: Array) -> Array:
+        residuals = (numbers == np.arange(self._by_name.size)[:, None]) - self.chances.T
+        return np.array([self._chained((residuals * each)[None]).params[0] for each in weights])
+
     def from_noise(self, noise: Array) -> Array:
-        return self._by_name[(self.log_odds[:, self._by_name] + noise).argmax(axis=1)] * 1.0
+        # A running maximum is several times faster than argmax over a short axis.
+        top, place = np.full(self.n_rows, -np.inf), np.zeros(self.n_rows, np.int32)
+        for k, level in enumerate(self._by_name):
+            total = self.log_odds[:, level] + noise[:, k]
+            np.maximum(place, (total > top) * np.int32(k), out=place)
+            np.maximum(top, total, out=top)
+        return self._by_name.take(place) * 1.0
+
+    def slopes_from_noise(self, numbers: Array, by_noise: Array, below: bool = False) -> Slopes:
+        return self._chained(by_noise[:, self._by_name.argsort()])
 
     def abduct(self, response: Response, random: np.random.Generator) -> tuple[Array, Array]:
         # The largest sum is standard Gumbel whichever level has it; the others are cut off there.

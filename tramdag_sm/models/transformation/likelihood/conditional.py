@@ -1,6 +1,7 @@
 """The conditional distribution of a transformation model, as queries ask for it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse, special
@@ -8,12 +9,15 @@ from scipy import sparse, special
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.formula.outcome import Response
 from tramdag_sm.models.transformation.likelihood.expectation import means, means_with_jacobian
-from tramdag_sm.models.transformation.likelihood.full import FullLikelihood
+from tramdag_sm.models.transformation.likelihood.full import FullLikelihood, emptied
 from tramdag_sm.models.transformation.likelihood.latent import LatentScale
-from tramdag_sm.node.conditional import OrderedConditional
+from tramdag_sm.node.conditional import OrderedConditional, Slopes
+from tramdag_sm.node.covariates import Covariates
+from tramdag_sm.optimize.sums import SCORE
 from tramdag_sm.threads import row_blocks
 
 _CELLS = 250_000  # rows times nodes of a quadrature, held at once
+_JUMP_SHARE = 0.02  # of the mean slope of the outcome in its noise
 
 
 class TramConditional(LatentScale, OrderedConditional):
@@ -22,6 +26,61 @@ class TramConditional(LatentScale, OrderedConditional):
     def from_noise(self, noise: Array) -> Array:
         return self.from_latent(noise[:, 0])
 
+    def _chained(self, by_shift: Array, by_scale: Array | None, by_baseline: Array) -> Slopes:
+        """Complete the derivatives in the baseline's parameters with those in the others."""
+        jacobian = self.family.summed_jacobian(self.covariates, by_shift, by_scale)
+        jacobian[:, self.family.layout.n_outer :] = by_baseline
+        return Slopes(jacobian, by_shift[:, None])
+
+    def _basis(self, position: Array, covariates: Covariates) -> sparse.csr_array:
+        """Differentiate h at each row's position: rows by the baseline's parameters."""
+        bare, ones = replace(covariates, dense=covariates.dense[:0], levels=None), np.ones(1)
+        points = self.transformation.points(position, covariates)
+        return emptied(self.family).row_jacobian(bare, ones, None, [(points, ones)])
+
+    def slopes_from_noise(self, numbers: Array, by_noise: Array, below: bool = False) -> Slopes:
+        position = self.transformation.locate(numbers, self.covariates, below)[0]
+        finite = np.isfinite(position)
+        by_latent, by_scale = by_noise[:, 0] * (-1.0 * finite), None
+        if self.family.layout.n_scale:
+            by_scale = -by_latent * np.where(finite, self.latent_at(position), 0.0)
+        by_h = by_latent * self.precision
+        return self._chained(by_h, by_scale, by_h @ self._basis(position, self.covariates))
+
+    def outcome_slopes(self, numbers: Array) -> Array:
+        rate, transformation = self.latent_slope(numbers), self.transformation
+        if any(baseline.axis.atoms.size for baseline in transformation.baselines):
+            ends = (transformation.locate(numbers, self.covariates, s)[0] for s in (True, False))
+            rate = np.where(next(ends) < next(ends) - 1e-9, 0.0, rate)  # a point mass stays put
+        return np.divide(1.0, rate, out=np.zeros(self.n_rows), where=rate > 0)
+
+    def has_jumps(self) -> bool:
+        """Look for spikes in the slope of the quantile function, in rows from low to high."""
+        some = np.linspace(0, self.n_rows - 1, 64).astype(int)
+        rows = some[np.argsort(self.shift[some], kind="stable")[8::16]]
+        if self.covariates.stratum is not None:
+            rows = np.append(rows, np.unique(self.covariates.stratum, return_index=True)[1])
+        low, high = self.link.ppf(np.array([1e-4, 1 - 1e-4]))
+        u = np.linspace(low, high, 512)
+        y = self.take(np.repeat(rows, u.size)).from_latent(np.tile(u, rows.size))
+        rise, density = np.diff(y.reshape(rows.size, -1)), self.link.pdf(u[5:-4])
+        spikes = np.maximum(rise[:, 4:-4] - 2 * np.maximum(rise[:, :-8], rise[:, 8:]), 0.0)
+        return not (spikes @ density).sum() <= _JUMP_SHARE * (rise[:, 4:-4] @ density).sum()
+
+    def mass_slopes(self, atoms: Array, weights: Array) -> Slopes:
+        # A threshold that rises moves mass to the level below it from the one above.
+        gains, at = weights[:, :-1] - weights[:, 1:], atoms[:-1]
+        if (u := self._thresholds(atoms)) is None:
+            by_latent, ones = gains * self.link.pdf(self.latent_grid(at)).T, np.ones(self.n_rows)
+            jacobian = np.vstack([self.grid_jacobian(at, each.T, ones[None]) for each in by_latent])
+            return Slopes(jacobian, by_latent.sum(axis=1, keepdims=True) * self.precision)
+        by_h, by_scale = gains * self.link.pdf(u), None
+        if self.family.layout.n_scale:
+            by_h, by_scale = by_h * self.precision, -(by_h * u).sum(axis=1)
+        position = self.transformation.baselines[0].axis.locate(at)[0]
+        basis = self._basis(position, Covariates(np.empty((0, at.size))))
+        return self._chained(by_h.sum(axis=1), by_scale, by_h.sum(axis=2) @ basis)
+
     def abduct(self, response: Response, random: np.random.Generator) -> tuple[Array, Array]:
         lower, upper = self.latent_bounds(response)
         return self.link.draw_between(random, lower, upper)[:, None], lower < upper
@@ -29,6 +88,14 @@ class TramConditional(LatentScale, OrderedConditional):
     def scores(self, numbers: Array) -> sparse.csr_array:
         likelihood = FullLikelihood.of(self.family, self.covariates, Response.exact(numbers))
         return likelihood.row_scores(self.params)
+
+    def score_sums(self, numbers: Array, weights: Array) -> Array:
+        if len(weights) <= 4:  # a few passes of the fit's kernels cost less than the rows' scores
+            rows = FullLikelihood.of(self.family, self.covariates, Response.exact(numbers))
+            sums = [replace(rows, weights=w).evaluate(self.params, SCORE).score for w in weights]
+            if np.isfinite(sums).all():
+                return np.array(sums)
+        return super().score_sums(numbers, weights)
 
     def probability(
         self, truth: Callable[[Array], Array], cuts: Array, weights: Array | None

@@ -1,6 +1,7 @@
 """The latent value of an outcome in each of some rows, and its derivatives."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -10,9 +11,9 @@ from scipy import sparse
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.outcome import Response
 from tramdag_sm.models.transformation.baseline.transformation import Family, Points
-from tramdag_sm.models.transformation.kernels.pieces import invert
+from tramdag_sm.models.transformation.kernels.pieces import count_at_most, invert
 from tramdag_sm.models.transformation.likelihood.events import bounding_positions
-from tramdag_sm.node.covariates import Covariates
+from tramdag_sm.node.covariates import Covariates, Layout
 
 Self = TypeVar("Self", bound="LatentScale")
 
@@ -43,6 +44,39 @@ class LatentScale:
         taken = type(self)(self.family, self.params, self.covariates.take(rows))
         taken._polynomials = self._polynomials  # a step baseline's table is as long as the data
         return taken
+
+    def nudged(self: Self, equation: int, step: float) -> Self:
+        """Add ``step`` to every row's shift."""
+        offset = self.covariates.offset
+        offset = np.full(self.n_rows, step) if offset is None else offset + step
+        return type(self)(self.family, self.params, replace(self.covariates, offset=offset))
+
+    def compacted(self: Self) -> Self:
+        """Replace the shift's covariates by their sum, as an offset."""
+        layout = self.family.layout
+        scale = self.covariates.dense[layout.n_dense_shift :].copy()
+        covariates = replace(self.covariates, dense=scale, levels=None, offset=self.shift)
+        family = replace(self.family, layout=Layout(0, layout.n_scale, np.arange(layout.n_scale)))
+        compact = type(self)(family, self.params[layout.n_shift :], covariates)
+        compact.shift, compact._polynomials = self.shift, self._polynomials
+        return compact
+
+    @cached_property
+    def _cutpoints(self) -> Array | None:
+        """h between the levels of a discrete outcome, if all rows share one curve."""
+        axis, covariates = self.transformation.baselines[0].axis, self.covariates
+        if not axis.is_discrete or covariates.stratum is not None or covariates.curves is not None:
+            return None
+        points = self._curve_points(0, axis.locate(axis.atoms[:-1])[0])
+        return points.evaluate(self._polynomials, None, slice(None))
+
+    def _thresholds(self, atoms: Array) -> Array | None:
+        """Return u at the `_cutpoints`, which run down, if ``atoms`` are all the levels."""
+        levels = self.transformation.baselines[0].axis.atoms
+        if not np.array_equal(atoms, levels) or self._cutpoints is None:
+            return None
+        u = self._cutpoints[:, None] + self.shift
+        return u * self.precision if self.family.layout.n_scale else u
 
     def strata(self) -> list[tuple[int, Array | slice]]:
         """List the strata that have rows, each with its rows."""
@@ -78,6 +112,10 @@ class LatentScale:
     def from_latent(self, u: Array) -> Array:
         """Return the least outcome at which the latent value reaches ``u``."""
         transformation, covariates = self.transformation, self.covariates
+        h = u / self.precision - self.shift
+        if self._cutpoints is not None and np.isfinite(h).all():
+            count_at_most(np.nextafter(self._cutpoints, np.inf), h, level := np.empty(h.size, int))
+            return transformation.baselines[0].axis.atoms.take(level)
         polynomials = self._polynomials[: transformation.n_pieces]
         starts = polynomials @ (-0.5) ** np.arange(polynomials.shape[1])
         upper_tails = transformation.lowest[1:] - 1
@@ -87,7 +125,7 @@ class LatentScale:
         weights = covariates.curve_weights
         weights = np.ones(lowest.shape) if weights is None else weights
         stratum = np.zeros(self.n_rows, int) if covariates.stratum is None else covariates.stratum
-        n_inner, h = transformation.n_inner[stratum], u / self.precision - self.shift
+        n_inner = transformation.n_inner[stratum]
         position, y = np.empty(self.n_rows), np.empty(self.n_rows)
         invert(polynomials, starts, lowest, weights, n_inner, h, position)
         for k, rows in self.strata():
@@ -166,7 +204,13 @@ class LatentScale:
 
     def masses(self, atoms: Array) -> Array:
         """Return P(Y = atom): rows by atoms."""
-        return self.link.between(self.latent_grid(atoms, True), self.latent_grid(atoms))
+        if (u := self._thresholds(atoms)) is None:
+            return self.link.between(self.latent_grid(atoms, True), self.latent_grid(atoms))
+        # As `Link.between`, but neighbouring levels share their threshold.
+        below, above, masses = self.link.cdf(u), self.link.sf(u), np.empty((atoms.size, u.shape[1]))
+        masses[0], masses[-1] = below[0], above[-1]
+        masses[1:-1] = np.where(u[:-1] > 0, above[:-1] - above[1:], below[1:] - below[:-1])
+        return masses.T
 
     def _grid_chain(self, at: Array, by_latent: Array, strict: bool) -> tuple[Array, Array | None]:
         """Convert derivatives in ``latent_grid(at)`` to those in h and in the log scale."""
