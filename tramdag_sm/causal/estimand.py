@@ -3,7 +3,6 @@
 An average is a sum over blocks of rows: `BlockSums` need one block and no other rows.
 """
 
-import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
@@ -12,11 +11,13 @@ from operator import add
 import numpy as np
 
 from tramdag_sm.arrays import Array, Result
-from tramdag_sm.causal.integration import IntegrationRule, Scenario
+from tramdag_sm.causal.gradients import choose_methods, differentiate
+from tramdag_sm.causal.integration import MIN_POINTS_PER_ROW, IntegrationRule, Scenario
 from tramdag_sm.causal.mixture import Mixture
 from tramdag_sm.causal.network import Params
 from tramdag_sm.causal.plan import Plan
 from tramdag_sm.causal.targets import Target
+from tramdag_sm.causal.walk import Walk
 from tramdag_sm.node.conditional import Conditional
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import Table
@@ -24,6 +25,10 @@ from tramdag_sm.threads import thread_map
 
 MAX_KEPT_POINTS = 2**22  # beyond this, points are made anew in each pass
 _MIN_POINTS_PER_GROUP = 2**13
+_AMPLE_POINTS = 2**16  # beyond this, a graph with many steps takes fewer points for each row
+_COLUMNS_PER_POINT = 4  # of the outcome's design, which `MAX_KEPT_POINTS` allows for
+_MAX_KEPT_NOISE = 2**23  # numbers
+_MAX_BLOCKS_AT_ONCE = 4  # with many steps, so that memory does not grow with the threads
 
 
 @dataclass(frozen=True)
@@ -76,27 +81,23 @@ def row_values(
 
     ``targets`` has a list for each scenario, and ``params`` holds the nodes to differentiate in.
     """
-    plan, shape = block.plan, (len(targets[0]), len(scenarios))
-    values = np.empty((*shape, block.n_distinct))
-    nodes = [] if weights is None else list(params)
+    shape, nodes = (len(targets[0]), len(scenarios)), [] if weights is None else list(params)
+    values = np.zeros((*shape, block.n_distinct))
     gradients = {name: np.zeros((*shape, params[name].size)) for name in nodes}
-    for s, scenario in enumerate(scenarios):
-        points, contributions = block.points(scenario, params), []
-        mass = None if weights is None else block.pool(weights)[points.owner] * points.share
-        for t, target in enumerate(targets[s]):
-            at_points, gradient = target.evaluate(points, mass)
-            if not np.isfinite(at_points).all():
-                raise ValueError(
-                    f"The fitted tail of {plan.outcome!r} is too heavy to have a mean. Ask for "
-                    "a quantile, an event or a restricted mean."
-                )
-            values[t, s] = np.bincount(points.owner, at_points * points.share, block.n_distinct)
-            if mass is not None:
-                gradients[plan.outcome][t, s] = gradient
-                control = np.bincount(points.owner, at_points * points.control, block.n_distinct)
-                contributions.append(mass * (at_points - control[points.owner]))
-        for name, step in points.steps.items() if contributions else ():
-            gradients[name][:, s] += step.gradient(np.array(contributions))
+    pooled, methods = None if weights is None else block.pool(weights), None
+    for batch in block.batches():
+        for s, scenario in enumerate(scenarios):
+            walk = Walk(batch, scenario, params, is_recorded=pooled is not None)
+            if pooled is None:
+                values[:, s, batch.rows] += [walk.by_row(walk.values(t)[0]) for t in targets[s]]
+            else:
+                # All scenarios share the methods, so that their errors cancel in a contrast.
+                methods = methods or choose_methods(walk, block.all_points)
+                found, slopes = differentiate(walk, targets[s], pooled[batch.rows], methods)
+                values[:, s, batch.rows] += found
+                for name, gradient in slopes.items():
+                    gradients[name][:, s] += gradient
+            del walk  # its record would stay while the next is made
     flat = {name: gradients[name].reshape(-1, params[name].size) for name in nodes}
     return values.reshape(-1, block.n_distinct)[:, block.rank], flat
 
@@ -146,15 +147,34 @@ class Estimand:
     def _kept(self) -> dict[tuple[Hashable, int], IntegrationRule]:
         return {}
 
-    @property
-    def n_points(self) -> int:
-        """About the number of points at which the outcome's distribution is taken."""
-        points = max(self.table.n_rows, self.points * bool(self.plan.drawn or self.plan.fills))
-        return points * math.prod(self.plan.summed.values())
+    @cached_property
+    def _density(self) -> float:
+        """The multiple of ``points`` that is used. Smooth functions of the noise need fewest."""
+        plan, ample = self.plan, _AMPLE_POINTS / self.points
+        if not plan.has_many_steps:
+            return 1.0
+        if plan.rough.isdisjoint(plan.drawn):
+            return min(max(ample, 0.25), 1.0)
+        # Down a chain with jumps, ever fewer points differ between the scenarios.
+        return min(max(ample, 1.0), 2.0) if plan.is_deep else min(max(ample, 0.5), 1.0)
 
     @property
-    def _is_small(self) -> bool:
-        return self.n_points <= MAX_KEPT_POINTS
+    def _n_draws(self) -> int:
+        """About the number of Sobol points, or else of rows."""
+        plan, n_rows = self.plan, self.table.n_rows
+        points = self.points * self._density * bool(plan.drawn or plan.fills)
+        return int(max(n_rows * (MIN_POINTS_PER_ROW if plan.drawn else 1), points))
+
+    @property
+    def _n_components(self) -> int:
+        return self._n_draws * self.plan.schedule()[-1].width
+
+    @property
+    def n_points(self) -> int:
+        """About the size of one scenario's `parts`. A point with many covariates counts as more."""
+        columns = self.plan.structures[self.plan.outcome].predictors.layout.columns.size
+        size = columns // _COLUMNS_PER_POINT if self.plan.has_many_steps else 1
+        return self._n_components * max(size, 1)
 
     def _pieces(self, group: Hashable) -> list[tuple[int, Plan, Array]]:
         blocks = self.plan.blocks(self.table, self.groups[group])
@@ -164,14 +184,18 @@ class Estimand:
         if (group, number) in self._kept:
             return self._kept[group, number]
         weights, total = self._weights(rows), self._totals[group]
-        due = self.points * total / sum(self._totals.values())
-        points = max(due, min(self.points, _MIN_POINTS_PER_GROUP)) * (weights.sum() / total)
+        budget = self.points * self._density
+        due = budget * total / sum(self._totals.values())
+        points = max(due, min(budget, _MIN_POINTS_PER_GROUP)) * (weights.sum() / total)
         if self.points_per_row is not None:
-            points = max(self.points_per_row * rows.size, _MIN_POINTS_PER_GROUP)
-        keep = self.table.n_rows * len(self.scenarios) <= MAX_KEPT_POINTS // 8
-        seed = self.sample.partition, number
-        block = IntegrationRule(plan, self.table.take(rows), weights, points, seed, keep)
-        if self._is_small:
+            points = max(self.points_per_row * self._density * rows.size, _MIN_POINTS_PER_GROUP)
+        n_draws = self._n_draws + _MIN_POINTS_PER_GROUP * (len(self.groups) - 1) * bool(plan.drawn)
+        cells = n_draws * sum(plan.drawn.values()) + self.table.n_rows * len(self.table.columns)
+        is_kept = cells <= _MAX_KEPT_NOISE
+        keep = is_kept and self.table.n_rows * len(self.scenarios) <= MAX_KEPT_POINTS // 8
+        seed, table = (self.sample.partition, number), self.table.take(rows)
+        block = IntegrationRule(plan, table, weights, points, seed, budget, keep)
+        if is_kept:
             self._kept[group, number] = block
         return block
 
@@ -181,7 +205,10 @@ class Estimand:
         def work(piece: tuple[int, Plan, Array]) -> Result:
             return function(self._block(group, *piece), piece[2])
 
-        return thread_map(work, self._pieces(group))
+        pieces = self._pieces(group)
+        size = _MAX_BLOCKS_AT_ONCE if self.plan.has_many_steps else max(len(pieces), 1)
+        for start in range(0, len(pieces), size):
+            yield from thread_map(work, pieces[start : start + size])
 
     def parts(
         self, scenario: Scenario, params: Params, group: Hashable = 0, factors: Array | None = None
@@ -190,18 +217,34 @@ class Estimand:
         total = self._weights(self.groups[group], factors).sum()
         for number, plan, rows in self._pieces(group):
             block = self._block(group, number, plan, rows)
-            points = block.points(scenario, params)
-            weights = block.pool(self._weights(rows, factors))[points.owner] * points.share
-            yield points.outcome, weights / total
+            weights = block.pool(self._weights(rows, factors))
+            for batch in block.batches():
+                points = Walk(batch, scenario, params).points
+                yield points.outcome, weights[batch.rows][points.owner] * points.share / total
+
+    def mixture(
+        self,
+        scenario: Scenario,
+        draws: Sequence[Params],
+        group: Hashable = 0,
+        factors: Array | None = None,
+    ) -> Mixture:
+        """Return the outcome's marginal distribution, averaged over some sets of parameters."""
+
+        def parts() -> Iterator[tuple[Conditional, Array]]:
+            for params in draws:
+                for rows, weights in self.parts(scenario, params, group, factors):
+                    yield rows.compacted(), weights / len(draws)
+
+        is_small = self._n_components * len(draws) <= 2 * MAX_KEPT_POINTS  # they are compact
+        structure = self.plan.structures[self.plan.outcome]
+        return Mixture(structure, partial(iter, list(parts())) if is_small else parts)
 
     def _mixtures(
         self, params: Params, group: Hashable, factors: Array | None
     ) -> Iterator[Mixture]:
         """Yield the outcome's marginal distribution under each scenario."""
-        structure = self.plan.structures[self.plan.outcome]
-        for scenario in self.scenarios:
-            parts = partial(self.parts, scenario, params, group, factors)
-            yield Mixture(structure, partial(iter, list(parts())) if self._is_small else parts)
+        return (self.mixture(scenario, [params], group, factors) for scenario in self.scenarios)
 
     @property
     def _averages(self) -> list[Target]:

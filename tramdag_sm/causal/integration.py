@@ -5,7 +5,9 @@ others take scrambled Sobol points, the same in every scenario. The outcome itse
 drawn: each point carries its whole conditional distribution.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,54 +15,68 @@ from scipy.stats import qmc
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.interventions import Do
-from tramdag_sm.causal.network import Params
 from tramdag_sm.causal.plan import Plan
-from tramdag_sm.node.conditional import Conditional
 from tramdag_sm.node.covariates import Covariates
 from tramdag_sm.rows.table import Table, factorize, name_order
 
-_MIN_POINTS_PER_ROW, _MAX_POINTS_PER_BLOCK = 4, 2**18
-_POINT, _MASS = "\0point", "\0mass"
+MIN_POINTS_PER_ROW = 4
+_MAX_POINTS_PER_BLOCK = 2**18
+#: About how many numbers a batch holds while it is differentiated.
+BATCH_CELLS = 2**23
+_CELLS_PER_STEP = 5  # beside a point's covariates and noise
 
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """An intervention. ``direct`` overrides it in the outcome's equation only, for mediation."""
+    """An intervention, or for mediation a mixture of two."""
 
     do: Do
+    #: It overrides ``do`` in the outcome's equation only.
     direct: Do = field(default_factory=dict)
-
-
-@dataclass(frozen=True, eq=False)
-class NodeDraws:
-    """The values that one node took, and which of them each point descends from."""
-
-    rows: Conditional
-    numbers: Array
-    origin: Array
-
-    def gradient(self, contributions: Array) -> Array:
-        """Differentiate sums of ``contributions`` (sums by points) through the node's law."""
-        rows = self.rows
-        with np.errstate(all="ignore"):
-            scores = rows.scores(self.numbers)
-        scores.data[~np.isfinite(scores.data)] = 0.0  # a draw that underflowed
-        totals = [np.bincount(self.origin, terms, rows.n_rows) for terms in contributions]
-        return np.asarray(np.array(totals) @ scores)
+    #: If it is given, the mediators in `Plan.through` take their values under it.
+    reference: Do | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class WeightedPoints:
     """Weighted points, with the outcome's distribution at each."""
 
+    #: The outcome's parents, and the variables that are wanted.
     table: Table
     outcome: Any
-    #: Each point's distinct row, and its share of that row.
+    #: Each point's row in its batch, and its share of that row.
     owner: Array
     share: Array
-    #: Its share of the row's point at the latent medians, a control variate for gradients.
-    control: Array
-    steps: dict[str, NodeDraws]
+    #: The nodes that were integrated over.
+    steps: Collection[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some of an `IntegrationRule`'s points: few enough to pass through the graph at once."""
+
+    plan: Plan
+    #: The places of its rows among the distinct ones, and their columns.
+    rows: Array
+    table: Table
+    #: Each row's number of points here, and their share of all its points.
+    counts: Array
+    share: Array
+    #: For each drawn node, points by components. A row's points are consecutive.
+    noise: dict[str, Array]
+    #: If it is not None, it remembers what does not depend on the parameters.
+    encoded: dict[Scenario, tuple[Table, Covariates]] | None = None
+
+    @cached_property
+    def at_medians(self) -> "Batch":
+        """The same rows, each with one point at the medians of the noise."""
+        size, structures = self.rows.size, self.plan.structures
+        noise = {
+            name: structures[name].noise_from_uniform(np.full((1, each.shape[1]), 0.5))
+            for name, each in self.noise.items()
+        }
+        noise = {name: np.broadcast_to(each, (size, each.size)) for name, each in noise.items()}
+        return replace(self, counts=np.ones(size, int), share=np.ones(size), noise=noise)
 
 
 def _distinct(table: Table, plan: Plan) -> tuple[Array, Array]:
@@ -73,6 +89,17 @@ def _distinct(table: Table, plan: Plan) -> tuple[Array, Array]:
             codes = np.append(name_order(levels).argsort(), -1)[codes]
         rank = np.unique(rank * (len(levels) + 1) + codes, return_inverse=True)[1]
     return np.unique(rank, return_index=True)[1], rank
+
+
+def _batch_size(plan: Plan) -> int:
+    """The number of Sobol points, or else of rows, in a batch: a power of two."""
+    cells = sum(plan.drawn.values())
+    for step in plan.schedule():
+        if step.setting is None:
+            columns = plan.structures[step.name].predictors.layout.columns.size + len(step.reads)
+            levels = plan.summed.get(step.name, 0) + plan.drawn.get(step.name, 0)
+            cells += step.width * (columns + levels + _CELLS_PER_STEP)
+    return max(2 ** ((BATCH_CELLS // cells) | 1).bit_length() // 2, MIN_POINTS_PER_ROW)
 
 
 class IntegrationRule:
@@ -90,6 +117,8 @@ class IntegrationRule:
     points : float
         About how many Sobol points to use.
     seed : tuple of int
+    all_points : float
+        About how many the whole population has.
     keep : bool
         Remember what does not depend on the parameters.
     """
@@ -101,74 +130,49 @@ class IntegrationRule:
         weights: Array,
         points: float,
         seed: tuple[int, ...],
+        all_points: float,
         keep: bool = False,
     ) -> None:
-        self.plan, self.rank = plan, np.arange(table.n_rows)
-        self._keep = keep and not (plan.drawn or plan.summed)
-        self._kept: dict[Scenario, tuple[Table, Covariates]] = {}
+        self.plan, self.rank, self.all_points = plan, np.arange(table.n_rows), all_points
         if plan.drawn or plan.summed or not table.columns:
             first, self.rank = _distinct(table, plan)
             table = table.take(first)
-        self.n_distinct = size = table.n_rows
-        self._owner, self._share = np.arange(size), np.ones(size)
-        self._uniform: dict[str, Array] = {}
+        self._table, self._seed, self.n_distinct = table, seed, table.n_rows
+        self._counts = np.ones(table.n_rows, int)
         if plan.drawn:
-            due = self.pool(weights) / weights.sum() * min(points, _MAX_POINTS_PER_BLOCK)
-            counts = 2 ** np.rint(np.log2(np.maximum(due, _MIN_POINTS_PER_ROW))).astype(int)
-            # Longer runs come first, so that each row's run of Sobol points is itself balanced.
-            order = np.argsort(-counts, kind="stable")
-            owner = np.repeat(order, counts[order])
-            ends = np.cumsum(list(plan.drawn.values()))
-            sobol = qmc.Sobol(int(ends[-1]), seed=np.random.default_rng(seed))
-            uniform = sobol.random_base2((owner.size - 1).bit_length())[: owner.size] + 2.0**-31
-            uniform = np.vstack([uniform, np.full((size, ends[-1]), 0.5)])
-            self._uniform = dict(zip(plan.drawn, np.split(uniform, ends[:-1], axis=1), strict=True))
-            self._owner = np.append(owner, self._owner)
-            self._share = np.append(1 / counts[owner], np.zeros(size))
-            table = table.take(self._owner)
-        self._table = table.assign({_POINT: np.arange(table.n_rows), _MASS: np.ones(table.n_rows)})
+            most = _MAX_POINTS_PER_BLOCK * (4 if plan.has_many_steps else 1)
+            due = self.pool(weights) / weights.sum() * min(points, most)
+            self._counts = 2 ** np.rint(np.log2(np.maximum(due, MIN_POINTS_PER_ROW))).astype(int)
+        self._kept = list(self._batches(keep)) if keep else None
 
     def pool(self, weights: Array) -> Array:
         """Add up the rows' weights by distinct row."""
         return np.bincount(self.rank, weights, self.n_distinct)
 
-    def points(self, scenario: Scenario, params: Params) -> WeightedPoints:
-        """Pass the points through the graph, under ``scenario`` and internal ``params``."""
-        plan, taken = self.plan, {}
+    def batches(self) -> Iterator[Batch]:
+        """Yield the points. An average is a sum over batches, however they are cut."""
+        return self._batches(False) if self._kept is None else iter(self._kept)
 
-        def draw(name: str, table: Table) -> Table:
-            for target, setting in scenario.direct.items() if name == plan.outcome else ():
-                table = plan.intervened.assign(target, setting, table)
-            if name not in plan.steps:
-                return table
-            structure = plan.structures[name]
-            rows = structure.conditional(table, params[name])
-            if name in plan.summed:
-                masses = rows.masses(structure.atoms)
-                source, level = (masses > 0).nonzero()
-                table, rows, numbers = table.take(source), rows.take(source), structure.atoms[level]
-                table = table.assign({_MASS: table[_MASS] * masses[source, level]})
-            else:
-                uniform = self._uniform[name][table[_POINT]]
-                numbers = rows.from_noise(structure.noise_from_uniform(uniform))
-            taken[name] = rows, numbers
-            origin = np.arange(table.n_rows)
-            return table.assign({name: structure.to_column(numbers), f"\0from {name}": origin})
-
-        structure = plan.structures[plan.outcome]
-        if scenario in self._kept:
-            table, covariates = self._kept[scenario]
-        else:
-            table = plan.intervened.propagate(plan.needs, scenario.do, self._table, draw)
-            covariates = structure.encode(table)
-            if self._keep:
-                self._kept[scenario] = table, covariates
-        share = self._share[table[_POINT]]
-        return WeightedPoints(
-            table,
-            structure.distribution(covariates, params[plan.outcome]),
-            self._owner[table[_POINT]],
-            share * table[_MASS],
-            (share == 0 if plan.drawn else share) * table[_MASS],
-            {name: NodeDraws(*taken[name], table[f"\0from {name}"]) for name in taken},
-        )
+    def _batches(self, keep: bool) -> Iterator[Batch]:
+        plan, counts = self.plan, self._counts
+        if not (plan.drawn or plan.summed):
+            every = np.arange(self.n_distinct)
+            yield Batch(plan, every, self._table, counts, 1.0 * counts, {}, {} if keep else None)
+            return
+        # Longer runs come first, so that each row's run of Sobol points is itself balanced.
+        order = np.argsort(-counts, kind="stable")
+        owner, ends = np.repeat(order, counts[order]), np.cumsum([0, *plan.drawn.values()])
+        size = min(_batch_size(plan), 2 ** (owner.size - 1).bit_length())
+        if plan.drawn:
+            sobol = qmc.Sobol(int(ends[-1]), seed=np.random.default_rng(self._seed))
+        for start in range(0, owner.size, size):
+            some, noise = owner[start : start + size], {}
+            if plan.drawn:
+                uniform = sobol.random(some.size if start else size)[: some.size]
+                for name, low, high in zip(plan.drawn, ends, ends[1:], strict=False):
+                    if (structure := plan.structures.get(name)) is not None:
+                        noise[name] = structure.noise_from_uniform(uniform[:, low:high] + 2.0**-31)
+                del uniform
+            firsts = np.flatnonzero(np.diff(some, prepend=-1))
+            rows, here = some[firsts], np.diff(firsts, append=some.size)
+            yield Batch(plan, rows, self._table.take(rows), here, here / counts[rows], noise)

@@ -56,6 +56,11 @@ def is_constant(value: Any) -> bool:
     return not callable(value) and np.ndim(value) == 0
 
 
+def natural_key(name: str) -> str:
+    """Name the column that keeps a variable's natural value once it is set."""
+    return f"\0natural {name}"
+
+
 class Needs(NamedTuple):
     """Where the values that a query needs come from, each in topological order."""
 
@@ -114,14 +119,15 @@ class IntervenedGraph:
 
     def assign(self, name: str, setting: Setting, table: Table) -> Table:
         """Set one variable. It can be set again, from the same natural value."""
-        natural = f"\0natural {name}"
+        natural = natural_key(name)
         if name in self.reads[name]:
             values = table.columns.get(natural, table[name])
             table = table.assign({name: values, natural: values})
         follows_draws = isinstance(setting, Rule) and any(k in table.drawn for k in setting.reads)
-        return self._marked(table.assign({name: setting(table)}), name, follows_draws)
+        return self.marked(table.assign({name: setting(table)}), name, follows_draws)
 
-    def _marked(self, table: Table, name: str, is_drawn: bool) -> Table:
+    def marked(self, table: Table, name: str, is_drawn: bool) -> Table:
+        """Note whether a variable follows a model's draws, and so may leave its fitted range."""
         drawn = {other: ends for other, ends in table.drawn.items() if other != name}
         ends = self.ranges.get(name, (-np.inf, np.inf))
         return replace(table, drawn=drawn | {name: ends} if is_drawn else drawn)
@@ -132,7 +138,7 @@ class IntervenedGraph:
         """Add the variables to ``table``, each as ``draw`` makes it and then as ``do`` sets it."""
         for name in self.order:
             if name in needs.drawn:
-                table = self._marked(draw(name, table), name, True)
+                table = self.marked(draw(name, table), name, True)
             if name in needs.assigned:
                 table = self.assign(name, do[name], table)
         return table
