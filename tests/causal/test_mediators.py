@@ -10,7 +10,6 @@ from scipy import special
 
 from tramdag_sm import Colr, Lm, Multinom, Polr, TramDAG, get_num_threads, set_num_threads
 from tramdag_sm.causal.effects import read_effect
-from tramdag_sm.causal.mediation import nested
 from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.causal.uncertainty import Bootstrap, DeltaMethod
 

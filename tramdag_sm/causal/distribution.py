@@ -1,8 +1,8 @@
 """The distribution of one node under an intervention."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -12,17 +12,15 @@ import pandas as pd
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.contrasts import check_horizon
 from tramdag_sm.causal.effects import read_rows
-from tramdag_sm.causal.estimand import MAX_KEPT_POINTS, Estimand, Quantile
+from tramdag_sm.causal.estimand import Estimand, Quantile
 from tramdag_sm.causal.interventions import Interventions, check_targets
 from tramdag_sm.causal.mixture import Mixture
-from tramdag_sm.causal.network import Params
 from tramdag_sm.causal.plan import Plan
 from tramdag_sm.causal.population import Population, PopulationOptions
 from tramdag_sm.causal.questions import about_node
 from tramdag_sm.causal.targets import Cumulative, Mass, Target
 from tramdag_sm.causal.uncertainty import Uncertainty
 from tramdag_sm.errors import check_choice, unknown
-from tramdag_sm.node.conditional import Conditional
 
 _VARIANCE_DRAWS = 40
 
@@ -48,16 +46,9 @@ class Distribution:
         self.levels = self._structure.levels
         self._per_draw, self._draws = uncertainty.draws(estimand)
 
-    def _parts(self, draws: Sequence[Params]) -> Iterator[tuple[Conditional, Array]]:
-        for params in draws:
-            for rows, weights in self._per_draw.parts(self._per_draw.scenarios[0], params):
-                yield rows, weights / len(draws)
-
     @cached_property
     def _mixture(self) -> Mixture:
-        parts = partial(self._parts, self._draws)
-        is_small = self._per_draw.n_points * len(self._draws) <= MAX_KEPT_POINTS
-        return Mixture(self._structure, partial(iter, list(parts())) if is_small else parts)
+        return self._per_draw.mixture(self._per_draw.scenarios[0], self._draws)
 
     def _average(self, targets: Sequence[Target | Quantile]) -> float:
         estimand = replace(self._per_draw, targets=targets)
@@ -86,8 +77,10 @@ class Distribution:
     def var(self) -> float:
         """Return the variance. For a posterior's continuous node, it takes 40 of the draws."""
         stride = 1 if self._structure.is_discrete else ceil(len(self._draws) / _VARIANCE_DRAWS)
-        fewer = Mixture(self._structure, partial(self._parts, self._draws[::stride]))
-        return (self._mixture if stride == 1 else fewer).variance(self.mean())
+        if stride == 1:
+            return self._mixture.variance(self.mean())
+        fewer = self._per_draw.mixture(self._per_draw.scenarios[0], self._draws[::stride])
+        return fewer.variance(self.mean())
 
     def std(self) -> float:
         """Return the standard deviation."""

@@ -15,6 +15,7 @@ from tramdag_sm.causal.estimators import design_obstacle, estimate_levels
 from tramdag_sm.causal.events import Event
 from tramdag_sm.causal.integration import Scenario
 from tramdag_sm.causal.interventions import Interventions, check_targets
+from tramdag_sm.causal.mediation import mediated
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.partitioned_population import USE_A_SAMPLE, partitioned_options
 from tramdag_sm.causal.plan import Plan
@@ -26,7 +27,6 @@ from tramdag_sm.causal.questions import (
     about_outcome,
     read_outcome,
 )
-from tramdag_sm.causal.remarks import mediation_note, mediators_of
 from tramdag_sm.causal.rules import conformed
 from tramdag_sm.causal.uncertainty import Bootstrap, DeltaMethod, Uncertainty
 from tramdag_sm.causal.weighting.working import WorkingKinds
@@ -126,29 +126,6 @@ def _question(
     return question
 
 
-def _mediated(query: EffectQuery) -> EffectQuery:
-    """Add the scenario in which the mediators keep their reference values."""
-    estimand, (treatment,), labels = (
-        query.estimand,
-        query.comparison.treatments,
-        query.comparison.labels,
-    )
-    plan, (reference, treated) = estimand.plan, estimand.scenarios
-    scenario = Scenario(reference.do, {treatment: treated.do[treatment]})
-    # Without a direct or an indirect path, reuse scenario 0 or 1, to make its part exactly 0.
-    has_mediators = bool(mediators_of(plan, [treatment]))
-    has_edge = treatment in query.network.graph.parents[plan.outcome]
-    mixed = 2 if has_mediators and has_edge else int(not has_mediators)
-    return replace(
-        query,
-        estimand=replace(estimand, scenarios=[reference, treated, scenario]),
-        pairs=[(1, 0), (mixed, 0), (1, mixed)],
-        pair_labels=(None, ["total", "direct", "indirect"]),
-        scenario_labels=(treatment, [*labels, f"{labels[1]}, mediators as under {labels[0]}"]),
-        remarks=[*query.remarks, mediation_note(plan, treatment, labels[0])],
-    )
-
-
 def read_rows(
     network: Network, plan: Plan, do: Interventions, request: PopulationOptions, needs_rows: bool
 ) -> tuple[Population, Estimand]:
@@ -212,7 +189,7 @@ def read_effect(
         [(k, 0) for k in range(1, count)], (comparison.name, comparison.labels[1:]),
         (comparison.name, comparison.labels), notes,
     )  # fmt: skip
-    query = _mediated(query) if options.mediation else query
+    query = mediated(query) if options.mediation else query
     check_horizon(network, query.estimand, question.times)
     return query
 

@@ -1,7 +1,6 @@
 """What an effect's summary must say of the graph and its fits."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.plan import Plan
@@ -68,15 +67,3 @@ def caveats(
                 )
                 warn(notes[-1], SeparationWarning)
     return notes
-
-
-def mediation_note(plan: Plan, treatment: str, reference: Any) -> str:
-    outcome, mediators = plan.outcome, ", ".join(mediators_of(plan, [treatment]))
-    if not mediators:
-        return f"No node lies between {treatment} and {outcome}, so there is no indirect effect."
-    if treatment not in plan.intervened.graph.parents[outcome]:
-        return f"The graph has no edge {treatment} -> {outcome}, so there is no direct effect."
-    return (
-        f"The natural direct effect leaves {mediators} as under {treatment} = {reference}. The "
-        "indirect effect is the rest of the total."
-    )

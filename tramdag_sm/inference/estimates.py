@@ -49,7 +49,14 @@ class Estimates:
         """Return the estimates of a ``function`` of the values' last axis."""
         if self.draws is not None:
             return self.of_draws(function(self.values), function(self.draws))
-        return Estimates(function(self.values), jacobian @ self.covariance @ jacobian.T, self.t_df)
+        covariance = jacobian @ self.covariance @ jacobian.T
+        # What is left of an effect after a long chain may be smaller than the rounding.
+        rounding, variances = (
+            1e-15 * jacobian**2 @ self.covariance.diagonal(),
+            covariance.diagonal(),
+        )
+        np.fill_diagonal(covariance, np.where(np.abs(variances) < rounding, rounding, variances))
+        return Estimates(function(self.values), covariance, self.t_df)
 
     @property
     def errors(self) -> Array:

@@ -223,32 +223,34 @@ class CausalMethods(BalanceMethods):
         treatment: str,
         values: Any = None,
         *,
+        through: str | Sequence[str] | None = None,
         method: str = "delta",
         n_boot: int = 1000,
         rng: Seed = 0,
         progress: bool = True,
         **options: Any,
     ) -> EffectResults:
-        """Split an effect into its natural direct and indirect parts.
+        """Split an effect into its natural direct and indirect parts, by the nodes' models.
 
-        The direct effect changes the treatment in the outcome's own equation, and leaves
-        its other parents as under the first value. The indirect effect is the rest:
-        differences add up to the total, and ratios multiply to it.
+        The direct effect changes the treatment while the mediators keep the values that they would
+        have under the first value. The indirect effect is the rest: differences add up to the
+        total, and ratios multiply to it.
 
         Parameters
         ----------
         outcome, treatment, values, method, n_boot, rng, progress, **options
             As for `effect`, with exactly two values.
+        through : str or list of str, optional
+            The mediators whose paths count as indirect; by default all.
 
         Returns
         -------
         EffectResults
-            With the rows ``total``, ``direct`` and ``indirect``.
+            With the rows ``total``, ``direct`` and ``indirect``, and the ``proportion_mediated``.
         """
         uncertainty = uncertainty_of_fit(self.network, method, n_boot, rng, progress)
-        return answer_effect(
-            uncertainty, WORKING_KINDS, outcome, treatment, values, mediation=True, **options
-        )
+        options |= {"mediation": True, "through": through}
+        return answer_effect(uncertainty, WORKING_KINDS, outcome, treatment, values, **options)
 
     def test_missing_edges(self, method: str = "holm", progress: bool = True) -> pd.DataFrame:
         """Test each edge that the graph leaves out and its order allows.

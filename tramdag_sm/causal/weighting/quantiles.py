@@ -3,12 +3,11 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.causal.estimand import MAX_KEPT_POINTS
 from tramdag_sm.causal.mixture import Mixture
 from tramdag_sm.causal.targets import Cumulative
 from tramdag_sm.causal.weighting.augmented import Cell, Weighted
@@ -20,10 +19,7 @@ _FEW_BEYOND = 3  # an arm's rows on either side of a quantile
 def model_mixture(weighted: Weighted, cell: Cell, in_arm: bool = False) -> Mixture:
     """Return the model's distribution in a cell's population, or in its arm."""
     estimand = weighted.estimand(cell, in_arm)
-    parts = partial(estimand.parts, estimand.scenarios[0], weighted.params)
-    structure = estimand.plan.structures[estimand.plan.outcome]
-    is_small = estimand.n_points <= MAX_KEPT_POINTS
-    return Mixture(structure, partial(iter, list(parts())) if is_small else parts)
+    return estimand.mixture(estimand.scenarios[0], [weighted.params])
 
 
 @dataclass(frozen=True, eq=False)
