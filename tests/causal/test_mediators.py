@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from tramdag_sm import Colr, Lm, Multinom, Polr, TramDAG, get_num_threads, set_num_threads
+from tramdag_sm.causal.contrasts import EffectOptions
 from tramdag_sm.causal.effects import read_effect
 from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.causal.uncertainty import Bootstrap, DeltaMethod
@@ -49,13 +50,9 @@ def side_by_side(count, n):
 
 def estimand_of(fit, outcome="y", values=(0, 1), through=None, **options):
     """Return a population and an estimand, whose third scenario is the nested one."""
-    request = PopulationOptions(None, None, None)
-    query = read_effect(fit.network, outcome, "t", values, request, **options)
-    estimand = query.estimand
-    if through is not None:
-        plan, scenario, _ = nested(estimand.plan, estimand.scenarios, "t", through)
-        estimand = replace(estimand, plan=plan, scenarios=[*estimand.scenarios, scenario])
-    return query.population, estimand
+    options = EffectOptions(estimator="model", mediation=bool(through), through=through, **options)
+    query = read_effect(fit.network, outcome, "t", values, PopulationOptions(), options)
+    return query.population, query.estimand
 
 
 def split(fit, through, uncertainty=None, points=None, **options):
@@ -91,7 +88,7 @@ def test_a_deep_linear_chain_has_the_error_of_a_product_of_coefficients():
         params, covariance = least_squares(data, f"{child} ~ {parent} + x")
         product *= params[parent]
         relative += covariance.loc[parent, parent] / params[parent] ** 2
-    effect = dag.fit(data).effect("y", "t")
+    effect = dag.fit(data).effect("y", "t", estimator="model")
     assert_allclose(effect.estimate, product, rtol=1e-4)
     assert_allclose(effect.bse, product * np.sqrt(relative), rtol=0.01)
 
@@ -106,7 +103,7 @@ def test_a_chain_of_levels_is_a_product_of_transition_matrices():
             masses = sum(masses[:, [j]] * each for j, each in enumerate(given))
         means.append((masses @ np.arange(5)).mean())
     expected = least_squares(data, "y ~ m11 + x")[0]["m11"] * (means[1] - means[0])
-    assert_allclose(fit.effect("y", "t").estimate, expected, rtol=1e-5)
+    assert_allclose(fit.effect("y", "t", estimator="model").estimate, expected, rtol=1e-5)
 
 
 def test_many_mediators_side_by_side_add_up_in_bounded_memory():
@@ -119,7 +116,7 @@ def test_many_mediators_side_by_side_add_up_in_bounded_memory():
         )
         expected += slopes[name] * (moved @ np.arange(5)).mean()
     tracemalloc.start()
-    effect = fit.effect("y", "t")
+    effect = fit.effect("y", "t", estimator="model")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert abs(effect.estimate - expected) < 0.2 * effect.bse
@@ -343,3 +340,36 @@ def test_only_mediators_are_accepted(mixed, through, error, message):
     fit = TramDAG([Lm(formula) for formula in LINEAR]).fit(mixed)
     with pytest.raises(error, match=message):
         estimand_of(fit, through=through)
+
+
+@pytest.mark.parametrize("n", [500, 40_000])
+def test_through_many_mediators_a_trial_still_gives_the_difference_in_means(n):
+    dag, data = side_by_side(6, n)
+    nodes = [Polr(f"m{k} ~ t") for k in range(6)]
+    effect = TramDAG([*nodes, dag.nodes["y"]]).fit(data).effect("y", "t")
+    ols = smf.ols("y ~ t", data).fit(cov_type="HC3")
+    assert effect.estimate == pytest.approx(ols.params["t"], abs=1e-9)
+    assert effect.bse == pytest.approx(ols.bse["t"], rel=0.01)
+
+
+def test_the_default_error_through_a_long_chain_is_that_of_the_reduced_form():
+    dag, data = chain([Lm], 12, 40_000, slope=0.9)
+    effect, reduced = dag.fit(data).effect("y", "t"), Lm("y ~ t * x", data).fit().effect("t")
+    assert effect.estimate == pytest.approx(reduced.estimate, abs=0.1 * reduced.bse)
+    assert effect.bse == pytest.approx(reduced.bse, rel=0.05)
+
+
+def test_the_proportion_mediated_has_fiellers_interval():
+    dag, data = chain([Lm], 1, 4000)
+    fit = TramDAG([dag.nodes["m0"], Lm("y ~ m0 + t + x")]).fit(data.assign(y=data.y + data.t))
+    parts, y = fit.mediation("y", "t", through="m0"), fit["y"].outcome_params
+    indirect = fit["m0"].outcome_params["t"] * y["m0"]
+    assert parts.proportion_mediated == pytest.approx(indirect / (indirect + y["t"]), abs=1e-5)
+    for share in parts.proportion_mediated_frame().iloc[0][["lower", "upper"]]:
+        row = np.array([-share, 0, 1])
+        z = row @ parts.estimate / np.sqrt(row @ parts.cov_params() @ row)
+        assert abs(z) == pytest.approx(1.959964)
+    cancelled = TramDAG([dag.nodes["m0"], Lm("y ~ m0 + t + x")]).fit(
+        data.assign(y=data.y - indirect * data.t - (y["t"] - 1) * data.t)
+    )
+    assert np.isinf(cancelled.mediation("y", "t").proportion_mediated_frame()["upper"].item())

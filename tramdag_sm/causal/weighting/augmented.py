@@ -26,6 +26,7 @@ from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import Table
 
 _LEAST_POINTS = 2**13
+_AMPLE_ROWS = 2**13  # for a gradient through many mediators
 
 #: A subgroup and a scenario, by their places.
 Cell = tuple[int, int]
@@ -137,16 +138,47 @@ class Weighted:
         assert not isinstance(target, Mass)
         return censoring.pseudo_outcomes(target, rows, self.params, weights)
 
-    def terms(self, cell: Cell, in_arm: bool, targets: Sequence[Target]) -> Terms:
-        """Return the model's values in a cell's population, or its residuals in the arm."""
+    def _fitted(
+        self, cell: Cell, in_arm: bool, targets: Sequence[Target], population: Terms | None
+    ) -> tuple[Array, dict[str, Array]]:
+        """Return the model's values in `rows`, and the gradients of their weighted sum."""
+        (rows, weights), estimand = self.rows(cell, in_arm), self.estimand(cell, in_arm, targets)
+        params = {name: self.params[name] for name in estimand.plan.nodes}
+        if population is None or not np.isin(rows, population.rows, True, kind="table").all():
+            sums, values = estimand.sums(params, True)[0], np.empty((len(targets), rows.size))
+            for some, _, fitted in sums.by_row:
+                values[:, rows.searchsorted(some)] = fitted
+            return values, sums.gradients
+        # With the same integration points in both parts, their errors cancel.
+        values = population.values[:, population.rows.searchsorted(rows)]
+        if estimand.plan.has_many_steps and rows.size > _AMPLE_ROWS:
+            # A systematic sample, in proportion to the weights, serves for the gradient.
+            order, step = values[0].argsort(), weights.sum() / _AMPLE_ROWS
+            thinned = np.zeros(self.table.n_rows)
+            thinned[rows[order]] = step * np.diff(
+                np.rint(weights[order].cumsum() / step), prepend=0
+            )
+            estimand = replace(
+                estimand,
+                sample=replace(self.part, weights=thinned),
+                groups={0: thinned.nonzero()[0]},
+                points=max(estimand.points * _AMPLE_ROWS // rows.size, _LEAST_POINTS),
+            )
+        return values, estimand.sums(params)[0].gradients
+
+    def terms(
+        self, cell: Cell, in_arm: bool, targets: Sequence[Target], population: Terms | None
+    ) -> Terms:
+        """Return the model's values in a cell's population, or its residuals in the arm.
+
+        An arm takes its fitted values from the ``population``, if that has its rows.
+        """
         (rows, weights), estimator = self.rows(cell, in_arm), self.estimator
         values, gradients = np.zeros((len(targets), rows.size)), {}
         if rows.size and estimator.name != "weighting":
-            params = {name: self.params[name] for name in estimator.estimand.plan.nodes}
-            sums, sign = self.estimand(cell, in_arm, targets).sums(params, True)[0], 1 - 2 * in_arm
-            for some, _, fitted in sums.by_row:
-                values[:, rows.searchsorted(some)] = sign * fitted
-            gradients = {k: sign * np.pad(g, ((0, 1), (0, 0))) for k, g in sums.gradients.items()}
+            (fitted, slopes), sign = self._fitted(cell, in_arm, targets, population), 1 - 2 * in_arm
+            values = sign * fitted
+            gradients = {name: sign * np.pad(g, ((0, 1), (0, 0))) for name, g in slopes.items()}
         for t, target in enumerate(targets if in_arm and rows.size else ()):
             observed, slopes = self.observed(target, rows, weights)
             values[t] += observed

@@ -44,10 +44,10 @@ class _Passes:
             return self.kept
         name, shared = self.estimator.name, self.estimator.estimand.targets
         halves = [False] * (name != "weighting") + [True] * (name != "model")
-        terms = {
-            (cell, in_arm): weighted.terms(cell, in_arm, self.targets.get(cell, shared))  # type: ignore[arg-type]
-            for cell, in_arm in product(weighted.cells(), halves)
-        }
+        terms: dict[Part, Terms] = {}
+        for cell, in_arm in product(weighted.cells(), halves):
+            targets: Any = self.targets.get(cell, shared)
+            terms[cell, in_arm] = weighted.terms(cell, in_arm, targets, terms.get((cell, False)))
         self.kept.update(terms if self.whole else {})
         return terms
 
