@@ -50,7 +50,9 @@ def side_by_side(count, n):
 
 def estimand_of(fit, outcome="y", values=(0, 1), through=None, **options):
     """Return a population and an estimand, whose third scenario is the nested one."""
-    options = EffectOptions(estimator="model", mediation=bool(through), through=through, **options)
+    options = EffectOptions(
+        estimator="model", mediation=through is not None, through=through, **options
+    )
     query = read_effect(fit.network, outcome, "t", values, PopulationOptions(), options)
     return query.population, query.estimand
 

@@ -33,7 +33,9 @@ def test_the_true_strength_gives_a_bound_that_holds_the_truth(confounded):
     assert effect.conf_int()[0] > 1.4
     for name in ("stated", "1 x age"):
         assert 0.5 < found.ci_lower[name] < 1  # and the bias is 0.5
-    assert_allclose(found.loc["1 x age"].iloc[:2], strength, rtol=0.2)
+    variances = [smf.ols(f"y ~ t + z{age}", confounded).fit().scale for age in ("", " + age")]
+    gains = [variances[0] / variances[1] - 1, precisions[0] * confounded.t.var() - 1]
+    assert_allclose(found.loc["1 x age"].iloc[:2], gains, rtol=0.03)
     assert effect.sensitivity("z").bounds.lower.iloc[0] > 1.4  # it does not bear on the treatment
 
 
