@@ -149,6 +149,14 @@ def test_censoring_that_depends_on_a_covariate():
     )
 
 
+def test_censoring_may_depend_on_a_confounder_that_only_the_treatments_node_has():
+    d, x = cohort(n=30_000), np.linspace(-2, 2, 10_001)
+    truth = np.exp(-1.5 * np.exp(0.4 * x**2 - 0.5 - 0.5 * np.arange(2)[:, None])).mean(axis=1)
+    dag = TramDAG(["t ~ x + I(x**2) + z", Coxph("Surv(time, event) ~ t")])
+    found = dag.fit(d).effect("time > 1.5", "t").potential_outcomes()
+    assert (abs(found.estimate - truth) < 3 * found.std_err).all()
+
+
 @pytest.mark.parametrize("unit", [1, 200])
 def test_without_covariates_survival_is_kaplan_meiers(unit):
     d = datasets.gbsg2().assign(time=lambda d: np.ceil(d.time / unit) * unit)

@@ -150,3 +150,17 @@ def test_the_plots_show_the_table(data):
     assert_allclose(areas, [-1, 1])
     assert len(res.plot_overlap("g", "b").patches) == 3
     pyplot.close("all")
+
+
+def test_an_arm_whose_follow_up_ends_early(data):
+    """The treatment's benefit ends, and reverses, just when its rows are last seen."""
+    hazard = np.random.default_rng(1).exponential(size=len(data))
+    treated = np.where(hazard < 0.25, 2 * hazard, 0.5 + (hazard - 0.25) / 1.5)
+    time, end = np.where(data.t == 1, treated, hazard), np.where(data.t == 1, 0.5, 3.0)
+    d = data.assign(time=time.clip(0, end), event=time <= end)
+    res = Coxph("Surv(time, event) ~ t + w", d).fit()
+    with pytest.warns(OverlapWarning, match="follow-up of the rows with t = 1"):
+        lower, upper = res.effect("time > 1.5", "t").conf_int()
+    truth = np.exp(-1.75) - np.exp(-1.5)
+    assert lower < truth < res.effect("time > 1.5", "t", estimator="model").conf_int()[0] < upper
+    assert res.effect("time > 0.5", "t").bse < 0.05

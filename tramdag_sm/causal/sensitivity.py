@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.comparison import Pairs
+from tramdag_sm.causal.sensitivity_plots import plot_bounds, plot_e_values
 from tramdag_sm.causal.weighting.confounding import Confounding
 from tramdag_sm.fit.wald import critical_value
 from tramdag_sm.inference.estimates import Estimates
@@ -251,48 +253,15 @@ class Sensitivity:
         """
         row, ax, exposure = self._frame.iloc[contrast], axes(ax, (6.0, 4.8)), self._exposure
         if exposure.confounding is None:
-            return _plot_e_values(row, exposure.treatment, ax)
-        marks = {
-            name: bounds.iloc[contrast, :2].to_numpy() for name, bounds in self._bounds.items()
-        }
-        corner = np.max(
-            [np.full(2, max(2 * row.robustness_value, 0.02)), *(1.25 * m for m in marks.values())],
-            axis=0,
+            return plot_e_values(row, exposure.treatment, ax)
+        marks = {name: ends.iloc[contrast, :2].to_numpy() for name, ends in self._bounds.items()}
+        plot_bounds(
+            row, partial(_bias, scale=self._scales[contrast]), marks, exposure.treatment, ax
         )
-        y, x = (np.linspace(0, min(end, 0.99), 200) for end in corner)
-        bias, sign = _bias(y[:, None], x, self._scales[contrast]), np.sign(row.estimate) or 1.0
-        lines = ax.contour(
-            x, y, row.estimate - sign * bias, colors="0.6", linewidths=0.8, linestyles="-"
+        title = (
+            f"Worst-case difference in {text(exposure.outcome)} (estimate {_short(row.estimate)})"
         )
-        ax.clabel(lines, fontsize="small")
-        limits = {
-            "the estimate": (abs(row.estimate), "-"),
-            "its interval": (max(row.lower, -row.upper), "--"),
-        }
-        for name, (distance, style) in limits.items():
-            if 0 < distance < bias.max():
-                ax.contour(x, y, bias, [distance], colors="#b2182b", linestyles=style)
-                ax.plot([], [], style, color="#b2182b", label=f"{name} reaches no effect")
-        for name, (up, across) in marks.items():
-            ax.plot(across, up, "D", color="#2166ac", clip_on=False)
-            ax.annotate(
-                text(name),
-                (across, up),
-                (6, 0),
-                textcoords="offset points",
-                fontsize="small",
-                va="center",
-            )
-        ax.set_xlabel(
-            f"share of the variation in {text(exposure.treatment)} that the confounder explains"
-        )
-        ax.set_ylabel("share of the outcome's residual variation")
-        ax.set_title(
-            f"Worst-case difference in {text(exposure.outcome)} (estimate {_short(row.estimate)})",
-            fontsize="medium",
-        )
-        if ax.get_legend_handles_labels()[0]:
-            ax.legend(loc="upper right")
+        ax.set_title(title, fontsize="medium")
         return ax
 
     def __repr__(self) -> str:
@@ -300,26 +269,3 @@ class Sensitivity:
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
-
-
-def _plot_e_values(row: pd.Series, treatment: str, ax: Axes) -> Axes:
-    top = 3 * min(row.e_value, 1e3)
-    for name, value, style in (
-        ("the estimate", row.e_value, "-"),
-        ("its interval", row.e_value_ci, "--"),
-    ):
-        if 1 < value < np.inf:
-            ratio = value**2 / (2 * value - 1)
-            x = np.linspace(ratio, top, 400)[1:]
-            ax.plot(
-                x,
-                ratio * (x - 1) / (x - ratio),
-                style,
-                color="#b2182b",
-                label=f"{name} reaches no effect",
-            )
-            ax.plot(value, value, "o", color="#b2182b")
-            ax.legend()
-    ax.set(xlim=(1, top), ylim=(1, top), ylabel="the confounder's risk ratio with the outcome")
-    ax.set_xlabel(f"the confounder's risk ratio with {text(treatment)}")
-    return ax

@@ -16,7 +16,7 @@ import pandas as pd
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.targets import Cumulative, Mean, Risk
-from tramdag_sm.causal.weighting.propensity import Propensity
+from tramdag_sm.causal.weighting.propensity import Propensity, adjusters_of
 from tramdag_sm.causal.weighting.working import Adjusters, remembered, working_fit
 from tramdag_sm.formula.syntax import Formula
 from tramdag_sm.node.specification import Kind
@@ -47,8 +47,10 @@ def _bins(times: Array, weights: Array) -> tuple[Array, Array]:
 class Censoring:
     """A Cox model of the censoring of one node, in the fitted rows."""
 
+    #: The censored node, its model and its estimate; and the model of its censoring.
     node: str
     outcome: Structure
+    fitted: Array
     structure: Structure
     #: The fitted rows, with their arms.
     table: Table
@@ -81,6 +83,17 @@ class Censoring:
             gradients = merge(gradients, found)
         return values, gradients
 
+    def extrapolated(self, target: Mean | Cumulative | Risk, rows: Array, weights: Array) -> float:
+        """Return the part of an arm's answer that lies after the follow-up of its ``rows``."""
+        table = self.table.take(rows)
+        response = self.outcome.outcome.response(table)
+        end = response.lower.max(keepdims=True, initial=-np.inf)
+        if end >= target.horizon or not np.isinf(response.upper[response.lower == end]).any():
+            return 0.0
+        _, at, drops = target.steps(end)
+        outcome: Any = self.outcome.conditional(table, self.fitted)
+        return abs(np.average(outcome.sf(end) - outcome.sf(at), 0, weights) @ (drops * (at > end)))
+
     def _block(
         self, target: Mean | Cumulative | Risk, rows: Array, params: Params, weights: Array | None
     ) -> tuple[Array, dict[str, Array]]:
@@ -95,6 +108,7 @@ class Censoring:
         is_reached = np.append(-np.inf, edges[1:]) <= end[:, None]
         final = np.arange(rows.size), is_reached.sum(axis=1) - 1
 
+        # Q in each bin.
         last, at, drops = target.steps(centres)
         means = np.full(is_reached.shape, last)
         if self.node in params:
@@ -104,21 +118,20 @@ class Censoring:
             surviving = outcome.sf(at) @ ahead / alive
             means += ahead.sum(axis=0) - surviving
 
+        # 1 / G at the start of each bin that a row reaches, and at its end if that is seen.
         staying: Any = self.structure.conditional(table, params[CENSORING])
         starts = np.minimum(self._ranks(edges), self.last[rows[0]])
         ends = np.minimum(self._ranks(end), self.last[rows])[None]
         least = 1 / (2 * self.table.n_rows)
         by_bin = is_reached / np.maximum(staying.sf(starts), least)
-        at_end = is_known / np.maximum(
-            staying.probability(lambda y: 1.0 * (y > ends[0]), ends, None)[0], least
-        )
+        at_ends = partial(staying.probability, lambda y: 1.0 * (y > ends[0]), ends)
+        at_end = is_known / np.maximum(at_ends(None)[0], least)
         changes, rest = np.diff(means, axis=1, prepend=0.0), observed - means[final]
         values = (by_bin * changes).sum(axis=1) + at_end * rest
         if weights is None:
             return values, {}
 
-        by_end = -weights * rest * at_end**2
-        gradient = staying.probability(lambda y: 1.0 * (y > ends[0]), ends, by_end)[1]
+        gradient = at_ends(-weights * rest * at_end**2)[1]
         gradient += staying.sf_gradient(starts, -weights[:, None] * changes * by_bin**2)
         if self.node not in params:
             return values, {CENSORING: gradient}
@@ -133,7 +146,7 @@ class Censoring:
 def with_censoring(
     network: Network, kind: Kind, node: str, propensity: Propensity
 ) -> tuple[Network, Censoring | None]:
-    """Add a model of the censoring of ``node``, on the treatment and the node's parents."""
+    """Add a model of the censoring of ``node``, on the treatment and the parents of both."""
     sample, outcome, treatment = network.sample, network.structures[node], propensity.treatment
     assert sample is not None
     response = outcome.outcome.response(sample.table)
@@ -153,10 +166,13 @@ def with_censoring(
     else:
         formula = replace(formula, shift=((_ARM,),))
     table = sample.table.assign({_TIME: ranks, CENSORING: is_lost, _ARM: pd.Categorical(arms)})
-    parents = [k for k in network.graph.parents[node] if k != treatment and counts.sum() >= _FEW]
-    given = replace(sample, table=table), network.dependence or Dependence()
-    model = partial(working_fit, kind, formula, Adjusters.of(network, [node], parents), *given)
-    fit = remembered(network.nodes[node], (CENSORING, treatment), model)
+    adjusters = adjusters_of(network, treatment, [node], network.graph.parents[node])
+    adjusters = adjusters if counts.sum() >= _FEW else Adjusters.of(network, [], [])
+    given = adjusters, replace(sample, table=table), network.dependence or Dependence()
+    model = partial(working_fit, kind, formula, *given)
+    fit = remembered(network.nodes[node], (CENSORING, treatment, *adjusters.terms), model)
     censored = np.bincount(places, is_lost * sample.row_weights)
-    censoring = Censoring(node, outcome, fit.structure, table, times, censored, last[arms])
+    censoring = Censoring(
+        node, outcome, network.params[node], fit.structure, table, times, censored, last[arms]
+    )
     return replace(network, nodes={**network.nodes, CENSORING: fit}), censoring

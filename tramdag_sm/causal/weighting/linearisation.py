@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +16,7 @@ from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.targets import Target
 from tramdag_sm.causal.weighting.augmented import Cell, Estimator, Terms, Weighted
 from tramdag_sm.causal.weighting.quantiles import cell_quantiles
-from tramdag_sm.causal.weighting.support import Extent, Features, Gap, region_sums
+from tramdag_sm.causal.weighting.support import ArmSums, Extent, Features, region_sums
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.variance.jackknife import cluster_layout
 
@@ -39,15 +39,18 @@ class _Passes:
     def _weighted(self, part: Sample) -> Weighted:
         return self.whole or Weighted(self.estimator, self.params, part)
 
+    def _targets(self, cell: Cell) -> Any:
+        return self.targets.get(cell, self.estimator.estimand.targets)
+
     def _terms(self, weighted: Weighted) -> dict[Part, Terms]:
         if self.kept:
             return self.kept
-        name, shared = self.estimator.name, self.estimator.estimand.targets
+        name = self.estimator.name
         halves = [False] * (name != "weighting") + [True] * (name != "model")
         terms: dict[Part, Terms] = {}
         for cell, in_arm in product(weighted.cells(), halves):
-            targets: Any = self.targets.get(cell, shared)
-            terms[cell, in_arm] = weighted.terms(cell, in_arm, targets, terms.get((cell, False)))
+            population = terms.get((cell, False))
+            terms[cell, in_arm] = weighted.terms(cell, in_arm, self._targets(cell), population)
         self.kept.update(terms if self.whole else {})
         return terms
 
@@ -81,7 +84,10 @@ class _Passes:
             powers = np.vander(found.weights / copies, 4, increasing=True).T @ copies
             residuals = found.values ** np.arange(3)[:, None, None] @ part.row_weights[found.rows]
             tilts = np.array([np.ones(rows.size), tilt, tilt**2 / chance[rows]]) @ weights
-            arms[cell] = powers, residuals, tilts, regions
+            late = np.zeros(len(found.values))
+            if (censoring := estimator.censoring) is not None:
+                late += [censoring.extrapolated(t, *found[:2]) for t in self._targets(cell)]
+            arms[cell] = powers, residuals, tilts, regions, late
         return {key: (found.sums, found.gradients) for key, found in terms.items()}, arms
 
     def influence(
@@ -112,37 +118,6 @@ class _Passes:
                 pieces.append((values.ravel(), rows.ravel(), columns.ravel()))
         data, rows, columns = map(np.concatenate, zip(*pieces, strict=True))
         return sparse.csr_array((data, (rows, columns)), (part.table.n_rows, layout.size))
-
-
-class ArmSums(NamedTuple):
-    """What one cell's arm says of its own reliability."""
-
-    #: The sums of the weights' powers 0 to 3.
-    powers: Array
-    #: Under the fit's weights, the sums of the residuals' powers 0 to 2, by targets.
-    residuals: Array
-    #: Over the subgroup, the sums of 1, the tilt, and its square over the arm's chance.
-    tilts: Array
-    regions: tuple[Array, ...]
-
-    @property
-    def effective_rows(self) -> float:
-        """Kish's effective sample size."""
-        return self.powers[1] ** 2 / self.powers[2] if self.powers[0] else 0.0
-
-    @property
-    def residual_variance(self) -> Array:
-        """The variance of each target's residuals."""
-        _, mean, square = self.residuals / np.maximum(self.residuals[0], 1e-300)
-        return np.maximum(square - mean**2, 0.0)
-
-    def gap(self, units_per_row: float) -> Gap:
-        """Judge the arm's gap. One row alone shows nothing of its own error."""
-        return (
-            Gap(1.0, 1.0)
-            if self.powers[0] < 2
-            else Gap.of(self.regions, self.powers[0] * units_per_row)
-        )
 
 
 @dataclass(frozen=True, eq=False)

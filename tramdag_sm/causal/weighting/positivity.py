@@ -1,4 +1,4 @@
-"""Saying that the data cannot answer: wider intervals, warnings, and the check of a model's answer.
+"""Wider intervals where the data cannot answer, and the check of a model's own answer.
 
 The model answers for doses, regimes and other populations. There the check asks, of each variable
 that is set, how many rows had next to no chance of the value that they are given.
@@ -14,12 +14,13 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.causal.comparison import OVERLAP, levels_of
+from tramdag_sm.causal.comparison import levels_of
 from tramdag_sm.causal.contrasts import EffectQuery
 from tramdag_sm.causal.interventions import is_constant
 from tramdag_sm.causal.partitioned_population import PartitionedPopulation
 from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.causal.uncertainty import Uncertainty
+from tramdag_sm.causal.weighting.notes import gap_note
 from tramdag_sm.causal.weighting.propensity import has_chances, working_treatment
 from tramdag_sm.causal.weighting.support import SMALL_GAP, Gap
 from tramdag_sm.causal.weighting.working import Adjusters, WorkingKinds
@@ -54,38 +55,6 @@ def with_errors(
     if query.question.is_risk:  # a ratio needs every draw strictly within the bounds
         draws = draws.clip(1e-12, 1 - 1e-12)
     return estimates.of_draws(estimates.values, draws)
-
-
-def in_subgroup(query: EffectQuery, group: int) -> str:
-    """Name a subgroup, if there are any."""
-    labels = query.population.labels
-    return "" if labels is None else f" in the subgroup {labels.tolist()[group]!r}"
-
-
-def remedy(query: EffectQuery, level: Any) -> str:
-    """Say what to ask instead, where the arm of ``level`` is short of rows."""
-    if not query.comparison.is_of_levels or query.comparison.held:
-        return "Set values that such rows do take, as with a rule, or leave those rows out."
-    options = [f"among={level!r}"] * (query.among != [level]) + ["among='overlap'"] * (
-        query.among != OVERLAP
-    )
-    if query.comparison.levels in ([0, 1], [False, True]) and query.among != [level]:
-        options[0] = f"among={'treated' if level else 'untreated'!r}"
-    return (
-        f"Ask for the effect {' or '.join(options)}, or keep only rows that could have been in "
-        f"each arm; `plot_overlap({query.comparison.name!r})` shows them."
-    )
-
-
-def gap_note(
-    query: EffectQuery, group: int, setting: str, share: float, is_wider: bool, level: Any
-) -> str:
-    """Word a gap."""
-    return (
-        f"Poor overlap: about {share:.0%} of the population{in_subgroup(query, group)} is unlike "
-        f"the rows with {setting}. There the answer rests on the model's form alone"
-        f"{', so its interval is widened' * is_wider}. {remedy(query, level)}"
-    )
 
 
 def _thinned(rows: Sample) -> Sample:

@@ -104,3 +104,44 @@ class Gap(NamedTuple):
         by_chance = self.share * min(self.share / SMALL_GAP, 1.0)
         unknown = self.structural * np.clip((self.structural / SMALL_GAP - 1) / 2, 0.0, 1.0)
         return by_chance**2 * residual_variance + (unknown * reach * _RANGE_IN_ERRORS) ** 2
+
+
+class ArmSums(NamedTuple):
+    """What one cell's arm says of its own reliability."""
+
+    #: The sums of the weights' powers 0 to 3.
+    powers: Array
+    #: Under the fit's weights, the sums of the residuals' powers 0 to 2, by targets.
+    residuals: Array
+    #: Over the subgroup, the sums of 1, the tilt, and its square over the arm's chance.
+    tilts: Array
+    regions: tuple[Array, ...]
+    #: The part of each answer that lies after the arm's follow-up.
+    extrapolated: Array
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's effective sample size."""
+        return self.powers[1] ** 2 / self.powers[2] if self.powers[0] else 0.0
+
+    @property
+    def residual_variance(self) -> Array:
+        """The variance of each target's residuals."""
+        _, mean, square = self.residuals / np.maximum(self.residuals[0], 1e-300)
+        return np.maximum(square - mean**2, 0.0)
+
+    def gap(self, units_per_row: float) -> Gap:
+        """Judge the arm's gap. One row alone shows nothing of its own error."""
+        return (
+            Gap(1.0, 1.0)
+            if self.powers[0] < 2
+            else Gap.of(self.regions, self.powers[0] * units_per_row)
+        )
+
+    def unseen_variance(self, gap: Gap, reach: Array) -> Array:
+        """Return the error of each answer that the arm's own rows cannot show."""
+        count, total, _, cubes = self.powers
+        # A row that dominates its arm shows its own error poorly. Equal weights add nothing.
+        dominance = max(cubes / total**3 - count**-2.0, 0.0) if count else 0.0
+        residual = self.residual_variance
+        return gap.variance(residual, reach) + dominance * residual + self.extrapolated**2

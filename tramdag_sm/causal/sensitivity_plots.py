@@ -1,0 +1,67 @@
+"""Pictures of a sensitivity analysis. A ``row`` is one of its `summary_frame`."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.reporting.canvas import Axes, text
+
+_RED, _BLUE = "#b2182b", "#2166ac"
+
+
+def plot_bounds(
+    row: pd.Series,
+    bias_at: Callable[[Array, Array], Array],
+    marks: Mapping[str, Array],
+    treatment: str,
+    ax: Axes,
+) -> None:
+    """Draw contours of the bound nearest to zero, and mark some confounders' two strengths."""
+    least = np.full(2, max(2 * row.robustness_value, 0.02))
+    corner = np.max([least, *(1.25 * shares for shares in marks.values())], axis=0)
+    y, x = (np.linspace(0, min(end, 0.95), 200) for end in corner)
+    bias = bias_at(y[:, None], x)
+    bound = row.estimate - np.copysign(bias, row.estimate)
+    ax.clabel(
+        ax.contour(x, y, bound, colors="0.6", linewidths=0.8, linestyles="-"), fontsize="small"
+    )
+    limits = [
+        ("the estimate", abs(row.estimate), "-"),
+        ("its interval", max(row.lower, -row.upper), "--"),
+    ]
+    for name, distance, style in limits:
+        if 0 < distance < bias.max():
+            ax.contour(x, y, bias, [distance], colors=_RED, linestyles=style)
+            ax.plot([], [], style, color=_RED, label=f"{name} reaches no effect")
+            ax.legend(loc="upper right")
+    for name, (up, across) in marks.items():
+        ax.plot(across, up, "D", color=_BLUE, clip_on=False)
+        ax.annotate(text(name), (across, up), (6, -3), textcoords="offset points", fontsize="small")
+    ax.set_xlabel(f"share of the variation in {text(treatment)} that the confounder explains")
+    ax.set_ylabel("share of the outcome's residual variation")
+
+
+def plot_e_values(row: pd.Series, treatment: str, ax: Axes) -> Axes:
+    """Draw the pairs of risk ratios that would explain the effect away."""
+    top = 3 * min(row.e_value, 1e3)
+    for name, value, style in (
+        ("the estimate", row.e_value, "-"),
+        ("its interval", row.e_value_ci, "--"),
+    ):
+        if 1 < value < np.inf:
+            ratio = value**2 / (2 * value - 1)
+            x = np.linspace(ratio, top, 400)[1:]
+            ax.plot(
+                x,
+                ratio * (x - 1) / (x - ratio),
+                style,
+                color=_RED,
+                label=f"{name} reaches no effect",
+            )
+            ax.plot(value, value, "o", color=_RED)
+            ax.legend()
+    ax.set(xlim=(1, top), ylim=(1, top), ylabel="the confounder's risk ratio with the outcome")
+    ax.set_xlabel(f"the confounder's risk ratio with {text(treatment)}")
+    return ax

@@ -1,0 +1,113 @@
+"""What a summary says of a weighting estimator, and of overlap."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.comparison import OVERLAP
+from tramdag_sm.causal.contrasts import EffectQuery
+from tramdag_sm.causal.weighting.augmented import Cell, Estimator
+from tramdag_sm.causal.weighting.linearisation import Linearisation
+from tramdag_sm.causal.weighting.support import SMALL_GAP, ArmSums, Gap
+
+_FEW_EFFECTIVE, _FEW_IN_GAP = 30, 10  # rows
+
+
+def _in_subgroup(query: EffectQuery, group: int) -> str:
+    """Name a subgroup, if there are any."""
+    labels = query.population.labels
+    return "" if labels is None else f" in the subgroup {labels.tolist()[group]!r}"
+
+
+def _remedy(query: EffectQuery, level: Any) -> str:
+    """Say what to ask instead, where the arm of ``level`` is short of rows."""
+    if not query.comparison.is_of_levels or query.comparison.held:
+        return "Set values that such rows do take, as with a rule, or leave those rows out."
+    options = [f"among={level!r}"] * (query.among != [level]) + ["among='overlap'"] * (
+        query.among != OVERLAP
+    )
+    if query.comparison.levels in ([0, 1], [False, True]) and query.among != [level]:
+        options[0] = f"among={'treated' if level else 'untreated'!r}"
+    return (
+        f"Ask for the effect {' or '.join(options)}, or keep only rows that could have been in "
+        f"each arm; `plot_overlap({query.comparison.name!r})` shows them."
+    )
+
+
+def gap_note(
+    query: EffectQuery, group: int, setting: str, share: float, is_wider: bool, level: Any
+) -> str:
+    """Word a gap."""
+    return (
+        f"Poor overlap: about {share:.0%} of the population{in_subgroup(query, group)} is unlike "
+        f"the rows with {setting}. There the answer rests on the model's form alone"
+        f"{', so its interval is widened' * is_wider}. {remedy(query, level)}"
+    )
+
+
+def overlap_notes(
+    query: EffectQuery,
+    arms: Mapping[Cell, ArmSums],
+    gaps: Mapping[Cell, Gap],
+    sampling: Array,
+    unseen: Array,
+) -> Iterator[str]:
+    """Word the worst gap or else the most uneven weights, and a short follow-up, if they matter.
+
+    The variances from ``sampling`` and of what is ``unseen`` run by subgroup, target and scenario.
+    """
+    values, treatment = query.comparison.values, query.comparison.name
+    sizes = np.bincount([group for group, _ in arms], [arm.powers[0] for arm in arms.values()])
+    large, uneven, short = [], [], []
+    for (group, s), arm in arms.items():
+        (share, structural), errors = gaps[group, s], sampling[group, :, s]
+        is_doubled = (unseen[group, :, s] - arm.extrapolated**2 > errors).any()
+        matters = structural > SMALL_GAP or share > 4 * SMALL_GAP or is_doubled
+        if share == 1 or (matters and share * sizes[group] >= _FEW_IN_GAP):
+            large.append((share, group, s))
+        size, count = arm.effective_rows, arm.powers[0]
+        if size < min(_FEW_EFFECTIVE, count / 4) or (size < count / 10 and not query.among):
+            uneven.append((size, count, group, s))
+        if (4 * arm.extrapolated**2 > errors).any():
+            short.append((group, s))
+    if large:
+        share, group, s = max(large)
+        yield gap_note(query, group, f"{treatment} = {values[s]!r}", share, True, values[s])
+    elif uneven:
+        size, count, group, s = min(uneven)
+        yield (
+            f"Poor overlap: after weighting, the {count:,.0f} rows with {treatment} = "
+            f"{values[s]!r}{_in_subgroup(query, group)} count as only {size:,.0f}. "
+            + _remedy(query, values[s])
+        )
+    for group, s in short[:1]:
+        yield (
+            f"The follow-up of the rows with {treatment} = {values[s]!r}{_in_subgroup(query, group)} "
+            "ends before the time asked about. From there the answer rests on the model's form "
+            "alone, so its interval is widened. Ask about an earlier time."
+        )
+
+
+def describe_estimator(query: EffectQuery, estimator: Estimator, found: Linearisation) -> str:
+    outcome, propensity = estimator.estimand.plan.outcome, estimator.propensity
+    weights = f"the model of {propensity.treatment} is"
+    if estimator.censoring is not None:
+        weights = f"the models of {propensity.treatment} and of the censoring are"
+    note = f"Estimator: inverse-probability weighting, as asked. It is right if {weights}."
+    if estimator.name == "augmented":
+        is_asked = query.options.estimator == "augmented"
+        reason = "as asked" if is_asked else "the default for a treatment's levels"
+        note = (
+            f"Estimator: augmented (doubly robust), {reason}. It is right if either the model of "
+            f"{outcome} is, or {weights}."
+        )
+    note += f" Propensities come from {propensity.describe()}."
+    if len(found.values) > 1 or len(estimator.arms) > 6:
+        return note
+    sizes = [
+        f"{arm.effective_rows:,.0f} of {arm.powers[0]:,.0f} with {propensity.treatment} = {value!r}"
+        for value, arm in zip(query.comparison.values, found.arms.values(), strict=True)
+    ]
+    return f"{note} Effective rows: {', '.join(sizes)}."
