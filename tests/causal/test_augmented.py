@@ -245,7 +245,8 @@ def test_an_arm_without_events_still_has_an_interval():
     found = res.effect(event, "t").potential_outcomes().iloc[0]
     assert_allclose([found.estimate, found.lower], 0, atol=1e-12)
     assert found.upper == pytest.approx(3 / (d.t == 0).sum(), rel=0.1)
-    assert res.effect(event, "t", contrast="ratio").estimator == "model"
+    with pytest.raises(ValueError, match="By the arms' own rows"):
+        res.effect(event, "t", contrast="ratio")
 
 
 @pytest.mark.filterwarnings("ignore::tramdag_sm.ExtrapolationWarning")
@@ -257,10 +258,10 @@ def test_an_arm_without_events_still_has_an_interval():
         ("y ~ t + x", {"values": (0, lambda row: 1 * (row.x > 0))}, "row by row"),
         ("y ~ t + x", {"population": cohort(1)}, "not that of the fit"),
         ("y ~ t + x", {"population": cohort(), "population_weights": "t"}, "not that of the fit"),
-        ("y ~ t + x", {"quantile": 0.999}, "too few"),
+        ("Surv(time, event) ~ t + x", {"outcome": "time > x"}, "reads other variables"),
         ("Interval(np.floor(time), np.ceil(time)) ~ t + x", {}, "interval-censored"),
         ("Surv(time * w / 9, time, event) ~ t + x", {"rmst": 1}, "enter late"),
-        ("Surv(time, event) ~ t + x", {}, "beyond the follow-up"),
+        ("Surv(time, event) ~ t + x", {}, "all of time"),
     ],
 )
 def test_the_model_answers_where_weights_cannot(formula, options, reason):
@@ -320,3 +321,39 @@ def test_a_subgroup_without_an_arm_has_a_wide_interval():
     with pytest.warns(OverlapWarning, match="100% of the population in the subgroup True"):
         errors = Lm("y ~ t + z", d).fit().effect("t", by="rare").bse
     assert errors[True] > d.y.std()
+
+
+@pytest.mark.filterwarnings("ignore::tramdag_sm.ExtrapolationWarning")
+def test_an_answer_does_not_depend_on_its_spelling_or_its_company():
+    d = cohort().assign(event=lambda d: d.event & (d.time < 2), time=lambda d: d.time.clip(0, 2))
+    res = Coxph("Surv(time, event) ~ t + z", d).fit()
+    alone = res.effect("time > 1", "t")
+    assert_allclose(answer(res.effect("time / 12 > 1 / 12", "t")), answer(alone), rtol=0.01)
+    assert_allclose(answer(res.effect(["time > 1", "time > 3"], "t"))[:1], answer(alone))
+    median, with_tail = (res.effect("t", quantile=p) for p in (0.5, [0.5, 0.95]))
+    assert_allclose(answer(with_tail)[:1], answer(median))
+    assert with_tail.potential_outcomes().estimate.iloc[2:].min() >= 2
+
+
+def test_a_quantile_on_a_heap_is_refused_under_a_continuous_model():
+    d = cohort().assign(
+        cost=lambda d: np.exp(d.z + d.t) * (d.w == 1), score=lambda d: (2 * d.y).round()
+    )
+    with pytest.raises(ValueError, match="falls on the value 0"):
+        Lm("cost ~ t", d).fit().effect("t", quantile=0.5)
+    rounded, exact = (Lm(f"{y} ~ t", d).fit().effect("t", quantile=0.5) for y in ("score", "y"))
+    assert rounded.estimate == pytest.approx(2 * exact.estimate, abs=rounded.bse / 2)
+
+
+def test_many_sites_are_adjusted_for_in_full():
+    rng, site = np.random.default_rng(0), np.arange(6000) % 100
+    level = rng.normal(size=100)[site]
+    t = 1 * (rng.random(6000) < expit(level))
+    d = pd.DataFrame({"site": site, "t": t, "y": t + 2 * level + rng.normal(size=6000)})
+    effect = Lm("y ~ t + C(site)", d).fit().effect("t", estimator="weighting")
+    assert abs(effect.estimate - 1) < 2.5 * effect.bse < 0.25
+
+
+def test_errors_robust_to_heteroscedasticity_do_not_move_the_estimate():
+    plain, robust = (Lm("y ~ t + x", cohort()).fit(cov_type=k).effect("t") for k in (None, "HC1"))
+    assert robust.estimate == pytest.approx(plain.estimate)

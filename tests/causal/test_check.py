@@ -273,3 +273,11 @@ def test_bad_arguments_are_refused():
         res.check("smokes")
     with pytest.raises(ValueError, match="`alpha`"):
         res.check(alpha=5)
+
+
+def test_the_advice_for_a_curved_term_of_an_interaction_runs():
+    random = np.random.default_rng(0)
+    d = pd.DataFrame({"x": random.normal(size=500), "g": random.choice(["f", "m"], 500)})
+    d["y"] = d.x**2 + random.normal(size=500)
+    advice = Lm("y ~ x * g", d).fit().check().query("check == 'linearity'").advice.item()
+    assert "fail" not in Lm(advice.split("`")[1], d).fit().check().verdict.tolist()

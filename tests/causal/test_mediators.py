@@ -1,5 +1,6 @@
 import tracemalloc
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -375,3 +376,21 @@ def test_the_proportion_mediated_has_fiellers_interval():
         data.assign(y=data.y - indirect * data.t - (y["t"] - 1) * data.t)
     )
     assert np.isinf(cancelled.mediation("y", "t").proportion_mediated_frame()["upper"].item())
+
+
+def test_a_rare_risk_through_a_long_chain_matches_the_closed_form():
+    random, data = start(20_000)
+    names = ["t", *(f"m{k}" for k in range(8)), "y"]
+    for parent, child in pairwise(names):
+        data[child] = 0.9 * data[parent] + random.normal(size=20_000) * (0.1 if child == "y" else 1)
+    fit = TramDAG([Lm(f"{child} ~ {parent}") for parent, child in pairwise(names)]).fit(
+        pd.DataFrame(data)
+    )
+    means, variance = np.arange(2.0), 0.0
+    for parent, child in pairwise(names):
+        line = fit[child].outcome_params
+        means = line["Intercept"] + line[parent] * means
+        variance = line[parent] ** 2 * variance + line["scale"] ** 2
+    found = fit.effect("y > 6.3", "t", estimator="model").potential_outcomes()
+    assert (abs(found.estimate - special.ndtr((means - 6.3) / variance**0.5)) < found.std_err).all()
+    assert (found.std_err < 0.2 * found.estimate).all()

@@ -159,8 +159,68 @@ def test_an_arm_whose_follow_up_ends_early(data):
     time, end = np.where(data.t == 1, treated, hazard), np.where(data.t == 1, 0.5, 3.0)
     d = data.assign(time=time.clip(0, end), event=time <= end)
     res = Coxph("Surv(time, event) ~ t + w", d).fit()
-    with pytest.warns(OverlapWarning, match="follow-up of the rows with t = 1"):
+    with pytest.warns(OverlapWarning, match="follow-up of some or all rows with t = 1"):
         lower, upper = res.effect("time > 1.5", "t").conf_int()
     truth = np.exp(-1.75) - np.exp(-1.5)
     assert lower < truth < res.effect("time > 1.5", "t", estimator="model").conf_int()[0] < upper
     assert res.effect("time > 0.5", "t").bse < 0.05
+
+
+def test_a_cohort_whose_follow_up_ends_early(data):
+    rng, n = np.random.default_rng(1), len(data)
+    time = 5 * rng.weibull(np.where(data.t == 1, 2, 0.8))
+    end = rng.uniform(0, np.where(data.z > 0, 3, 20), n)
+    d = data.assign(time=time.clip(0, end), event=time <= end, late=data.z > 0)
+    for term in ("late", "z"):
+        with pytest.warns(OverlapWarning, match="follow-up of some or all"):
+            lower, upper = (
+                Coxph(f"Surv(time, event) ~ t + {term}", d).fit().effect("time > 7", "t").conf_int()
+            )
+        assert lower < np.exp(-(1.4**2)) - np.exp(-(1.4**0.8)) < upper
+
+
+def test_the_treated_have_the_higher_number_and_a_stated_reference_comes_first(data):
+    d = data.assign(y=data.y + data.t * data.w, arm=np.where(data.t == 1, "drug", "placebo"))
+    expected = Lm("y ~ t * w", d).fit().effect("t", among="treated").estimate
+    backwards = Lm("y ~ t * w", d.assign(t=pd.Categorical(d.t, [1, 0]))).fit()
+    assert backwards.effect("y", "t", (0, 1), among="treated").estimate == pytest.approx(expected)
+    stated = Lm("y ~ C(arm, Treatment('placebo')) * w", d).fit()
+    assert stated.effect("arm", among="treated").estimate == pytest.approx(expected)
+    three = Lm("y ~ C(g, Treatment('b'))", d).fit().effect("g")
+    assert three.estimate.index.tolist() == ["a", "c"]
+
+
+def test_a_posterior_a_ridge_and_a_saved_fit_see_a_contraindication(data, reload):
+    d, held = data.assign(t=data.t * (data.g != "c")), {"do": {"w": 0}}
+    dag = TramDAG(["t ~ w + g", Lm("y ~ t + w + g")])
+    posterior = dag.fit_bayes(d, "laplace", draws=1000, rng=0)
+    for fit in (dag.fit(d, ridge=0.001), posterior):
+        errors = []
+        for own, rows in [(fit, None), (reload(fit), d)]:
+            with pytest.warns(OverlapWarning, match=r"about 3\d%"):
+                errors.append(own.effect("y", "t", population=rows, **held).bse)
+        assert errors[0] == pytest.approx(errors[1], rel=1e-3)
+        assert errors[0] > 0.5
+
+
+def test_mediators_that_the_other_arm_never_has(data):
+    dag = TramDAG([Lm("m ~ t"), Lm("y ~ t + m")])
+    for through in (None, "m"):
+        with pytest.warns(OverlapWarning, match="the mediators of"):
+            errors = (
+                dag.fit(data.assign(m=10 * data.t + data.z))
+                .mediation("y", "t", through=through)
+                .bse
+            )
+        assert errors["total"] < 0.2 < 2 < errors["direct"]
+    dag.fit(data.assign(m=data.t + data.z)).mediation("y", "t")
+
+
+def test_doses_that_a_group_or_everyone_avoids(data):
+    unit = expit(data.z)
+    for doses, values in [
+        (unit * np.where(data.g == "a", 2, 10), (1, 8)),
+        (unit + 9 * data.t, (0.5, 5)),
+    ]:
+        with pytest.warns(OverlapWarning, match=f"dose = {values[1]}"):
+            Lm("y ~ dose + g", data.assign(dose=doses)).fit().effect("y", "dose", values)

@@ -100,3 +100,23 @@ def test_refusals(fit):
     ]:
         with pytest.raises(ValueError, match=message):
             fit.effect("y", **options)
+
+
+def test_overlap_is_judged_by_the_past_that_a_plan_leads_to():
+    rng, n = np.random.default_rng(0), 4000
+    a0 = rng.random(n) < 0.04
+    lab = rng.random(n) < np.where(a0, 0.9, 0.01)
+    d = 1 * pd.DataFrame({"a0": a0, "lab": lab, "a1": lab | (rng.random(n) < 0.5)})
+    d["y"] = d.lab * (5 - 4 * d.a1) + rng.normal(size=n)
+    plans = {"never": {"a0": 0, "a1": 0}, "stop": {"a0": 1, "a1": 0}}
+    with pytest.warns(OverlapWarning, match=r"about (8|9)\d% .* a1 = 0"):
+        effect = TramDAG(["lab ~ a0", Lm("y ~ a0 + lab + a1")]).fit(d).effect("y", regimes=plans)
+    assert effect.conf_int()[0] < 0.89 * 5 < effect.conf_int()[1]
+
+
+def test_once_treated_always_treated():
+    d = visits(0, 2000).assign(a1=lambda d: d.a0 | d.a1)
+    fit, never = Lm("y ~ a0 + a1 + l0", d).fit(), {"a0": 0, "a1": 0}
+    assert fit.effect(regimes={"never": never, "always": {"a0": 1, "a1": 1}}).bse < 0.1
+    with pytest.warns(OverlapWarning, match="100%"):
+        assert fit.effect(regimes={"never": never, "stop": {"a0": 1, "a1": 0}}).bse > 1

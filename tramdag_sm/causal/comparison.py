@@ -13,6 +13,7 @@ from tramdag_sm.causal.interventions import check_targets, is_constant
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.rules import conformed
 from tramdag_sm.errors import listing, unknown
+from tramdag_sm.formula.terms.design import Block
 from tramdag_sm.rows.table import fetch, find_levels, seen_levels, to_column
 
 #: For each contrast, the places of its scenario and of the reference scenario.
@@ -22,16 +23,26 @@ _HEAD = 1000
 _NO_TREATMENT = {"control", "placebo", "sham", "no", "none", "untreated", "unexposed", "usual care"}
 
 
+def _reference(block: Block) -> int | None:
+    """The level that a factor's treatment coding leaves out."""
+    if block.is_smooth or len(block.factors) > 1 or (coding := block.contrasts[0]) is None:
+        return block.reference
+    omitted = np.flatnonzero(~coding.any(axis=1))
+    return int(omitted[0]) if omitted.size == 1 and np.isin(coding, (0, 1)).all() else None
+
+
 def _arms(network: Network, treatment: str) -> list[Any]:
     """The levels of a categorical treatment, with its reference first; none for a quantity."""
-    node = network.structures.get(treatment)
+    every = [structure.predictors for structure in network.structures.values()]
+    coded = [f for each in every for f in each.factors if f.levels and f.column == treatment]
+    levels, node = (coded[0].levels or []) if coded else [], network.structures.get(treatment)
     if node is not None and not node.outcome.is_quantity:
-        return sorted(node.levels, key=lambda level: level in node.equations)
-    for structure in network.structures.values():
-        for factor in structure.predictors.factors:
-            if factor.levels is not None and factor.column == treatment:
-                return factor.levels
-    return []
+        levels = sorted(node.levels, key=lambda level: level in node.equations)
+    for block in (block for each in every for block in each.shift.blocks):
+        if block.factors[0] in coded and (place := _reference(block)):  # the user chose it
+            reference = (block.factors[0].levels or [])[place]
+            return sorted(levels, key=lambda level: level != reference)
+    return levels
 
 
 def _two_levels(network: Network, treatment: str, source: pd.DataFrame) -> list[Any]:
@@ -78,7 +89,7 @@ def levels_of(network: Network, treatment: Any, source: pd.DataFrame) -> list[An
     if not isinstance(treatment, str) or treatment not in network.graph.variables:
         raise ValueError(unknown("treatment", treatment, network.graph.variables))
     arms = _arms(network, treatment)
-    return arms if len(arms) > 2 else _two_levels(network, treatment, source)
+    return arms or _two_levels(network, treatment, source)
 
 
 def _places(values: list[Any], levels: list[Any]) -> list[int]:
@@ -143,7 +154,7 @@ class Comparison:
             raise ValueError(unknown("value of among", given, [*words, *self.levels]))
         if given == OVERLAP:
             return OVERLAP
-        ordered = self.levels
+        ordered = sorted(self.levels, key=lambda level: 0 if isinstance(level, str) else level)
         if isinstance(ordered[0], str):  # then only the order of `values` tells which is which
             ordered = self.values if self.is_of_levels else ordered
             if str(ordered[-1]).strip().lower() in _NO_TREATMENT:

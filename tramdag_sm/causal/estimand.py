@@ -159,7 +159,7 @@ class Estimand:
         return min(max(ample, 1.0), 2.0) if plan.is_deep else min(max(ample, 0.5), 1.0)
 
     @property
-    def _n_draws(self) -> int:
+    def n_draws(self) -> int:
         """About the number of Sobol points, or else of rows."""
         plan, n_rows = self.plan, self.table.n_rows
         points = self.points * self._density * bool(plan.drawn or plan.fills)
@@ -167,7 +167,7 @@ class Estimand:
 
     @property
     def _n_components(self) -> int:
-        return self._n_draws * self.plan.schedule()[-1].width
+        return self.n_draws * self.plan.schedule()[-1].width
 
     @property
     def n_points(self) -> int:
@@ -189,7 +189,7 @@ class Estimand:
         points = max(due, min(budget, _MIN_POINTS_PER_GROUP)) * (weights.sum() / total)
         if self.points_per_row is not None:
             points = max(self.points_per_row * self._density * rows.size, _MIN_POINTS_PER_GROUP)
-        n_draws = self._n_draws + _MIN_POINTS_PER_GROUP * (len(self.groups) - 1) * bool(plan.drawn)
+        n_draws = self.n_draws + _MIN_POINTS_PER_GROUP * (len(self.groups) - 1) * bool(plan.drawn)
         cells = n_draws * sum(plan.drawn.values()) + self.table.n_rows * len(self.table.columns)
         is_kept = cells <= _MAX_KEPT_NOISE
         keep = is_kept and self.table.n_rows * len(self.scenarios) <= MAX_KEPT_POINTS // 8

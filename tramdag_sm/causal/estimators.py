@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from tramdag_sm.arrays import Array
 from tramdag_sm.causal.comparison import OVERLAP, Comparison
 from tramdag_sm.causal.contrasts import EffectOptions, EffectQuery, Levels
 from tramdag_sm.causal.estimand import Estimand, Quantile
@@ -13,9 +15,10 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.partitioned_population import PartitionedPopulation
 from tramdag_sm.causal.rules import conformed
 from tramdag_sm.causal.targets import Risk
-from tramdag_sm.causal.uncertainty import Uncertainty
+from tramdag_sm.causal.uncertainty import DeltaMethod, Uncertainty
 from tramdag_sm.causal.weighting.levels import weighted_levels
 from tramdag_sm.causal.weighting.positivity import allow_for_gaps
+from tramdag_sm.causal.weighting.widening import with_errors
 from tramdag_sm.causal.weighting.working import WorkingKinds
 from tramdag_sm.errors import ModelNeeded, warn
 from tramdag_sm.fit.cohort import weighing
@@ -24,6 +27,7 @@ from tramdag_sm.inference.estimates import Estimates
 from tramdag_sm.rows.partitions.passes import is_partitioned
 from tramdag_sm.rows.table import find_levels
 
+_RARE, _MOST_POINTS = 0.005, 2**22
 _NO_ROWS = "this result lacks the fitted rows; pass them as `population=`, with all their columns"
 
 
@@ -108,9 +112,9 @@ def _outcome_obstacle(query: EffectQuery) -> str | None:
         return None
     for target in (target for target in targets if not isinstance(target, Quantile)):
         if isinstance(target, Risk) and target.fixed_cuts is None:
-            return f"the event compares the censored {outcome.name} with more than fixed times"
-        if getattr(target, "horizon", np.inf) > response.lower.max():
-            return f"it needs {outcome.name} beyond the follow-up"
+            return f"the event reads other variables beside the censored {outcome.name}"
+        if getattr(target, "horizon", np.inf) == np.inf:
+            return f"it needs all of {outcome.name}, which is censored"
     return None
 
 
@@ -126,6 +130,10 @@ def _in_arm(query: EffectQuery) -> Estimand:
     return replace(estimand, groups=groups)
 
 
+def _rarer(risks: Estimates) -> Array:
+    return np.minimum(risks.values, 1 - risks.values)
+
+
 def _model_levels(
     query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds
 ) -> tuple[EffectQuery, Estimates]:
@@ -136,7 +144,16 @@ def _model_levels(
         return query, weighted_levels(query, uncertainty, kinds, "model").estimates
     if query.among:
         query = replace(query, estimand=_in_arm(query))
-    return query, uncertainty.propagate(query.population, query.estimand, query.check)
+    estimand, propagate = query.estimand, partial(uncertainty.propagate, query.population)
+    estimates = propagate(estimand, query.check)
+    is_integrated = estimand.plan.has_many_steps and estimand.plan.drawn
+    if query.question.is_risk and is_integrated and _rarer(estimates).min() < _RARE:
+        # Few Sobol points meet a rare event. Take more, and count what error is left.
+        if type(uncertainty) is DeltaMethod and estimand.points < _MOST_POINTS:
+            estimates = propagate(estimand := replace(estimand, points=_MOST_POINTS))
+        rare = np.where(_rarer(estimates) < _RARE, _rarer(estimates), 0.0)
+        estimates = with_errors(query, estimates, rare / estimand.n_draws, uncertainty)
+    return query, estimates
 
 
 def estimate_levels(query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds) -> Levels:

@@ -15,7 +15,7 @@ from tramdag_sm.node.structure import Structure
 from tramdag_sm.threads import row_blocks
 
 _CELLS = 2_000_000  # points times values held at once
-_HEAVY_LEVEL = 0.25  # a level with more mass cannot pass for a rounded continuous value
+HEAVY_LEVEL = 0.25  # a level with more mass cannot pass for a rounded continuous value
 
 
 def _reach(p: float, nobs: float) -> float:
@@ -114,12 +114,18 @@ class Mixture:
             return self.secant(p, nobs)
         return 1 / self.pdf(np.array([value]))[0]
 
+    def heap_limit(self, value: float, reach: float) -> float:
+        """Return the mass that ``value`` may hold, if an estimated share varies by ``reach``."""
+        if value not in self.structure.atoms:
+            return 1.0
+        return HEAVY_LEVEL if self.structure.is_discrete else reach
+
     def linearised_quantile(self, p: float, nobs: float) -> tuple[float, Cumulative]:
         """Return ``smooth_quantile``, and an average that has the same derivatives."""
-        structure, (value, below) = self.structure, self.interpolate(p)
-        name, level = structure.outcome.name, below.at[-1]
-        mass = self.pmf(below.at[-1:])[0] if level in structure.atoms else 0.0
-        if mass > (_HEAVY_LEVEL if structure.is_discrete else _reach(p, nobs)):
+        value, below = self.interpolate(p)
+        name, level = self.structure.outcome.name, below.at[-1]
+        limit = self.heap_limit(level, _reach(p, nobs))
+        if limit < 1 and (mass := self.pmf(below.at[-1:])[0]) > limit:
             raise ValueError(
                 f"The {p:g} quantile of {name!r} falls on the value {level:g}, which holds "
                 f"{mass:.0%} of the distribution, so it has no standard error. Ask for the "

@@ -125,7 +125,8 @@ class Recognised:
             episodes.refuse_unlinked()
         return flags
 
-    def _rows(self, network: Network) -> tuple[Sample, dict[str, Sample]]:
+    def rows(self, network: Network) -> tuple[Sample, dict[str, Sample]]:
+        """Select the fitted rows, and each node's."""
         nodewise = network.cohort.nodewise
         missing, blanks = "nodewise" if nodewise else "drop", Blanks.of(network.readers)
         selection = replace(self.selection, missing=missing, blanks=blanks)
@@ -137,7 +138,7 @@ class Recognised:
 
     def has_likelihood_of(self, network: Network) -> bool:
         """Whether the rows give every node the log-likelihood of its fit."""
-        rows, fits = self._rows(network)[1], network.nodes
+        rows, fits = self.rows(network)[1], network.nodes
         likelihoods = {k: fit.structure.fitted_likelihood(rows[k]) for k, fit in fits.items()}
         found = [likelihoods[k].evaluate(fit.params, VALUE).loglik for k, fit in fits.items()]
         return bool(np.allclose(found, [fit.loglik for fit in fits.values()], 1e-9, 1e-7))
@@ -145,7 +146,7 @@ class Recognised:
     def join(self, network: Network) -> Network:
         """Return ``network`` with these rows, as it was before they were removed."""
         options = covariance_options(network, self.frame.columns, self.groups)
-        return with_rows(network, *self._rows(network), options)
+        return with_rows(network, *self.rows(network), options)
 
 
 def _keys(frame: pd.DataFrame, positions: Array | slice, names: list[str], labels: bool) -> Any:

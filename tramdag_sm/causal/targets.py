@@ -124,11 +124,23 @@ class Risk:
 
     @cached_property
     def fixed_cuts(self) -> Array | None:
-        """The event's thresholds, if it only compares the outcome with constants."""
-        terms = self.event.thresholds(self.outcome)
-        if not terms or list(self.event.variables) != [self.outcome]:
+        """The outcomes at which the event's truth changes, if it reads nothing else."""
+        if list(self.event.variables) != [self.outcome]:
             return None
-        return np.unique([float(term.evaluate({})) for term in terms])
+        if terms := self.event.thresholds(self.outcome):
+            return np.unique([float(term.evaluate({})) for term in terms])
+        # The outcome is within arithmetic, so scan for the changes and then bisect.
+        grid = np.geomspace(1e-12, 1e15, 50_000)
+        grid = np.concatenate([-grid[::-1], [0.0], grid])
+        with np.errstate(all="ignore"):
+            truth = self._truth({self.outcome: grid}, grid.size)
+            changes = np.diff(truth).nonzero()[0]
+            low, high = grid[changes], grid[changes + 1]
+            for _ in range(64):
+                middle = (low + high) / 2
+                is_same = self._truth({self.outcome: middle}, middle.size) == truth[changes]
+                low, high = np.where(is_same, middle, low), np.where(is_same, high, middle)
+        return low if low.size else None
 
     def steps(self, breaks: Array) -> Steps:
         assert self.fixed_cuts is not None

@@ -13,7 +13,7 @@ from tramdag_sm.node.structure import Structure
 from tramdag_sm.optimize.penalties import Penalties, PenaltyPart
 
 RIDGE = "ridge"
-#: As a specification's ``ridge``: a prior that only keeps the coefficients finite.
+#: As a working model's ``ridge``: a prior that only keeps the coefficients finite.
 WEAK_PRIOR = "weak"
 _WEAK_PRECISION = 1e-3  # per standard deviation of a column, or per level
 _MANY_LEVELS = 12  # a factor with more is shrunk like a random effect

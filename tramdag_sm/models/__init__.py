@@ -11,7 +11,6 @@ SCHEMA = SHARED_RECORDS | transformation.RECORDS | multinomial.RECORDS
 #: The models that causal queries fit for themselves.
 WORKING_KINDS = WorkingKinds(
     arms=multinomial.MultinomialKind(),
-    dose=TramKind("BoxCox", "probit", -1.0),
     censoring=TramKind("Coxph", "cloglog", 1.0, BaselineChoice(partial=True)),
     mean=TramKind("Lm", "probit", -1.0, BaselineChoice("bernstein", "exact", order=1), True),
 )

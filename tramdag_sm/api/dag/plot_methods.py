@@ -42,6 +42,10 @@ class DAGPlotMethods:
         ``1 - alpha`` intervals all hold zero. Exogenous variables are grey; with more
         than 12 edges, theirs are faint and unlabelled.
         """
+        if isinstance(coefficients, str):
+            raise TypeError(
+                "To mark a treatment and an outcome, call the unfitted DAG's `plot_dag`."
+            )
         return plot_graph(self.network, alpha, coefficients, ax)
 
     def plot_coefficients(self, alpha: float = 0.05, ax: Axes = None) -> Axes:

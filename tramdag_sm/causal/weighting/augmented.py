@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.causal.estimand import Estimand
+from tramdag_sm.causal.estimand import Estimand, Quantile
 from tramdag_sm.causal.network import Params
 from tramdag_sm.causal.targets import Mass, Target
 from tramdag_sm.causal.weighting.censoring import Censoring
 from tramdag_sm.causal.weighting.propensity import Among, Assignment, Propensity
 from tramdag_sm.formula.outcome import Response
+from tramdag_sm.optimize.curvature import Covariance
 from tramdag_sm.rows.column_types import ColumnType
 from tramdag_sm.rows.partitions.passes import merge
 from tramdag_sm.rows.sample import Sample
@@ -47,6 +48,12 @@ class Terms(NamedTuple):
         """The weighted sum of each target's values, and last the sum of the weights."""
         return np.append(self.values @ self.weights, self.weights.sum())
 
+    def only(self, targets: Array) -> "Terms":
+        """Set the targets that are not flagged to zero."""
+        kept = np.append(targets, True)[:, None]
+        gradients = {name: gradient * kept for name, gradient in self.gradients.items()}
+        return Terms(self.rows, self.weights, self.values * kept[:-1], gradients)
+
 
 @dataclass(frozen=True, eq=False)
 class Estimator:
@@ -64,6 +71,13 @@ class Estimator:
     grouping: Callable[[Sample], Mapping[int, Array]]
     #: The types in which events compare some columns.
     types: Mapping[str, ColumnType]
+    #: The inverse information of the propensity, if single rows can sway it.
+    inverse: Covariance | None
+
+    @property
+    def levels(self) -> list[float]:
+        """The probabilities of the quantiles, if the targets are such."""
+        return [target.p for target in self.estimand.targets if isinstance(target, Quantile)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +110,11 @@ class Weighted:
         """The outcome as it was observed."""
         plan = self.estimator.estimand.plan
         return plan.structures[plan.outcome].outcome.response(self.table)
+
+    @cached_property
+    def copies(self) -> Array:
+        """The frequency weights."""
+        return np.ones(self.table.n_rows) if self.part.repeats is None else self.part.repeats
 
     @cached_property
     def _weights(self) -> tuple[Array, Array]:

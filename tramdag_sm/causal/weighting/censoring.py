@@ -32,12 +32,16 @@ _BINS = 16
 _FEW = 10  # censored rows: fewer in an arm get no baseline of their own, and in all no covariates
 
 
-def _bins(times: Array, weights: Array) -> tuple[Array, Array]:
-    """Cut sorted ``times`` into bins of equal weight. Return where each starts, and its mean."""
+def _bins(times: Array, weights: Array, end: float) -> tuple[Array, Array]:
+    """Cut sorted ``times`` into bins of equal weight. Return where each starts, and its mean.
+
+    The ``end`` of the study has a bin of its own.
+    """
     edges = times
     if times.size > _BINS:
         shares = weights.cumsum() / weights.sum()
-        edges = np.unique(times[shares.searchsorted(np.arange(_BINS) / _BINS + 1e-9)])
+        starts = times[shares.searchsorted(np.arange(_BINS) / _BINS + 1e-9)]
+        edges = np.union1d(starts, times[times == end])
     which = edges.searchsorted(times, "right") - 1
     offsets = np.bincount(which, weights * (times - edges[which])) / np.bincount(which, weights)
     return edges, edges + offsets
@@ -47,11 +51,12 @@ def _bins(times: Array, weights: Array) -> tuple[Array, Array]:
 class Censoring:
     """A Cox model of the censoring of one node, in the fitted rows."""
 
-    #: The censored node, its model and its estimate; and the model of its censoring.
+    #: The censored node, its model and its estimate.
     node: str
     outcome: Structure
     fitted: Array
-    structure: Structure
+    #: The model of its censoring; none if rows are censored only at the end of the study.
+    structure: Structure | None
     #: The fitted rows, with their arms.
     table: Table
     #: The distinct times at which rows end, and the weight of those that are censored then.
@@ -83,17 +88,6 @@ class Censoring:
             gradients = merge(gradients, found)
         return values, gradients
 
-    def extrapolated(self, target: Mean | Cumulative | Risk, rows: Array, weights: Array) -> float:
-        """Return the part of an arm's answer that lies after the follow-up of its ``rows``."""
-        table = self.table.take(rows)
-        response = self.outcome.outcome.response(table)
-        end = response.lower.max(keepdims=True, initial=-np.inf)
-        if end >= target.horizon or not np.isinf(response.upper[response.lower == end]).any():
-            return 0.0
-        _, at, drops = target.steps(end)
-        outcome: Any = self.outcome.conditional(table, self.fitted)
-        return abs(np.average(outcome.sf(end) - outcome.sf(at), 0, weights) @ (drops * (at > end)))
-
     def _block(
         self, target: Mean | Cumulative | Risk, rows: Array, params: Params, weights: Array | None
     ) -> tuple[Array, dict[str, Array]]:
@@ -102,7 +96,7 @@ class Censoring:
         observed = target.observed(table, response.upper)
         if not (early := (self.times < horizon) & (self.censored > 0)).any():
             return observed, {}
-        edges, centres = _bins(self.times[early], self.censored[early])
+        edges, centres = _bins(self.times[early], self.censored[early], self.times[-1])
         end = np.minimum(response.lower, horizon)
         is_known = (response.upper < np.inf) | (response.lower >= horizon)
         is_reached = np.append(-np.inf, edges[1:]) <= end[:, None]
@@ -119,28 +113,31 @@ class Censoring:
             means += ahead.sum(axis=0) - surviving
 
         # 1 / G at the start of each bin that a row reaches, and at its end if that is seen.
-        staying: Any = self.structure.conditional(table, params[CENSORING])
-        starts = np.minimum(self._ranks(edges), self.last[rows[0]])
-        ends = np.minimum(self._ranks(end), self.last[rows])[None]
-        least = 1 / (2 * self.table.n_rows)
-        by_bin = is_reached / np.maximum(staying.sf(starts), least)
-        at_ends = partial(staying.probability, lambda y: 1.0 * (y > ends[0]), ends)
-        at_end = is_known / np.maximum(at_ends(None)[0], least)
+        by_bin, at_end = 1.0 * is_reached, 1.0 * is_known
+        if self.structure is not None:
+            staying: Any = self.structure.conditional(table, params[CENSORING])
+            starts = np.minimum(self._ranks(edges), self.last[rows[0]])
+            ends = np.minimum(self._ranks(end), self.last[rows])[None]
+            at_ends = partial(staying.probability, lambda y: 1.0 * (y > ends[0]), ends)
+            least = 1 / (2 * self.table.n_rows)
+            by_bin /= np.maximum(staying.sf(starts), least)
+            at_end /= np.maximum(at_ends(None)[0], least)
         changes, rest = np.diff(means, axis=1, prepend=0.0), observed - means[final]
         values = (by_bin * changes).sum(axis=1) + at_end * rest
         if weights is None:
             return values, {}
 
-        gradient = at_ends(-weights * rest * at_end**2)[1]
-        gradient += staying.sf_gradient(starts, -weights[:, None] * changes * by_bin**2)
+        gradients = {}
+        if self.structure is not None:
+            by_starts = staying.sf_gradient(starts, -weights[:, None] * changes * by_bin**2)
+            gradients[CENSORING] = by_starts + at_ends(-weights * rest * at_end**2)[1]
         if self.node not in params:
-            return values, {CENSORING: gradient}
+            return values, gradients
         by_means = -np.diff(by_bin, axis=1, append=0.0)
         by_means[final] -= at_end
         by_means *= weights[:, None] / alive
         factors = np.hstack([-by_means @ ahead.T, by_means * surviving])
-        through_outcome = outcome.sf_gradient(np.append(at, centres), factors)
-        return values, {CENSORING: gradient, self.node: through_outcome}
+        return values, gradients | {self.node: outcome.sf_gradient(np.append(at, centres), factors)}
 
 
 def with_censoring(
@@ -151,10 +148,12 @@ def with_censoring(
     assert sample is not None
     response = outcome.outcome.response(sample.table)
     times, places = np.unique(response.lower, return_inverse=True)
-    # Those who reach the end of the study did not drop out.
-    is_lost = (response.upper == np.inf) & (places < times.size - 1)
-    if not is_lost.any():
+    if not (is_censored := response.upper == np.inf).any():
         return network, None
+    censored = np.bincount(places, is_censored * sample.row_weights)
+    known = partial(Censoring, node, outcome, network.params[node], times=times, censored=censored)
+    if not (is_lost := is_censored & (places < times.size - 1)).any():
+        return network, known(structure=None, table=sample.table, last=np.empty(0))
     ranks = 2.0 * (places + 1) + is_lost
     arms = level_codes(sample.table[treatment], propensity.levels, treatment)
     copies = is_lost * (1.0 if sample.repeats is None else sample.repeats)
@@ -171,8 +170,5 @@ def with_censoring(
     given = adjusters, replace(sample, table=table), network.dependence or Dependence()
     model = partial(working_fit, kind, formula, *given)
     fit = remembered(network.nodes[node], (CENSORING, treatment, *adjusters.terms), model)
-    censored = np.bincount(places, is_lost * sample.row_weights)
-    censoring = Censoring(
-        node, outcome, network.params[node], fit.structure, table, times, censored, last[arms]
-    )
+    censoring = known(structure=fit.structure, table=table, last=last[arms])
     return replace(network, nodes={**network.nodes, CENSORING: fit}), censoring

@@ -15,11 +15,16 @@ from tramdag_sm.causal.weighting.censoring import CENSORING, with_censoring
 from tramdag_sm.causal.weighting.confounding import confounding_of
 from tramdag_sm.causal.weighting.linearisation import Linearisation, linearise, reweighted_values
 from tramdag_sm.causal.weighting.notes import describe_estimator, overlap_notes
-from tramdag_sm.causal.weighting.positivity import reaches, with_errors
-from tramdag_sm.causal.weighting.propensity import adjusters_of, with_propensity
+from tramdag_sm.causal.weighting.propensity import Propensity, adjusters_of, with_propensity
+from tramdag_sm.causal.weighting.widening import reaches, with_errors
 from tramdag_sm.causal.weighting.working import WorkingKinds
 from tramdag_sm.errors import ModelNeeded, OverlapWarning, warn
 from tramdag_sm.inference.estimates import Estimates, ProportionEstimates
+from tramdag_sm.rows.dependence import Dependence
+from tramdag_sm.rows.sample import Sample
+from tramdag_sm.rows.table import level_codes
+
+_AMPLE_ROWS = 1000  # for each parameter of the propensity
 
 
 def _estimator(query: EffectQuery, kinds: WorkingKinds, name: str) -> tuple[Network, Estimator]:
@@ -42,7 +47,12 @@ def _estimator(query: EffectQuery, kinds: WorkingKinds, name: str) -> tuple[Netw
     arms = [propensity.arm(value) for value in comparison.values if comparison.is_of_levels]
     among = propensity.among(query.among, arms)
     arms *= name != "model"
-    return network, Estimator(name, estimand, propensity, arms, among, censoring, grouping, types)
+    fit = network.nodes[propensity.node]
+    inverse = fit.inverse if fit.counts.nobs < _AMPLE_ROWS * fit.params.size else None
+    estimator = Estimator(
+        name, estimand, propensity, arms, among, censoring, grouping, types, inverse
+    )
+    return network, estimator
 
 
 def _spent(network: Network, estimator: Estimator) -> float:
@@ -58,18 +68,41 @@ def _spent(network: Network, estimator: Estimator) -> float:
     return nobs / max(nobs - spent, nobs / 2)
 
 
+def _arm_and_all(propensity: Propensity, arm: int, part: Sample) -> Array:
+    codes = level_codes(part.table[propensity.treatment], propensity.levels, propensity.treatment)
+    return np.column_stack([codes == arm, np.ones(codes.size)]) * part.row_weights[:, None]
+
+
+def _design_effect(network: Network, estimator: Estimator, found: Linearisation) -> float:
+    """Return how many rows count as one, because a cluster's rows tend to share their arm."""
+    dependence, rows = network.dependence, network.rows
+    if rows is None or dependence is None or dependence.n_clusters is None or not found.arms:
+        return 1.0
+    first = [arm for (_, scenario), arm in found.arms.items() if scenario == 0]
+    share = sum(arm.residuals[0, 0] for arm in first) / sum(arm.tilts[0] for arm in first)
+    terms, centred = (
+        partial(_arm_and_all, estimator.propensity, estimator.arms[0]),
+        np.array([1, -share]),
+    )
+    clustered, plain = (
+        centred @ rows.variance_of_sum(each, terms, 2, 0.0) @ centred
+        for each in (dependence, Dependence("HC0"))
+    )
+    return max(clustered / plain, 1.0)
+
+
 def _unseen_variance(
-    query: EffectQuery, network: Network, found: Linearisation, sampling: Array
+    query: EffectQuery, found: Linearisation, sampling: Array, spent: float, design_effect: float
 ) -> tuple[Array, list[str]]:
     """Return what the variances from ``sampling`` leave out, and the warnings that go with it."""
-    nobs, clusters = network.counts.nobs, network.dependence and network.dependence.n_clusters
-    gaps = {cell: arm.gap((clusters or nobs) / nobs) for cell, arm in found.arms.items()}
+    gaps = {cell: arm.gap(design_effect) for cell, arm in found.arms.items()}
     reach = reaches(query, found.values, found.outcome_range)
     unseen, least = np.zeros((2, *sampling.shape))
     for (group, s), arm in found.arms.items():
-        unseen[group, :, s] = arm.unseen_variance(gaps[group, s], reach[group, :, s])
+        place = group, slice(None), s
+        unseen[place] = arm.unseen_variance(gaps[group, s], reach[place], sampling[place], spent)
         if query.question.is_risk:  # with no event, about the rule of three
-            least[group, :, s] = 2 / max(arm.effective_rows, 3.0) ** 2
+            least[place] = 2 / max(arm.effective_rows, 3.0) ** 2
     notes = list(overlap_notes(query, found.arms, gaps, sampling, unseen))
     return np.maximum(unseen, least - sampling).ravel(), notes
 
@@ -80,23 +113,28 @@ def weighted_levels(
     """Estimate by "augmented", "weighting", or the "model" over a population that is weighted."""
     network, estimator = _estimator(query, kinds, name)
     nodes = [*estimator.estimand.plan.nodes * (name != "weighting"), estimator.propensity.node]
-    nodes += [CENSORING] * (estimator.censoring is not None)
+    nodes += [CENSORING] * (CENSORING in network.nodes)
     params, labels = {node: network.params[node] for node in nodes}, query.population.labels
     found = linearise(network, estimator, params, 1 if labels is None else len(labels))
     query.check((found.values if found.model is None else found.model).ravel())
-    ends = (0.0, 1.0) if query.question.is_risk else (-np.inf, np.inf)
-    values, size = found.values.ravel().clip(*ends), found.values.size
+    values, size = found.values.ravel(), found.values.size
+    if query.question.is_risk:
+        values = values.round(14).clip(0, 1)
     if name != "model" and (reason := query.undefined(values)):
-        raise ModelNeeded(f"by the arms' own rows {reason}")
+        raise ValueError(
+            f"By the arms' own rows, {reason}. Use contrast='difference'. estimator='model' gives "
+            "one that rests on the model's form."
+        )
 
-    covariance = found.covariance * _spent(network, estimator)
+    spent, design_effect = _spent(network, estimator), _design_effect(network, estimator, found)
+    covariance = found.covariance * spent
     sampling = covariance.diagonal()[:size].reshape(found.values.shape)
-    unseen, notes = _unseen_variance(query, network, found, sampling)
+    unseen, notes = _unseen_variance(query, found, sampling, spent, design_effect)
     t_df = network.t_df(estimator.estimand.plan.nodes)
     estimates: Estimates = ProportionEstimates(values, covariance[:size, :size], t_df)
     if isinstance(uncertainty, Bootstrap):
         assert network.sample is not None
-        evaluate = partial(reweighted_values, estimator, network.sample)
+        evaluate = partial(reweighted_values, estimator, found, network.sample)
         estimates = Estimates.of_draws(values, uncertainty.replicates(network, nodes, evaluate))
     estimates = with_errors(query, estimates, unseen, uncertainty)
     for note in notes:

@@ -1,6 +1,6 @@
 """An estimator's answers, with the covariance from the stacked estimating equations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -11,11 +11,10 @@ from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.covariance import covariance_of
-from tramdag_sm.causal.estimand import Quantile
 from tramdag_sm.causal.network import Network, Params
-from tramdag_sm.causal.targets import Target
 from tramdag_sm.causal.weighting.augmented import Cell, Estimator, Terms, Weighted
-from tramdag_sm.causal.weighting.quantiles import cell_quantiles
+from tramdag_sm.causal.weighting.follow_up import extrapolated
+from tramdag_sm.causal.weighting.quantiles import CellQuantile, cell_quantiles, quantile_values
 from tramdag_sm.causal.weighting.support import ArmSums, Extent, Features, region_sums
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.variance.jackknife import cluster_layout
@@ -32,15 +31,16 @@ class _Passes:
     estimator: Estimator
     params: Params
     whole: Weighted | None
-    #: The linearisations that stand in for quantiles.
-    targets: dict[Cell, Sequence[Target]]
+    quantiles: dict[Cell, list[CellQuantile]]
     kept: dict[Part, Terms]
 
     def _weighted(self, part: Sample) -> Weighted:
         return self.whole or Weighted(self.estimator, self.params, part)
 
     def _targets(self, cell: Cell) -> Any:
-        return self.targets.get(cell, self.estimator.estimand.targets)
+        if self.quantiles:
+            return [quantile.target for quantile in self.quantiles[cell]]
+        return self.estimator.estimand.targets
 
     def _terms(self, weighted: Weighted) -> dict[Part, Terms]:
         if self.kept:
@@ -51,6 +51,9 @@ class _Passes:
         for cell, in_arm in product(weighted.cells(), halves):
             population = terms.get((cell, False))
             terms[cell, in_arm] = weighted.terms(cell, in_arm, self._targets(cell), population)
+            if in_arm and self.quantiles:
+                is_reached = np.array([quantile.is_reached for quantile in self.quantiles[cell]])
+                terms[cell, in_arm] = terms[cell, in_arm].only(is_reached)
         self.kept.update(terms if self.whole else {})
         return terms
 
@@ -64,30 +67,52 @@ class _Passes:
             for cell in cells
         }
 
+    def _arm_sums(
+        self, weighted: Weighted, features: Features, cell: Cell, extent: Extent, found: Terms
+    ) -> tuple[Any, ...]:
+        """Return the fields of `ArmSums`."""
+        estimator, assignment, part = self.estimator, weighted.assignment, weighted.part
+        arm, rows, copies = (
+            estimator.arms[cell[1]],
+            weighted.groups[cell[0]],
+            weighted.copies[found.rows],
+        )
+        chance, tilt, weights = (
+            assignment.chances[:, arm],
+            assignment.tilt[rows],
+            part.row_weights[rows],
+        )
+        counted = np.array(
+            [assignment.membership[rows], chance[rows], assignment.arms[rows] == arm]
+        )
+        regions = region_sums(
+            features, chance, extent, 1 / estimator.estimand.nobs, rows, counted * weights
+        )
+        powers = np.vander(found.weights / copies, 4, increasing=True).T @ copies
+        in_arm = part.row_weights[found.rows]
+        residuals = found.values ** np.arange(3)[:, None, None] @ in_arm
+        tilts = np.array([np.ones(rows.size), tilt, tilt**2 / chance[rows]]) @ weights
+        swayed, beyond = 0.0, np.zeros(len(found.values))
+        if estimator.inverse is not None and found.rows.size:
+            leverages = assignment.leverages(found.rows, estimator.inverse) * in_arm / copies
+            swayed = leverages @ (found.weights**2 / copies)
+        if self.quantiles:
+            beyond += [quantile.extrapolated for quantile in self.quantiles[cell]]
+        elif estimator.censoring is not None:
+            beyond += extrapolated(
+                estimator.censoring, self._targets(cell), found, copies, features
+            )
+        return powers, residuals, tilts, regions, beyond, swayed
+
     def sums(self, extents: Mapping[Cell, Extent], part: Sample) -> tuple[Any, Any]:
         """Sum each part's terms and gradients, and the fields of each `ArmSums`."""
-        weighted, estimator = self._weighted(part), self.estimator
-        terms, assignment, arms = self._terms(weighted), weighted.assignment, {}
-        features = Features.of(estimator.propensity.adjusters.columns, weighted.table)
-        all_copies = np.ones(part.table.n_rows) if part.repeats is None else part.repeats
-        for cell, extent in extents.items():
-            if cell[0] not in weighted.groups:
-                continue
-            arm, rows = estimator.arms[cell[1]], weighted.groups[cell[0]]
-            chance, weights = assignment.chances[:, arm], part.row_weights[rows]
-            counted = [assignment.membership[rows], chance[rows], assignment.arms[rows] == arm]
-            least, tilt = 1 / estimator.estimand.nobs, assignment.tilt[rows]
-            regions = region_sums(
-                features, chance, extent, least, rows, np.array(counted) * weights
-            )
-            found, copies = terms[cell, True], all_copies[terms[cell, True].rows]
-            powers = np.vander(found.weights / copies, 4, increasing=True).T @ copies
-            residuals = found.values ** np.arange(3)[:, None, None] @ part.row_weights[found.rows]
-            tilts = np.array([np.ones(rows.size), tilt, tilt**2 / chance[rows]]) @ weights
-            late = np.zeros(len(found.values))
-            if (censoring := estimator.censoring) is not None:
-                late += [censoring.extrapolated(t, *found[:2]) for t in self._targets(cell)]
-            arms[cell] = powers, residuals, tilts, regions, late
+        terms = self._terms(weighted := self._weighted(part))
+        features = Features.of(self.estimator.propensity.adjusters.columns, weighted.table)
+        arms = {
+            cell: self._arm_sums(weighted, features, cell, extent, terms[cell, True])
+            for cell, extent in extents.items()
+            if cell[0] in weighted.groups
+        }
         return {key: (found.sums, found.gradients) for key, found in terms.items()}, arms
 
     def influence(
@@ -132,10 +157,7 @@ class Linearisation:
     arms: dict[Cell, ArmSums]
     #: The outcome's least and greatest value.
     outcome_range: tuple[float, float]
-
-
-def _levels(estimator: Estimator) -> list[float]:
-    return [target.p for target in estimator.estimand.targets if isinstance(target, Quantile)]
+    quantiles: dict[Cell, list[CellQuantile]]
 
 
 def linearise(
@@ -147,14 +169,14 @@ def linearise(
     shape = n_groups, len(estimand.targets), len(estimand.scenarios)
     layout = np.arange((1 + (estimator.name == "augmented")) * np.prod(shape)).reshape(-1, *shape)
     whole = None if sample is None else Weighted(estimator, params, sample)
-    passes, quantiles = _Passes(estimator, params, whole, {}, {}), np.empty((2, *shape))
-    for cell in whole.cells() if whole and _levels(estimator) else ():
-        assert whole is not None
-        *found, passes.targets[cell] = cell_quantiles(whole, cell, _levels(estimator), True)  # type: ignore[assignment]
-        quantiles[:, cell[0], :, cell[1]] = found
-    outcomes, extents = (
-        rows.reduce(passes.extents) if estimator.arms else (Extent(*np.zeros((2, 1))), {})
-    )
+    quantiles = {}
+    if whole is not None and (levels := estimator.levels):
+        quantiles = {cell: list(cell_quantiles(whole, cell, levels)) for cell in whole.cells()}
+    passes, outcomes = _Passes(estimator, params, whole, quantiles, {}), (0.0, 0.0)
+    extents: dict[Cell, Extent] = {}
+    if estimator.arms:
+        extent, extents = rows.reduce(passes.extents)
+        outcomes = extent.low[0], extent.high[0]
     parts, arms = rows.reduce(partial(passes.sums, extents))
 
     values = np.zeros(layout.size)
@@ -178,22 +200,25 @@ def linearise(
     )
     values, *corrections = values.reshape(layout.shape)
     model = values - corrections[0] if corrections else None
-    if _levels(estimator):
-        values, model = quantiles[0], None if model is None else quantiles[1]
+    for (group, s), found in quantiles.items():
+        values[group, :, s] = [quantile.value for quantile in found]
+        if model is not None:
+            model[group, :, s] = [quantile.model for quantile in found]
     summaries = {cell: ArmSums(*fields) for cell, fields in arms.items()}
-    return Linearisation(values, model, covariance, summaries, (outcomes.low[0], outcomes.high[0]))
+    return Linearisation(values, model, covariance, summaries, outcomes, quantiles)
 
 
 def reweighted_values(
-    estimator: Estimator, sample: Sample, params: Params, factors: Array
+    estimator: Estimator, found: Linearisation, sample: Sample, params: Params, factors: Array
 ) -> Array:
     """Return the flattened answers, with the rows' weights multiplied by ``factors``."""
     weighted = Weighted(estimator, params, replace(sample, weights=sample.row_weights * factors))
-    levels, targets = _levels(estimator), estimator.estimand.targets
-    found = [
-        cell_quantiles(weighted, cell, levels, False)[0]
-        if levels
-        else weighted.value(cell, targets)  # type: ignore[arg-type]
-        for cell in weighted.cells()
-    ]
-    return np.reshape(found, (len(weighted.groups), -1, len(targets))).swapaxes(1, 2).ravel()
+    values = np.empty(found.values.shape)
+    targets: Any = estimator.estimand.targets
+    for cell in weighted.cells():
+        values[cell[0], :, cell[1]] = (
+            quantile_values(weighted, cell, estimator.levels, found.quantiles[cell])
+            if found.quantiles
+            else weighted.value(cell, targets)
+        )
+    return values.ravel()

@@ -41,9 +41,9 @@ def gap_note(
 ) -> str:
     """Word a gap."""
     return (
-        f"Poor overlap: about {share:.0%} of the population{in_subgroup(query, group)} is unlike "
+        f"Poor overlap: about {share:.0%} of the population{_in_subgroup(query, group)} is unlike "
         f"the rows with {setting}. There the answer rests on the model's form alone"
-        f"{', so its interval is widened' * is_wider}. {remedy(query, level)}"
+        f"{', so its interval is widened' * is_wider}. {_remedy(query, level)}"
     )
 
 
@@ -59,18 +59,18 @@ def overlap_notes(
     The variances from ``sampling`` and of what is ``unseen`` run by subgroup, target and scenario.
     """
     values, treatment = query.comparison.values, query.comparison.name
-    sizes = np.bincount([group for group, _ in arms], [arm.powers[0] for arm in arms.values()])
+    sizes = np.bincount([group for group, _ in gaps], [gap.units for gap in gaps.values()])
     large, uneven, short = [], [], []
     for (group, s), arm in arms.items():
-        (share, structural), errors = gaps[group, s], sampling[group, :, s]
+        (share, structural, _), errors = gaps[group, s], sampling[group, :, s]
         is_doubled = (unseen[group, :, s] - arm.extrapolated**2 > errors).any()
-        matters = structural > SMALL_GAP or share > 4 * SMALL_GAP or is_doubled
-        if share == 1 or (matters and share * sizes[group] >= _FEW_IN_GAP):
+        matters = (share > 4 * SMALL_GAP or is_doubled) and share * sizes[group] >= _FEW_IN_GAP
+        if matters or structural > SMALL_GAP:
             large.append((share, group, s))
         size, count = arm.effective_rows, arm.powers[0]
         if size < min(_FEW_EFFECTIVE, count / 4) or (size < count / 10 and not query.among):
             uneven.append((size, count, group, s))
-        if (4 * arm.extrapolated**2 > errors).any():
+        if (2 * arm.extrapolated**2 > errors).any():
             short.append((group, s))
     if large:
         share, group, s = max(large)
@@ -83,10 +83,16 @@ def overlap_notes(
             + _remedy(query, values[s])
         )
     for group, s in short[:1]:
+        rows = f"{treatment} = {values[s]!r}{_in_subgroup(query, group)}"
+        fact, remedy = (
+            f"The follow-up of some or all rows with {rows} ends before",
+            "an earlier time",
+        )
+        if query.options.quantile is not None:
+            fact, remedy = f"Too few rows with {rows} are seen beyond", "a more central quantile"
         yield (
-            f"The follow-up of the rows with {treatment} = {values[s]!r}{_in_subgroup(query, group)} "
-            "ends before the time asked about. From there the answer rests on the model's form "
-            "alone, so its interval is widened. Ask about an earlier time."
+            f"{fact} the point asked about. There the answer rests on the model's form alone, so "
+            f"its interval is widened. Ask about {remedy}."
         )
 
 

@@ -16,6 +16,7 @@ from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.node.conditional import Conditional
 from tramdag_sm.node.specification import Kind
 from tramdag_sm.node.structure import Structure
+from tramdag_sm.optimize.curvature import Covariance
 from tramdag_sm.rows.dependence import Dependence
 from tramdag_sm.rows.table import Table, level_codes, to_column
 from tramdag_sm.threads import row_blocks
@@ -106,6 +107,14 @@ class Assignment:
     def weights(self) -> Array:
         """The weights that make each arm's rows stand for the target population."""
         return self.tilt / self.chances[np.arange(self.arms.size), self.arms]
+
+    def leverages(self, rows: Array, inverse: Covariance) -> Array:
+        """Return how far one more unit of each row's weight would raise its log chance."""
+        found, matrix = np.zeros(rows.size), inverse.dot(np.eye(inverse.size))
+        for block in row_blocks(rows.size, 2_000_000 // inverse.size + 1):
+            scores = self.rows.take(rows[block]).scores(self.atoms[self.arms[rows[block]]])
+            found[block] = np.ravel(scores.multiply(scores @ matrix).sum(axis=1))
+        return np.nan_to_num(found)
 
     def gradient(self, rows: Array, terms: Array, tilts: int, arm: int | None = None) -> Array:
         """Differentiate sums of ``terms``, which are sums by ``rows``, in the model's parameters.

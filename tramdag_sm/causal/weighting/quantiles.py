@@ -1,19 +1,21 @@
 """Quantiles of an augmented distribution function."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.causal.mixture import Mixture
+from tramdag_sm.causal.mixture import HEAVY_LEVEL, Mixture
 from tramdag_sm.causal.targets import Cumulative
 from tramdag_sm.causal.weighting.augmented import Cell, Weighted
 from tramdag_sm.errors import ModelNeeded
 
 _FEW_BEYOND = 3  # an arm's rows on either side of a quantile
+_HEAP = 5  # tied rows, and how many times as many as at the next values
 
 
 def model_mixture(weighted: Weighted, cell: Cell, in_arm: bool = False) -> Mixture:
@@ -27,9 +29,11 @@ class ArmMixture(Mixture):
     """A cell's distribution, as an estimator finds it. It jumps at the outcomes of the arm."""
 
     below: Callable[[float], float]
-    #: The distinct outcomes that were observed in the arm.
+    #: The distinct outcomes that were observed in the arm, and how many rows have each.
     outcomes: Array
-    is_censored: bool
+    ties: Array
+    #: Where the follow-up ends, if the arm's last row is censored.
+    end: float | None
 
     @classmethod
     def of(cls, weighted: Weighted, cell: Cell, model: Mixture | None) -> "ArmMixture":
@@ -43,9 +47,12 @@ class ArmMixture(Mixture):
             share = weighted.observed(Cumulative(at, np.ones(1)), rows)[0] @ weights / weights.sum()
             return share + (model.cdf(at)[0] - in_arm.cdf(at)[0] if model and in_arm else 0.0)
 
-        outcomes, plan = np.unique(weighted.response.upper[rows]), weighted.estimator.estimand.plan
-        is_open = np.isinf(weighted.response.upper[rows][weighted.response.lower[rows].argmax()])
-        return cls(plan.structures[plan.outcome], list, below, outcomes[outcomes < np.inf], is_open)
+        response, plan = weighted.response.take(rows), weighted.estimator.estimand.plan
+        outcomes, codes = np.unique(response.upper, return_inverse=True)
+        seen, ties = outcomes < np.inf, np.bincount(codes, weighted.copies[rows])
+        last = response.lower.max()
+        end = last if np.isinf(response.upper[response.lower == last]).any() else None
+        return cls(plan.structures[plan.outcome], list, below, outcomes[seen], ties[seen], end)
 
     def cdf(self, at: Array) -> Array:
         return np.array([self.below(float(y)) for y in at])
@@ -56,12 +63,20 @@ class ArmMixture(Mixture):
     @cached_property
     def highest(self) -> float:
         """The last probability that has a quantile within the follow-up."""
-        if not self.is_censored:
+        if self.end is None:
             return 1.0
         return self.below(float(self.outcomes[-1])) if self.outcomes.size else 0.0
 
     def slope(self, p: float, value: float, nobs: float) -> float:
         return self.secant(p, nobs, self.highest)
+
+    def heap_limit(self, value: float, reach: float) -> float:
+        """The rows may be heaped although the model is continuous, or they may be rounded."""
+        place = min(int(self.outcomes.searchsorted(value)), self.outcomes.size - 1)
+        if value in self.structure.atoms or self.ties[place] < _HEAP:
+            return super().heap_limit(value, reach)
+        neighbours = np.pad(self.ties, 1)[[place, place + 2]]
+        return reach if self.ties[place] >= _HEAP * neighbours.max() else HEAVY_LEVEL
 
     def interpolate(self, p: float) -> tuple[float, Cumulative]:
         """Interpolate between the middles of the jumps, as the usual sample median does."""
@@ -74,31 +89,53 @@ class ArmMixture(Mixture):
         return float(np.interp(p, middles, near)), Cumulative(outcomes[[place]], np.ones(1))
 
 
+class CellQuantile(NamedTuple):
+    """One quantile of one cell."""
+
+    value: float
+    #: The model's own, and an average that has the value's derivatives.
+    model: float
+    target: Cumulative
+    #: Whether the arm's rows reach it; if not, how far beyond them it lies.
+    is_reached: bool = True
+    extrapolated: float = 0.0
+
+
+def _beyond_the_rows(model: Mixture, arm: ArmMixture | None, p: float, nobs: float) -> CellQuantile:
+    own, target = model.linearised_quantile(p, nobs)
+    if arm is None:
+        return CellQuantile(own, own, target, False)
+    value = max(own, arm.end) if arm.end is not None and p >= arm.highest else own
+    nearest = arm.smooth_quantile(min(p, arm.highest)) if arm.outcomes.size else 0.0
+    return CellQuantile(value, own, target, False, max(abs(own - nearest), abs(value - nearest)))
+
+
 def cell_quantiles(
-    weighted: Weighted, cell: Cell, levels: Sequence[float], linearise: bool
-) -> tuple[Array, Array, list[Cumulative]]:
-    """Return a cell's quantiles; if ``linearise``, also the model's, and their linearisations."""
-    estimator = weighted.estimator
+    weighted: Weighted, cell: Cell, levels: Sequence[float]
+) -> Iterator[CellQuantile]:
+    """Yield a cell's quantiles. The model gives those that the arm's rows do not reach."""
+    estimator, nobs = weighted.estimator, weighted.estimator.estimand.nobs
     model = None if estimator.name == "weighting" else model_mixture(weighted, cell)
-    mixture, size = model, estimator.estimand.nobs
-    if estimator.name != "model":
-        rows, weights = weighted.rows(cell, True)
-        copies = (
-            np.ones(rows.size) if weighted.part.repeats is None else weighted.part.repeats[rows]
-        )
-        level = estimator.propensity.levels[estimator.arms[cell[1]]]
-        arm = f"the rows with {estimator.propensity.treatment} = {level!r}"
-        if copies.sum() * min(*levels, 1 - max(levels)) < _FEW_BEYOND:
-            raise ModelNeeded(f"too few of {arm} lie beyond the quantile")
-        mixture, size = (
-            ArmMixture.of(weighted, cell, model),
-            weights.sum() ** 2 / (weights**2 / copies).sum(),
-        )
-        if linearise and max(levels) >= mixture.highest:
-            raise ModelNeeded(f"the quantile lies beyond the last event among {arm}")
-    assert mixture is not None
-    if not linearise:
-        return np.array([mixture.smooth_quantile(p) for p in levels]), np.empty(0), []
-    values, targets = zip(*(mixture.linearised_quantile(p, size) for p in levels), strict=True)
-    compared = [model.smooth_quantile(p) for p in levels] if model else values
-    return np.array(values), np.array(compared), list(targets)
+    rows, weights = weighted.rows(cell, True) if estimator.arms else np.empty((2, 0), int)
+    arm, copies = ArmMixture.of(weighted, cell, model) if rows.size else None, weighted.copies[rows]
+    for p in levels:
+        if arm is not None and copies.sum() * min(p, 1 - p) >= _FEW_BEYOND and p < arm.highest:
+            value, target = arm.linearised_quantile(
+                p, weights.sum() ** 2 / (weights**2 / copies).sum()
+            )
+            yield CellQuantile(value, model.smooth_quantile(p) if model else value, target)
+        elif model is None:
+            raise ModelNeeded(f"too few of some arm's rows are seen beyond the {p:g} quantile")
+        else:
+            yield _beyond_the_rows(model, arm, p, nobs)
+
+
+def quantile_values(
+    weighted: Weighted, cell: Cell, levels: Sequence[float], found: Sequence[CellQuantile]
+) -> Array:
+    """Find again, under other weights, the quantiles that were ``found``."""
+    model = None if weighted.estimator.name == "weighting" else model_mixture(weighted, cell)
+    arm = ArmMixture.of(weighted, cell, model) if any(q.is_reached for q in found) else None
+    mixtures: list[Any] = [arm if quantile.is_reached else model for quantile in found]
+    shifts = [0.0 if q.is_reached else q.value - q.model for q in found]
+    return np.add([m.smooth_quantile(p) for m, p in zip(mixtures, levels, strict=True)], shifts)

@@ -17,6 +17,7 @@ from tramdag_sm.formula.factors import Factor
 from tramdag_sm.rows.table import Table
 
 _SURELY = 10.0  # independent rows that were expected in a region where there is none
+FEWEST = 4.0  # independent rows in a structural gap
 SMALL_GAP = 0.05
 # Two arms' errors may add up, and a 95% interval reaches 1.96 standard errors.
 _RANGE_IN_ERRORS = np.sqrt(2) / 1.96
@@ -76,34 +77,32 @@ def region_sums(
 class Gap(NamedTuple):
     """An arm's gap and its structural part, as shares of the population."""
 
-    share: float = 0.0
-    structural: float = 0.0
+    share: float
+    structural: float
+    #: The arm's rows, less as many as their clustering makes redundant.
+    units: float = np.inf
 
     @classmethod
-    def of(cls, sums: Sequence[Array], units: float) -> "Gap":
-        """Judge `region_sums` of the population, of the arm's expected weight, and of its own.
-
-        The arm has ``units`` independent rows.
-        """
+    def of(cls, sums: Sequence[Array], units: float, all_units: float) -> "Gap":
+        """Judge `region_sums` of the population, of the arm's expected weight, and of its own."""
         population, _, own = sums[0].sum(axis=1)
-        if not own:
-            return cls(1.0, 1.0)
         shares, expected, _ = sums[0] / [[population], [own / units], [1.0]]
-        share = shares[1:].sum()
-        structural = share if expected[1:].sum() > _SURELY else shares[2]
+        share, structural = shares[1:].sum(), shares[2] * (shares[2] * all_units >= FEWEST)
+        if expected[1:].sum() > _SURELY:
+            structural = share
         for members, expected, seen in sums[1:]:
             is_shunned = (seen == 0) & (expected * units / own > _SURELY)
             structural = max(structural, members[is_shunned].sum() / population)
-        return cls(max(share, structural), structural)
+        return cls(max(share, structural), structural, units)
 
     def variance(self, residual_variance: Any, reach: Any) -> Any:
         """Return what the gap adds to an answer that can be wrong by at most ``reach``.
 
         Both parts are phased in, since the sandwich allows for the gaps of good overlap.
         """
-        by_chance = self.share * min(self.share / SMALL_GAP, 1.0)
+        unseen = max(self.share * min(self.share / SMALL_GAP, 1.0), self.structural)
         unknown = self.structural * np.clip((self.structural / SMALL_GAP - 1) / 2, 0.0, 1.0)
-        return by_chance**2 * residual_variance + (unknown * reach * _RANGE_IN_ERRORS) ** 2
+        return unseen**2 * residual_variance + (unknown * reach * _RANGE_IN_ERRORS) ** 2
 
 
 class ArmSums(NamedTuple):
@@ -116,8 +115,10 @@ class ArmSums(NamedTuple):
     #: Over the subgroup, the sums of 1, the tilt, and its square over the arm's chance.
     tilts: Array
     regions: tuple[Array, ...]
-    #: The part of each answer that lies after the arm's follow-up.
+    #: The part of each answer that lies beyond the arm's follow-up or its outcomes.
     extrapolated: Array
+    #: The sum of the squared weights times the rows' leverages on their own propensities.
+    swayed: float
 
     @property
     def effective_rows(self) -> float:
@@ -130,18 +131,29 @@ class ArmSums(NamedTuple):
         _, mean, square = self.residuals / np.maximum(self.residuals[0], 1e-300)
         return np.maximum(square - mean**2, 0.0)
 
-    def gap(self, units_per_row: float) -> Gap:
+    def gap(self, design_effect: float) -> Gap:
         """Judge the arm's gap. One row alone shows nothing of its own error."""
-        return (
-            Gap(1.0, 1.0)
-            if self.powers[0] < 2
-            else Gap.of(self.regions, self.powers[0] * units_per_row)
-        )
+        units = self.powers[0] / design_effect
+        if self.powers[0] < 2:
+            return Gap(1.0, 1.0, units)
+        return Gap.of(self.regions, units, units * self.tilts[0] / self.residuals[0, 0])
 
-    def unseen_variance(self, gap: Gap, reach: Array) -> Array:
-        """Return the error of each answer that the arm's own rows cannot show."""
-        count, total, _, cubes = self.powers
-        # A row that dominates its arm shows its own error poorly. Equal weights add nothing.
-        dominance = max(cubes / total**3 - count**-2.0, 0.0) if count else 0.0
-        residual = self.residual_variance
-        return gap.variance(residual, reach) + dominance * residual + self.extrapolated**2
+    def unseen_variance(self, gap: Gap, reach: Array, sampling: Array, spent: float) -> Array:
+        """Return the error of each answer that the arm's own rows cannot show.
+
+        The variance from ``sampling`` has the small-sample factor ``spent``.
+        """
+        (count, total, squares, cubes), residual = self.powers, self.residual_variance
+        # A row shows its own error poorly if it dominates its arm, or sets its own propensity as in
+        # a small site. Equal weights add nothing.
+        hidden = 0.0
+        if count:
+            hidden = max(cubes / total**3 - count**-2.0, 0.0)
+            hidden += max(self.swayed - (spent - 1 + 1 / count) * squares, 0.0) / total**2
+        # Whole clusters in a gap err as clusters' means do, which is less than a row.
+        of_unit = (
+            np.minimum(residual, np.abs(sampling) * gap.units)
+            if gap.units < count / 2
+            else residual
+        )
+        return gap.variance(of_unit, reach) + hidden * residual + self.extrapolated**2

@@ -34,7 +34,6 @@ class WorkingKinds(NamedTuple):
     """The kinds of working models, which `models` supplies."""
 
     arms: Kind
-    dose: Kind
     censoring: Kind
     mean: Kind
 
@@ -66,12 +65,14 @@ class Adjusters:
                     terms.setdefault(frozenset(term), term)
         coded = {factor.column for factor in factors.values() if factor.levels is not None}
         read = {name for factor in factors.values() for name in factor.expression.variables}
+        offsets = {structure.predictors.offset for structure in network.structures.values()}
         blank, curved = Blanks.of(network.readers).allowed, []
         for name in (name for name in variables if name not in coded and name not in blank):
             if name in network.ranges or name not in read:
                 terms.setdefault(frozenset([name]), (name,))
-            if name in network.ranges:
+            if name in network.ranges or name in offsets:
                 factors.setdefault(name, Factor(Expression(name, [name], {})))
+            if name in network.ranges:
                 low, high = network.ranges[name]
                 curved += [name] * (high > low and (low, high) != (0, 1))
         outcomes = {name: structure.outcome for name, structure in network.structures.items()}
@@ -106,7 +107,9 @@ def _fit(specification: Specification, rows: RowSource, dependence: Dependence) 
         rows = rows.with_recipe(rows.data, rows.recipe)
     problem = rebind(specification, rows)
     require_spread_levels(problem, dependence)
-    solve = partial(estimate, dependence=dependence)
+    # Errors that are only robust to heteroscedasticity must not move the estimate.
+    is_plain = dependence.cov_type in ("HC0", "HC1") and not rows.counts.has_sample_weights
+    solve = partial(estimate, dependence=None if is_plain else dependence)
     is_remote = isinstance(rows, PartitionedRows)
     fit = fit_together([problem], [solve])[0] if is_remote else solve(problem)
     if not fit.report["converged"]:

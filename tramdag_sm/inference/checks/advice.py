@@ -65,6 +65,8 @@ def smoothed(fit: NodeFit, factor: Factor) -> str:
     formula, variables = formula_of(fit), factor.expression.variables
     shift = tuple(term for term in formula.shift if term != (factor.name,))
     shift = _less(fit, shift, variables) if len(variables) == 1 else shift
+    if any(factor.name in term for term in shift):  # its interactions are coded against it
+        shift = ((factor.name,), *shift)
     return written(fit, shift=shift, smooths=(*formula.smooths, ComplexShift((factor.name,))))
 
 
