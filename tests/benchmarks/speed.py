@@ -6,6 +6,7 @@ TRAMDAG_PEER_RECIPES=stopped leaves out its published training recipe, which tak
 """
 
 import os
+from functools import partial
 
 import numpy as np
 import peers
@@ -181,16 +182,20 @@ def effect():
     """A causal effect with its interval."""
     df, trial = workloads.stroke(), workloads.stroke_trial()
 
-    def first_query():
+    def first_query(options):
         fit = fit_dag(workloads.stroke_dag, df)  # a new fit, so that no earlier query is cached
-        return timer(
-            lambda: fit.effect("mRS_3m <= 2", "T", values=(0, 1), population=trial).conf_int(),
-            warm_up=False,
-        )()
+        return timer(lambda: fit.effect("mRS_3m <= 2", "T", **options).conf_int(), warm_up=False)()
 
-    first_query()
-    ours, fitting = medians(first_query, timer(lambda: fit_dag(workloads.stroke_dag, df)))
-    print_table([share_row("Stroke risk difference", ours, "the DAG's fit", fitting, 3)])
+    fit, rows = timer(lambda: fit_dag(workloads.stroke_dag, df)), []
+    for name, options in {
+        "doubly robust": {},
+        "by the model": {"estimator": "model"},
+        "in the trial's rows, with the check of overlap": {"population": trial},
+    }.items():
+        first_query(options)
+        ours, fitting = medians(partial(first_query, options), fit)
+        rows.append(share_row(f"Stroke risk difference, {name}", ours, "the DAG's fit", fitting, 3))
+    print_table(rows)
 
 
 def flexible(name, frames, our_models, target=100):

@@ -194,6 +194,8 @@ def test_a_posterior_a_ridge_and_a_saved_fit_see_a_contraindication(data, reload
     d, held = data.assign(t=data.t * (data.g != "c")), {"do": {"w": 0}}
     dag = TramDAG(["t ~ w + g", Lm("y ~ t + w + g")])
     posterior = dag.fit_bayes(d, "laplace", draws=1000, rng=0)
+    with pytest.warns(OverlapWarning):
+        assert dag.fit(d, ridge=0.001).effect("y", "t").bse > 0.5
     for fit in (dag.fit(d, ridge=0.001), posterior):
         errors = []
         for own, rows in [(fit, None), (reload(fit), d)]:
@@ -224,3 +226,11 @@ def test_doses_that_a_group_or_everyone_avoids(data):
     ]:
         with pytest.warns(OverlapWarning, match=f"dose = {values[1]}"):
             Lm("y ~ dose + g", data.assign(dose=doses)).fit().effect("y", "dose", values)
+
+
+@pytest.mark.parametrize(("size", "chance"), [(4, 0.5), (20, 0.08)])
+def test_sites_that_lack_an_arm_by_chance_raise_no_alarm(data, size, chance):
+    for seed in range(4):
+        t = 1 * (np.random.default_rng(seed).random(len(data)) < chance)
+        res = Lm("y ~ t + C(site)", data.assign(t=t, site=data.index // size)).fit()
+        assert res.effect("t").bse < 1.5 * res.effect("t", estimator="model").bse

@@ -11,7 +11,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice, check_keywords, listing
 from tramdag_sm.fit import identification
 from tramdag_sm.fit.node_fit import NodeFit
-from tramdag_sm.fit.penalties import WEAK_PRIOR, penalties_of
+from tramdag_sm.fit.penalties import WEAK_PRIOR, penalties_of, undersmoothed
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.node.newdata import needed_columns
 from tramdag_sm.optimize.adam import MAX_ADAM_PARAMS, AdamOptions, Trainer
@@ -24,8 +24,6 @@ from tramdag_sm.rows.blanks import Blanks
 from tramdag_sm.rows.dependence import Dependence, multiply_out
 from tramdag_sm.rows.sample import OFFSET, Selection, select_rows
 from tramdag_sm.rows.table import as_frame
-
-_UNDERSMOOTHING = 10.0
 
 
 @dataclass(frozen=True)
@@ -118,12 +116,12 @@ def _penalized_newton(
         params = solver(True).maximize(penalties, params, maxiter=30, tol=1e-6).params
         priors.choose(params, penalties)
         penalties, params = solver().choose_weights(penalties, params)
-    if problem.specification.ridge == WEAK_PRIOR:
-        # Weights from a working model need little bias, more than they need little noise.
-        weights = penalties.weights / np.where(penalties.automatic, _UNDERSMOOTHING, 1.0)
-        penalties = replace(penalties, weights=weights)
     last = first if priors.prior is None else solver(True)
     optimum = last.maximize(penalties, params, maxiter=options.maxiter, tol=options.tol)
+    if problem.specification.ridge == WEAK_PRIOR and penalties.automatic.any():
+        sums = optimum.sums.penalized(penalties.matrix, optimum.params)
+        penalties = undersmoothed(penalties, problem.geometry.inverse(sums, optimum.params))
+        optimum = last.maximize(penalties, optimum.params, maxiter=options.maxiter, tol=options.tol)
     return replace(optimum, sums=priors.sums(optimum.params)), penalties
 
 

@@ -10,6 +10,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.node.structure import Structure
+from tramdag_sm.optimize.curvature import Covariance
 from tramdag_sm.optimize.penalties import Penalties, PenaltyPart
 
 RIDGE = "ridge"
@@ -17,6 +18,7 @@ RIDGE = "ridge"
 WEAK_PRIOR = "weak"
 _WEAK_PRECISION = 1e-3  # per standard deviation of a column, or per level
 _MANY_LEVELS = 12  # a factor with more is shrunk like a random effect
+_UNDERSMOOTHING = 100.0  # for a term that keeps all its degrees of freedom
 
 
 def _smooth_parts(structure: Structure) -> Iterator[PenaltyPart]:
@@ -79,6 +81,19 @@ def _weak_parts(problem: Problem, free: Array) -> Iterator[PenaltyPart]:
         yield PenaltyPart(block.term, rows, np.ones((1, count - 1)), weight, is_shrunk)
     profile = _variances(problem)[None, free]
     yield PenaltyPart(RIDGE, np.eye(free.size)[free], profile, _WEAK_PRECISION, False)
+
+
+def undersmoothed(penalties: Penalties, inverse: Covariance) -> Penalties:
+    """Weaken the penalties of the terms that the data bear out, as far as they do.
+
+    A propensity needs little bias more than it needs little noise.
+    """
+    kept, terms = 1 - penalties.shrinkage(inverse).diagonal(), np.array(penalties.terms)
+    shares = np.array(
+        [kept[penalties.profiles[terms == term].any(axis=0)].mean() for term in terms]
+    )
+    divisors = 1 + _UNDERSMOOTHING * shares.clip(0, 1) ** 3 * penalties.automatic
+    return replace(penalties, weights=penalties.weights / divisors)
 
 
 def penalties_of(problem: Problem, params: Array) -> Penalties | None:

@@ -73,6 +73,8 @@ class Estimator:
     types: Mapping[str, ColumnType]
     #: The inverse information of the propensity, if single rows can sway it.
     inverse: Covariance | None
+    #: As `RowSource.weight_mean`.
+    weight_mean: float
 
     @property
     def levels(self) -> list[float]:
@@ -115,6 +117,14 @@ class Weighted:
     def copies(self) -> Array:
         """The frequency weights."""
         return np.ones(self.table.n_rows) if self.part.repeats is None else self.part.repeats
+
+    @cached_property
+    def leverages(self) -> Array:
+        """How far each row, or one of its copies, raises its own log chance."""
+        if self.estimator.inverse is None:
+            return np.zeros(self.table.n_rows)
+        weights = self.part.row_weights / self.copies / self.estimator.weight_mean
+        return np.minimum(self.assignment.leverages(self.estimator.inverse) * weights, 1.0)
 
     @cached_property
     def _weights(self) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.weighting.augmented import Terms
 from tramdag_sm.causal.weighting.censoring import Censoring
 from tramdag_sm.causal.weighting.support import Features
+from tramdag_sm.formula.outcome import Response
 
 _EXPECTED = 3.0  # rows that should have been followed to the horizon, in a region that has none
 
@@ -26,30 +27,54 @@ def _reaches(ends: Array, features: Features, rows: Array) -> Iterator[Array]:
         yield np.maximum.accumulate(last[::-1])[::-1][codes]
 
 
-def _after(outcome: Any, target: Any, reach: Array) -> Array:
-    """Return what the model's events after each row's ``reach`` add to the target."""
-    _, at, drops = target.steps(reach.min(keepdims=True))
+def _survival(response: Response, copies: Array) -> float:
+    """Return Nelson and Aalen's survival, up to where only a few rows are left."""
+    codes = np.unique(response.lower, return_inverse=True)[1]
+    at_risk = np.bincount(codes, copies)[::-1].cumsum()[::-1]
+    events = np.bincount(codes, copies * np.isfinite(response.upper))
+    return float(np.exp(-(events / at_risk)[at_risk > 2].sum()))
+
+
+def _staying(outcome: Any, reach: Array, at: Array) -> Array:
+    """Return the model's survival to ``at`` from each row's ``reach``: rows by times."""
     alive = outcome.probability(lambda y: 1.0 * (y > reach), reach[None], None)[0]
-    return ((alive[:, None] - outcome.sf(at)) * (at > reach[:, None])) @ drops
+    return np.minimum(outcome.sf(at) / np.maximum(alive, 1e-200)[:, None], 1.0)
+
+
+def _error(outcome: Any, target: Any, reach: Array, origin: float) -> Array:
+    """Return the error for those who outlive ``reach``: the model's whole part, or towards a bound.
+
+    At worst they all fail at once. That is phased in with the share of the time that is not seen.
+    """
+    _, at, drops = target.steps(reach.min(keepdims=True))
+    added = (1 - _staying(outcome, reach, at)) @ drops
+    worst = (at > reach[:, None]) @ drops - added
+    unseen = np.minimum(2 * (target.horizon - reach) / (target.horizon - origin), 1.0)
+    return np.maximum(np.abs(added), unseen * np.abs(worst) / 1.96)
 
 
 def extrapolated(
     censoring: Censoring, targets: Sequence[Any], arm: Terms, copies: Array, features: Features
 ) -> Array:
-    """Return, for each target, the most that the model adds beyond one region's follow-up."""
+    """Return each target's greatest error from one region whose follow-up ends too early."""
     found, table = np.zeros(len(targets)), censoring.table.take(arm.rows)
     if not arm.rows.size:
         return found
-    response = censoring.outcome.outcome.response(table)
+    response, origin = censoring.outcome.outcome.response(table), min(censoring.times[0], 0.0)
     outcome: Any = censoring.outcome.conditional(table, censoring.fitted)
     horizons = np.array([target.horizon for target in targets])
-    alive = outcome.sf(horizons) * copies[:, None]
     reached = copies @ (response.lower[:, None] >= horizons)
+    followed = reached / np.maximum(copies @ outcome.sf(horizons), 1e-200)
     for reach in _reaches(response.lower, features, arm.rows):
         for t, target in enumerate(targets):
             short = np.flatnonzero(reach < horizons[t])
-            is_shunned = alive[short, t].sum() * reached[t] > _EXPECTED * alive[:, t].sum()
-            if (is_shunned or not reached[t]) and np.isinf(response.upper[short]).any():
-                added = arm.weights[short] @ _after(outcome.take(short), target, reach[short])
-                found[t] = max(found[t], abs(added) / arm.weights.sum())
+            too_few = reached[t] and followed[t] * copies[short].sum() <= _EXPECTED
+            if too_few or not np.isinf(response.upper[short]).any():
+                continue
+            # The model may not know that a region's rows end in events, so ask the rows.
+            some, alive = outcome.take(short), _survival(response.take(short), copies[short])
+            expected = alive * copies[short] @ _staying(some, reach[short], horizons[[t]])[:, 0]
+            if not reached[t] or expected * followed[t] > _EXPECTED:
+                error = arm.weights[short] @ _error(some, target, reach[short], origin)
+                found[t] = max(found[t], alive * error / arm.weights.sum())
     return found

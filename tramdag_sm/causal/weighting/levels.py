@@ -48,9 +48,19 @@ def _estimator(query: EffectQuery, kinds: WorkingKinds, name: str) -> tuple[Netw
     among = propensity.among(query.among, arms)
     arms *= name != "model"
     fit = network.nodes[propensity.node]
+    assert network.rows is not None
     inverse = fit.inverse if fit.counts.nobs < _AMPLE_ROWS * fit.params.size else None
     estimator = Estimator(
-        name, estimand, propensity, arms, among, censoring, grouping, types, inverse
+        name,
+        estimand,
+        propensity,
+        arms,
+        among,
+        censoring,
+        grouping,
+        types,
+        inverse,
+        network.rows.weight_mean,
     )
     return network, estimator
 

@@ -15,7 +15,13 @@ from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.weighting.augmented import Cell, Estimator, Terms, Weighted
 from tramdag_sm.causal.weighting.follow_up import extrapolated
 from tramdag_sm.causal.weighting.quantiles import CellQuantile, cell_quantiles, quantile_values
-from tramdag_sm.causal.weighting.support import ArmSums, Extent, Features, region_sums
+from tramdag_sm.causal.weighting.support import (
+    ArmSums,
+    Extent,
+    Features,
+    negligible_chance,
+    region_sums,
+)
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.variance.jackknife import cluster_layout
 
@@ -61,11 +67,15 @@ class _Passes:
         """Find the outcome's range, and each arm's in its propensity and its covariates."""
         weighted, arms = self._weighted(part), self.estimator.arms
         numbers = Features.of(self.estimator.propensity.adjusters.columns, weighted.table).numbers
-        chances, cells = weighted.assignment.chances, weighted.cells()
-        return Extent.of([weighted.response.lower], np.arange(part.table.n_rows)), {
-            cell: Extent.of([chances[:, arms[cell[1]]], *numbers], weighted.rows(cell, True)[0])
-            for cell in cells
-        }
+        extents = {}
+        for cell in weighted.cells():
+            # A row raises its own chance, so take the chance that it would have if it were new.
+            rows = weighted.rows(cell, True)[0]
+            chances = weighted.assignment.chances[rows, arms[cell[1]]] * np.exp(
+                -weighted.leverages[rows]
+            )
+            extents[cell] = Extent.of([chances, *(column[rows] for column in numbers)])
+        return Extent.of([weighted.response.lower]), extents
 
     def _arm_sums(
         self, weighted: Weighted, features: Features, cell: Cell, extent: Extent, found: Terms
@@ -83,19 +93,27 @@ class _Passes:
             part.row_weights[rows],
         )
         counted = np.array(
-            [assignment.membership[rows], chance[rows], assignment.arms[rows] == arm]
+            [
+                assignment.membership[rows],
+                chance[rows],
+                assignment.arms[rows] == arm,
+                np.ones(rows.size),
+            ]
         )
         regions = region_sums(
-            features, chance, extent, 1 / estimator.estimand.nobs, rows, counted * weights
+            features,
+            chance,
+            extent,
+            negligible_chance(estimator.estimand.nobs),
+            rows,
+            counted * weights,
         )
         powers = np.vander(found.weights / copies, 4, increasing=True).T @ copies
         in_arm = part.row_weights[found.rows]
         residuals = found.values ** np.arange(3)[:, None, None] @ in_arm
         tilts = np.array([np.ones(rows.size), tilt, tilt**2 / chance[rows]]) @ weights
-        swayed, beyond = 0.0, np.zeros(len(found.values))
-        if estimator.inverse is not None and found.rows.size:
-            leverages = assignment.leverages(found.rows, estimator.inverse) * in_arm / copies
-            swayed = leverages @ (found.weights**2 / copies)
+        swayed = weighted.leverages[found.rows] @ (found.weights**2 / copies)
+        beyond = np.zeros(len(found.values))
         if self.quantiles:
             beyond += [quantile.extrapolated for quantile in self.quantiles[cell]]
         elif estimator.censoring is not None:

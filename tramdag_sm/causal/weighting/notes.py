@@ -62,7 +62,8 @@ def overlap_notes(
     sizes = np.bincount([group for group, _ in gaps], [gap.units for gap in gaps.values()])
     large, uneven, short = [], [], []
     for (group, s), arm in arms.items():
-        (share, structural, _), errors = gaps[group, s], sampling[group, :, s]
+        # The errors are about those of a contrast.
+        (share, structural, _), errors = gaps[group, s], 2 * sampling[group].mean(axis=1)
         is_doubled = (unseen[group, :, s] - arm.extrapolated**2 > errors).any()
         matters = (share > 4 * SMALL_GAP or is_doubled) and share * sizes[group] >= _FEW_IN_GAP
         if matters or structural > SMALL_GAP:
@@ -70,7 +71,7 @@ def overlap_notes(
         size, count = arm.effective_rows, arm.powers[0]
         if size < min(_FEW_EFFECTIVE, count / 4) or (size < count / 10 and not query.among):
             uneven.append((size, count, group, s))
-        if (2 * arm.extrapolated**2 > errors).any():
+        if (4 * arm.extrapolated**2 > errors).any():
             short.append((group, s))
     if large:
         share, group, s = max(large)

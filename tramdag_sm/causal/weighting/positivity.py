@@ -23,7 +23,7 @@ from tramdag_sm.causal.remarks import mediators_of
 from tramdag_sm.causal.uncertainty import Uncertainty
 from tramdag_sm.causal.weighting.notes import gap_note
 from tramdag_sm.causal.weighting.propensity import working_treatment
-from tramdag_sm.causal.weighting.support import FEWEST, SMALL_GAP, Gap
+from tramdag_sm.causal.weighting.support import FEWEST, SMALL_GAP, Gap, negligible_chance
 from tramdag_sm.causal.weighting.widening import reaches, with_errors
 from tramdag_sm.causal.weighting.working import Adjusters, WorkingKinds
 from tramdag_sm.errors import OverlapWarning, warn
@@ -92,7 +92,7 @@ class _Check:
         fit = working_treatment(self.network, self.kinds.arms, name, *self._observed(name, given))
         chances = fit.conditional(table).masses(fit.structure.atoms)
         levels = level_codes(table[name], fit.structure.levels, name)
-        return chances[np.arange(table.n_rows), levels] < 1 / fit.counts.nobs
+        return chances[np.arange(table.n_rows), levels] < negligible_chance(fit.counts.nobs)
 
     def _rare_doses(self, name: str, given: list[str], table: Table) -> Array:
         """Flag doses that nobody comes near, or whose band such rows next to never lie in."""
@@ -159,7 +159,7 @@ class _Check:
 
 def _are_levels(network: Network, name: str, values: Column) -> bool:
     try:
-        return find_levels(values, levels_of(network, name, pd.DataFrame())).min() >= 0
+        return bool(find_levels(values, levels_of(network, name, pd.DataFrame())).min() >= 0)
     except ValueError:
         return False
 

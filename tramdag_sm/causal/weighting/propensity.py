@@ -108,11 +108,11 @@ class Assignment:
         """The weights that make each arm's rows stand for the target population."""
         return self.tilt / self.chances[np.arange(self.arms.size), self.arms]
 
-    def leverages(self, rows: Array, inverse: Covariance) -> Array:
+    def leverages(self, inverse: Covariance) -> Array:
         """Return how far one more unit of each row's weight would raise its log chance."""
-        found, matrix = np.zeros(rows.size), inverse.dot(np.eye(inverse.size))
-        for block in row_blocks(rows.size, 2_000_000 // inverse.size + 1):
-            scores = self.rows.take(rows[block]).scores(self.atoms[self.arms[rows[block]]])
+        found, matrix = np.zeros(self.arms.size), inverse.dot(np.eye(inverse.size))
+        for block in row_blocks(found.size, 2_000_000 // inverse.size + 1):
+            scores = self.rows.take(block).scores(self.atoms[self.arms[block]])
             found[block] = np.ravel(scores.multiply(scores @ matrix).sum(axis=1))
         return np.nan_to_num(found)
 

@@ -6,7 +6,7 @@ is *structural* if it is no matter of chance. The outcome there could be anythin
 as in Manski's bounds.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,9 +18,15 @@ from tramdag_sm.rows.table import Table
 
 _SURELY = 10.0  # independent rows that were expected in a region where there is none
 FEWEST = 4.0  # independent rows in a structural gap
+_CLEARLY = 0.9  # of the arm's least chance
 SMALL_GAP = 0.05
 # Two arms' errors may add up, and a 95% interval reaches 1.96 standard errors.
 _RANGE_IN_ERRORS = np.sqrt(2) / 1.96
+
+
+def negligible_chance(nobs: float) -> float:
+    """Return the propensity below which an arm is as good as impossible."""
+    return min(1 / nobs, 2e-3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +37,9 @@ class Extent:
     high: Array
 
     @classmethod
-    def of(cls, columns: Sequence[Array], rows: Array) -> "Extent":
-        """Take them from ``rows`` of the ``columns``."""
-        ends = [(x.min(initial=np.inf), x.max(initial=-np.inf)) for x in (c[rows] for c in columns)]
-        return cls(*np.array(ends).T)
+    def of(cls, columns: Sequence[Array]) -> "Extent":
+        """Take them from the ``columns``, which may be empty."""
+        return cls(*np.array([(x.min(initial=np.inf), x.max(initial=-np.inf)) for x in columns]).T)
 
     def __add__(self, other: "Extent") -> "Extent":
         return Extent(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
@@ -58,20 +63,21 @@ def region_sums(
 ) -> tuple[Array, ...]:
     """Sum ``terms``, which are sums by ``rows``, in each region of the chance and each covariate.
 
-    ``extent`` is that of the arm's rows, in their chance and then in the numbers.
+    ``extent`` is that of the arm's rows, in their chance and then in the numbers. The last sum is
+    taken only in levels, and in a number that is constant in the arm.
     """
-
-    def regions() -> Iterator[tuple[Array, int]]:
-        is_below = chance[rows] < extent.low[0] * (1 - 1e-9)
-        yield 1 * is_below + (is_below & (chance[rows] < least)), 3
-        for k, numbers in enumerate(features.numbers, 1):
-            yield (numbers[rows] < extent.low[k]) + 2 * (numbers[rows] > extent.high[k]), 3
-        for codes, count in features.categories:
-            yield codes[rows], count
-
-    return tuple(
-        np.array([np.bincount(codes, t, size) for t in terms]) for codes, size in regions()
-    )
+    is_below = chance[rows] < extent.low[0] * _CLEARLY
+    regions = [(1 * is_below + (is_below & (chance[rows] < least)), 3, False)]
+    for numbers, low, high in zip(features.numbers, extent.low[1:], extent.high[1:], strict=True):
+        regions.append(
+            ((numbers[rows] < low) + np.int8(2) * (numbers[rows] > high), 3, low == high)
+        )
+    regions += [(codes[rows], count, True) for codes, count in features.categories]
+    sums = []
+    for codes, size, are_levels in regions:
+        sums.append(found := np.array([np.bincount(codes, term, size) for term in terms]))
+        found[-1] *= are_levels
+    return tuple(sums)
 
 
 class Gap(NamedTuple):
@@ -84,13 +90,15 @@ class Gap(NamedTuple):
 
     @classmethod
     def of(cls, sums: Sequence[Array], units: float, all_units: float) -> "Gap":
-        """Judge `region_sums` of the population, of the arm's expected weight, and of its own."""
-        population, _, own = sums[0].sum(axis=1)
-        shares, expected, _ = sums[0] / [[population], [own / units], [1.0]]
+        """Judge `region_sums` of the population, the arm's expected weight, its own, and all."""
+        population, _, own, _ = sums[0].sum(axis=1)
+        shares, expected = sums[0][:2] / [[population], [own / units]]
         share, structural = shares[1:].sum(), shares[2] * (shares[2] * all_units >= FEWEST)
         if expected[1:].sum() > _SURELY:
             structural = share
-        for members, expected, seen in sums[1:]:
+        for members, expected, seen, everyone in sums[1:]:
+            # A ridge keeps an empty level's propensity above zero, so judge by the arm's share.
+            expected = np.maximum(expected, everyone * units / all_units)
             is_shunned = (seen == 0) & (expected * units / own > _SURELY)
             structural = max(structural, members[is_shunned].sum() / population)
         return cls(max(share, structural), structural, units)
