@@ -234,3 +234,18 @@ def test_sites_that_lack_an_arm_by_chance_raise_no_alarm(data, size, chance):
         t = 1 * (np.random.default_rng(seed).random(len(data)) < chance)
         res = Lm("y ~ t + C(site)", data.assign(t=t, site=data.index // size)).fit()
         assert res.effect("t").bse < 1.5 * res.effect("t", estimator="model").bse
+
+
+def test_trials_of_few_clusters_seldom_raise_an_alarm(data):
+    alarms, site = 0, data.index // 40
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        d = data.assign(
+            site=site, t=site % 2, u=rng.normal(size=20)[site], v=rng.normal(size=20)[site]
+        )
+        res = Lm("y ~ t + w + u + v", d).fit(cov_type="cluster", cov_kwds={"groups": "site"})
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            res.effect("t")
+        alarms += len(caught)
+    assert alarms <= 1

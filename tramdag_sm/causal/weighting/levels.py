@@ -15,14 +15,11 @@ from tramdag_sm.causal.weighting.censoring import CENSORING, with_censoring
 from tramdag_sm.causal.weighting.confounding import confounding_of
 from tramdag_sm.causal.weighting.linearisation import Linearisation, linearise, reweighted_values
 from tramdag_sm.causal.weighting.notes import describe_estimator, overlap_notes
-from tramdag_sm.causal.weighting.propensity import Propensity, adjusters_of, with_propensity
+from tramdag_sm.causal.weighting.propensity import adjusters_of, design_effect, with_propensity
 from tramdag_sm.causal.weighting.widening import reaches, with_errors
 from tramdag_sm.causal.weighting.working import WorkingKinds
 from tramdag_sm.errors import ModelNeeded, OverlapWarning, warn
 from tramdag_sm.inference.estimates import Estimates, ProportionEstimates
-from tramdag_sm.rows.dependence import Dependence
-from tramdag_sm.rows.sample import Sample
-from tramdag_sm.rows.table import level_codes
 
 _AMPLE_ROWS = 1000  # for each parameter of the propensity
 
@@ -78,34 +75,11 @@ def _spent(network: Network, estimator: Estimator) -> float:
     return nobs / max(nobs - spent, nobs / 2)
 
 
-def _arm_and_all(propensity: Propensity, arm: int, part: Sample) -> Array:
-    codes = level_codes(part.table[propensity.treatment], propensity.levels, propensity.treatment)
-    return np.column_stack([codes == arm, np.ones(codes.size)]) * part.row_weights[:, None]
-
-
-def _design_effect(network: Network, estimator: Estimator, found: Linearisation) -> float:
-    """Return how many rows count as one, because a cluster's rows tend to share their arm."""
-    dependence, rows = network.dependence, network.rows
-    if rows is None or dependence is None or dependence.n_clusters is None or not found.arms:
-        return 1.0
-    first = [arm for (_, scenario), arm in found.arms.items() if scenario == 0]
-    share = sum(arm.residuals[0, 0] for arm in first) / sum(arm.tilts[0] for arm in first)
-    terms, centred = (
-        partial(_arm_and_all, estimator.propensity, estimator.arms[0]),
-        np.array([1, -share]),
-    )
-    clustered, plain = (
-        centred @ rows.variance_of_sum(each, terms, 2, 0.0) @ centred
-        for each in (dependence, Dependence("HC0"))
-    )
-    return max(clustered / plain, 1.0)
-
-
 def _unseen_variance(
-    query: EffectQuery, found: Linearisation, sampling: Array, spent: float, design_effect: float
+    query: EffectQuery, found: Linearisation, sampling: Array, spent: float, redundancy: float
 ) -> tuple[Array, list[str]]:
     """Return what the variances from ``sampling`` leave out, and the warnings that go with it."""
-    gaps = {cell: arm.gap(design_effect) for cell, arm in found.arms.items()}
+    gaps = {cell: arm.gap(redundancy) for cell, arm in found.arms.items()}
     reach = reaches(query, found.values, found.outcome_range)
     unseen, least = np.zeros((2, *sampling.shape))
     for (group, s), arm in found.arms.items():
@@ -136,10 +110,12 @@ def weighted_levels(
             "one that rests on the model's form."
         )
 
-    spent, design_effect = _spent(network, estimator), _design_effect(network, estimator, found)
+    assert network.rows is not None
+    spent = _spent(network, estimator)
+    redundancy = design_effect(network.rows, network.dependence, estimator.propensity.treatment)
     covariance = found.covariance * spent
     sampling = covariance.diagonal()[:size].reshape(found.values.shape)
-    unseen, notes = _unseen_variance(query, found, sampling, spent, design_effect)
+    unseen, notes = _unseen_variance(query, found, sampling, spent, redundancy)
     t_df = network.t_df(estimator.estimand.plan.nodes)
     estimates: Estimates = ProportionEstimates(values, covariance[:size, :size], t_df)
     if isinstance(uncertainty, Bootstrap):

@@ -1,6 +1,6 @@
 """Each row's chance of each arm, and the weights that carry an arm to a population."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -18,7 +18,9 @@ from tramdag_sm.node.specification import Kind
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.optimize.curvature import Covariance
 from tramdag_sm.rows.dependence import Dependence
-from tramdag_sm.rows.table import Table, level_codes, to_column
+from tramdag_sm.rows.sample import Sample
+from tramdag_sm.rows.source import RowSource
+from tramdag_sm.rows.table import Table, factorize, level_codes, to_column
 from tramdag_sm.threads import row_blocks
 
 _WORKING = "\0propensity"
@@ -156,6 +158,32 @@ def adjusters_of(
     return Adjusters.of(network, [*nodes, *modelled], names)
 
 
+def _arm_weights(treatment: str, part: Sample) -> dict[Any, float]:
+    codes, levels = factorize(part.table[treatment])
+    return dict(zip(levels, np.bincount(codes, part.row_weights, len(levels)), strict=True))
+
+
+def _arm_residuals(treatment: str, shares: Mapping[Any, float], part: Sample) -> Array:
+    is_in = level_codes(part.table[treatment], list(shares), treatment)[:, None] == range(
+        len(shares)
+    )
+    return (is_in - np.array([*shares.values()])) * part.row_weights[:, None]
+
+
+def design_effect(rows: RowSource, dependence: Dependence | None, treatment: str) -> float:
+    """Return how many rows count as one, because a cluster's rows tend to share their arm."""
+    if dependence is None or dependence.n_clusters is None:
+        return 1.0
+    weights = rows.reduce(partial(_arm_weights, treatment))
+    shares = {level: weight / sum(weights.values()) for level, weight in weights.items()}
+    residuals = partial(_arm_residuals, treatment, shares)
+    clustered, plain = (
+        np.trace(rows.variance_of_sum(each, residuals, len(shares), 0.0))
+        for each in (dependence, Dependence("HC0"))
+    )
+    return max(clustered / plain, 1.0)
+
+
 def working_treatment(
     network: Network, kind: Kind, treatment: str, adjusters: Adjusters, rows: Any = None
 ) -> NodeFit:
@@ -163,7 +191,11 @@ def working_treatment(
     rows, dependence = rows or network.rows, network.dependence or Dependence()
     if network.rows is not None:
         dependence = network.rows.among(dependence, rows)
-    fit = partial(working_fit, kind, plain_response(treatment), adjusters, rows, dependence)
+
+    def fit() -> NodeFit:
+        redundancy = design_effect(rows, dependence, treatment)
+        return working_fit(kind, plain_response(treatment), adjusters, rows, dependence, redundancy)
+
     key = kind.name, treatment, rows.counts.used, *adjusters.terms
     return remembered([*network.nodes.values()][-1], key, fit)
 

@@ -28,6 +28,7 @@ from tramdag_sm.rows.partitions.rows import PartitionedRows
 from tramdag_sm.rows.source import RowSource
 
 _MOST_KNOTS, _MOST_CURVED_COLUMNS = 6, 120
+_UNITS_PER_COLUMN = 10  # independent rows; with fewer, curves would separate the arms by chance
 
 
 class WorkingKinds(NamedTuple):
@@ -88,9 +89,12 @@ class Adjusters:
         """The factors that are one number or one category."""
         return [factor for factor in self.factors.values() if factor.width == 1]
 
-    def specifications(self, kind: Kind, response: Formula) -> Iterable[Specification]:
+    def specifications(
+        self, kind: Kind, response: Formula, units: float
+    ) -> Iterable[Specification]:
         """Yield models of ``response`` on these terms, each simpler than the last."""
-        knots = min(_MOST_KNOTS, 2 + _MOST_CURVED_COLUMNS // max(len(self.curved), 1))
+        columns = min(_MOST_CURVED_COLUMNS, round(units / _UNITS_PER_COLUMN))
+        knots = min(_MOST_KNOTS, 2 + columns // max(len(self.curved), 1))
         curves = tuple(ComplexShift((name,), k=knots) for name in self.curved if knots > 2)
         used = (item for f in self.factors.values() for item in f.expression.namespace.items())
         model = partial(
@@ -119,10 +123,15 @@ def _fit(specification: Specification, rows: RowSource, dependence: Dependence) 
 
 
 def working_fit(
-    kind: Kind, response: Formula, adjusters: Adjusters, rows: RowSource, dependence: Dependence
+    kind: Kind,
+    response: Formula,
+    adjusters: Adjusters,
+    rows: RowSource,
+    dependence: Dependence,
+    redundancy: float = 1.0,
 ) -> NodeFit:
-    """Fit the richest model of ``response`` that the rows allow."""
-    *richer, simplest = adjusters.specifications(kind, response)
+    """Fit the richest model of ``response`` that the rows allow, if ``redundancy`` count as one."""
+    *richer, simplest = adjusters.specifications(kind, response, rows.counts.nobs / redundancy)
     for specification in richer:
         with suppress(ValueError):
             return _fit(specification, rows, dependence)
