@@ -128,8 +128,11 @@ def test_dask_refuses_a_summary_in_a_fit_and_keeps_it_in_a_prediction(data, code
 def test_ordered_levels_compare_in_their_order(data, reload):
     res = Lm("y ~ I(edu >= 'mid')", data).fit()
     step = data.y[data.edu >= "mid"].mean() - data.y[data.edu < "mid"].mean()
+    assert_allclose(
+        res.effect("edu").potential_outcomes().estimate, data.groupby("edu", observed=True).y.mean()
+    )
     for own in (res, reload(res, NAMES)):
-        assert_allclose(own.effect("edu", values=LEVELS).estimate, step)
+        assert_allclose(own.effect("edu", values=LEVELS, estimator="model").estimate, step)
         for new in (LEVELS, pd.Categorical(LEVELS, ordered=True)):  # those sort alphabetically
             assert_allclose(np.diff(own.predict({"edu": new})), [step, 0], atol=1e-9)
     with pytest.raises(ValueError, match="'edu' has the value 'top'"):

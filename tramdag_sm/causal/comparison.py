@@ -14,12 +14,12 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.rules import conformed
 from tramdag_sm.errors import listing, unknown
 from tramdag_sm.formula.terms.design import Block
-from tramdag_sm.rows.table import fetch, find_levels, seen_levels, to_column
+from tramdag_sm.rows.table import fetch, find_levels, is_number, seen_levels, to_column
 
 #: For each contrast, the places of its scenario and of the reference scenario.
 Pairs = Sequence[tuple[int, int]]
 OVERLAP = "overlap"
-_HEAD = 1000
+_HEAD, _MOST_ARMS = 1000, 100
 _NO_TREATMENT = {"control", "placebo", "sham", "no", "none", "untreated", "unexposed", "usual care"}
 
 
@@ -45,13 +45,15 @@ def _arms(network: Network, treatment: str) -> list[Any]:
     return levels
 
 
-def _two_levels(network: Network, treatment: str, source: pd.DataFrame) -> list[Any]:
-    """The levels of a two-level treatment, from the model or else from the rows."""
+def _seen_levels(network: Network, treatment: str, source: pd.DataFrame) -> list[Any]:
+    """The levels of a treatment that no factor codes, from the model or else from the rows."""
     levels: list[Any] = []
     if (structure := network.structures.get(treatment)) is not None:
         levels = structure.levels if structure.is_discrete else []
     elif network.sample is not None:
         column = network.sample.column(treatment)
+        if not is_number(column) and 2 < len(levels := seen_levels(column)[0]) <= _MOST_ARMS:
+            return levels  # the formula only compares them
         levels = seen_levels(column[:_HEAD])[0]  # a dose shows itself in its first rows
         levels = levels if len(levels) > 2 else seen_levels(column)[0]
     elif (kind := network.types[treatment].kind if treatment in network.types else "") == "bool":
@@ -89,7 +91,7 @@ def levels_of(network: Network, treatment: Any, source: pd.DataFrame) -> list[An
     if not isinstance(treatment, str) or treatment not in network.graph.variables:
         raise ValueError(unknown("treatment", treatment, network.graph.variables))
     arms = _arms(network, treatment)
-    return arms or _two_levels(network, treatment, source)
+    return arms or _seen_levels(network, treatment, source)
 
 
 def _places(values: list[Any], levels: list[Any]) -> list[int]:

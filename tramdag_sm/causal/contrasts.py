@@ -220,7 +220,8 @@ class EffectQuery:
             self._index(labels, contrast != "win_odds"),
             "log" if is_ratio else "identity",
         )
-        contrasts = replace(levels.transformed(contrasted, jacobian), index=index, scale=scale)
+        with np.errstate(invalid="ignore"):
+            contrasts = replace(levels.transformed(contrasted, jacobian), index=index, scale=scale)
         return Reciprocals.of(contrasts) if contrast == "nnt" else contrasts
 
     def _against_model(self, both: Estimates, contrasts: Estimates) -> AgainstModel:

@@ -41,7 +41,8 @@ def test_effects_without_simulation_equal_pandas(fits):
     for options in ({}, {"by": ["g", "s"], "contrast": "ratio"}):
         found, expected = (fit.effect("k >= 'high'", "m", (0, 1), **options) for fit in fits)
         assert_effects_agree(found, expected)
-        assert str(found.summary()) == str(expected.summary())
+        unchecked = "Overlap was not checked. The population is in a Dask DataFrame.\n"
+        assert str(found.summary()).replace(unchecked, "") == str(expected.summary())
     assert_effects_agree(*(fit.effect("m", "x", (0, 1)) for fit in fits))
     assert_effects_agree(*(fit["k"].effect("k == 'top'", "t") for fit in fits))
 

@@ -31,7 +31,7 @@ from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.inference.estimates import Estimates
 from tramdag_sm.rows.blanks import NO_BLANKS, Blanks
 from tramdag_sm.rows.sample import Sample
-from tramdag_sm.rows.table import Column, Table, extremes, find_levels, level_codes
+from tramdag_sm.rows.table import Column, Table, extremes, find_levels, is_number, level_codes
 
 _ROWS, _DOSE_ROWS = 8192, 2000  # that are drawn, and to which a dose is fitted
 _BANDS, _ROWS_PER_TERM = 8, 10  # of a dose; with few rows for each covariate there are fewer
@@ -150,11 +150,14 @@ class _Check:
         totals = np.maximum(np.bincount(group, weights[rows], len(groups)), 1e-300)
         for s, name, given, table in self._cases(rows):
             is_level = _are_levels(self.network, name, table[name])
+            if not (is_level or is_number(table[name])):
+                continue
             is_rare = (self._rare_levels if is_level else self._rare_doses)(name, given, table)
             for k, share in enumerate(
                 np.bincount(group, is_rare * weights[rows], totals.size) / totals
             ):
-                yield _Rarity(share, k, s, name, is_level)
+                # Mediators' values count as doses do.
+                yield _Rarity(share, k, s, name, is_level and s < len(self.query.comparison.labels))
 
 
 def _are_levels(network: Network, name: str, values: Column) -> bool:
@@ -210,7 +213,7 @@ def allow_for_gaps(
         note = (
             f"Poor overlap: the mediators of about {share:.0%} of the population take values that "
             f"rows with {setting} never have. There the direct and indirect parts rest on the "
-            f"model's form alone{', so their intervals are widened' * is_level}. Report the total."
+            "model's form alone, which their intervals do not show. Report the total."
         )
     else:
         note = gap_note(query, group, setting, share, is_level, value)
