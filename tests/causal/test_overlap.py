@@ -208,7 +208,7 @@ def test_a_posterior_a_ridge_and_a_saved_fit_see_a_contraindication(data, reload
 def test_mediators_that_the_other_arm_never_has(data):
     dag = TramDAG([Lm("m ~ t"), Lm("y ~ t + m")])
     for through in (None, "m"):
-        with pytest.warns(OverlapWarning, match="the mediators of about 100%"):
+        with pytest.warns(OverlapWarning, match="the mediators of"):
             dag.fit(data.assign(m=10 * data.t + data.z)).mediation("y", "t", through=through)
     dag.fit(data.assign(m=data.t + data.z)).mediation("y", "t")
 

@@ -87,3 +87,13 @@ def test_refusals(confounded):
     for options in ({"estimator": "model"}, {"quantile": 0.5}):
         with pytest.raises(ValueError, match="augmented estimator, and a mean or a risk"):
             res.effect("t", **options).sensitivity()
+
+
+def test_an_arm_without_events_spoils_only_its_own_e_value(confounded):
+    d = confounded[:500]
+    res = Lm("y ~ t", d).fit()
+    both = res.effect(["y > 0", f"y > {d.y[d.t == 0].max()}"], "t").sensitivity()
+    alone = res.effect("y > 0", "t").sensitivity()
+    assert_allclose(
+        [both.e_value.iloc[0], both.e_value_ci.iloc[0]], [alone.e_value, alone.e_value_ci]
+    )

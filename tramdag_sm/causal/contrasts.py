@@ -174,7 +174,10 @@ class EffectQuery:
             steps = np.array([scenarios[new] - scenarios[old] for new, old in pairs])
             differences = np.kron(np.eye(values.shape[-1] // len(scenarios)), steps)
             scaled, slopes = to_scale(CONTRASTS[contrast][0], values)
-            return scaled @ differences.T, differences * np.atleast_2d(slopes)[0]
+            # A zero risk has no logarithm, which must not spoil the other contrasts.
+            ends = scaled.reshape(*values.shape[:-1], -1, len(scenarios))[..., np.array(pairs)]
+            jacobian = np.where(differences != 0, differences * np.atleast_2d(slopes)[0], 0.0)
+            return (ends[..., 0] - ends[..., 1]).reshape(*values.shape[:-1], -1), jacobian
 
     def undefined(self, values: Array) -> str | None:
         """Say why flattened ``values`` have no contrast, if they have none."""
@@ -213,15 +216,11 @@ class EffectQuery:
             return np.exp(scaled) if is_ratio else scaled
 
         jacobian = self._scaled(levels.values, pairs, contrast)[1]
-        if is_ratio:
-            with np.errstate(invalid="ignore"):  # an E-value may ask for the ratio of a zero risk
-                jacobian = jacobian * contrasted(levels.values)[:, None]
-        index, scale = (
-            self._index(labels, contrast != "win_odds"),
-            "log" if is_ratio else "identity",
-        )
-        with np.errstate(invalid="ignore"):
-            contrasts = replace(levels.transformed(contrasted, jacobian), index=index, scale=scale)
+        with np.errstate(invalid="ignore"):  # an E-value may ask for the ratio of a zero risk
+            jacobian = jacobian * contrasted(levels.values)[:, None] if is_ratio else jacobian
+            contrasts = levels.transformed(contrasted, jacobian)
+        index = self._index(labels, contrast != "win_odds")
+        contrasts = replace(contrasts, index=index, scale="log" if is_ratio else "identity")
         return Reciprocals.of(contrasts) if contrast == "nnt" else contrasts
 
     def _against_model(self, both: Estimates, contrasts: Estimates) -> AgainstModel:
