@@ -12,7 +12,18 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 from statsmodels.duration.survfunc import SurvfuncRight
 
-from tramdag_sm import BoxCox, Colr, Coxph, Lehmann, Lm, OverlapWarning, Polr, TramDAG, datasets
+from tramdag_sm import (
+    BoxCox,
+    Colr,
+    Coxph,
+    FewClustersWarning,
+    Lehmann,
+    Lm,
+    OverlapWarning,
+    Polr,
+    TramDAG,
+    datasets,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::tramdag_sm.OverlapWarning")
 
@@ -254,6 +265,7 @@ def test_an_arm_without_events_still_has_an_interval():
     ("formula", "options", "reason"),
     [
         ("y ~ t + x", {"treatment": "x", "values": (0, 1)}, "numeric dose"),
+        ("y ~ t + x", {"by": "t"}, "each subgroup is one arm"),
         ("y ~ t + x", {"do": {"x": 0}}, "`do` holds"),
         ("y ~ t + x", {"values": (0, lambda row: 1 * (row.x > 0))}, "row by row"),
         ("y ~ t + x", {"population": cohort(1)}, "not that of the fit"),
@@ -357,3 +369,28 @@ def test_many_sites_are_adjusted_for_in_full():
 def test_errors_robust_to_heteroscedasticity_do_not_move_the_estimate():
     plain, robust = (Lm("y ~ t + x", cohort()).fit(cov_type=k).effect("t") for k in (None, "HC1"))
     assert robust.estimate == pytest.approx(plain.estimate)
+
+
+def test_a_nodewise_fit_of_complete_rows_takes_the_model(reload):
+    dag, d = TramDAG(["t ~ x", Coxph("Surv(time, event) ~ t + x")]), cohort()
+    fit, expected = (
+        dag.fit(d, missing="nodewise"),
+        dag.fit(d).effect("time > 1", "t", estimator="model"),
+    )
+    for own, rows in [(fit, None), (reload(fit), d)]:
+        assert_allclose(answer(own.effect("time > 1", "t", population=rows)), answer(expected))
+
+
+@pytest.mark.parametrize("dtype", [int, bool])
+def test_a_linear_node_of_a_two_valued_treatment_gets_a_logit(dtype):
+    d = cohort().astype({"t": dtype})
+    found = TramDAG([Lm("t ~ x"), Lm("y ~ t + x")]).fit(d).effect("y", "t")
+    assert_allclose(answer(found), answer(Lm("y ~ t + x", d).fit().effect("t")), rtol=1e-6)
+
+
+def test_two_ways_of_few_clusters_always_give_an_error():
+    for seed in range(25):
+        d = cohort(seed, 200).assign(a=lambda d: d.clinic % 4, b=lambda d: d.index % 4)
+        with pytest.warns(FewClustersWarning):
+            res = Lm("y ~ t", d).fit(cov_type="cluster", cov_kwds={"groups": ["a", "b"]})
+        assert min(res.effect("t").bse, *res.effect("t").potential_outcomes().std_err) > 1e-3

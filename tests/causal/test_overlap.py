@@ -244,3 +244,10 @@ def test_trials_of_few_clusters_seldom_raise_an_alarm(data):
             res.effect("t")
         alarms += len(caught)
     assert alarms <= 1
+
+
+def test_the_overlap_leaves_out_rows_whose_count_of_zero_rules_the_treatment_out(data):
+    d = data.assign(nodes=np.floor(np.exp(1.5 * data.z)), t=lambda d: d.t * (d.nodes > 0))
+    found, expected = (Lm("y ~ t + w + nodes", rows).fit() for rows in (d, d[d.nodes > 0]))
+    found, expected = (res.effect("t", among="overlap") for res in (found, expected))
+    assert_allclose([found.estimate, found.bse], [expected.estimate, expected.bse], rtol=0.02)

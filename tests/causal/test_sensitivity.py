@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from tramdag_sm import Lm, Polr
+from tramdag_sm import Lm, OverlapWarning, Polr
 
 
 @pytest.fixture(scope="module")
@@ -97,3 +97,11 @@ def test_an_arm_without_events_spoils_only_its_own_e_value(confounded):
     assert_allclose(
         [both.e_value.iloc[0], both.e_value_ci.iloc[0]], [alone.e_value, alone.e_value_ci]
     )
+
+
+def test_small_samples_give_infinite_bounds_and_no_blanks(confounded):
+    for rows in np.split(np.arange(240), 8):
+        d = confounded.iloc[rows].assign(t=lambda d: 1 * (d.z + 0.2 * d.age > 0), y=lambda d: d.e)
+        with pytest.warns(OverlapWarning):
+            effect = Lm("y ~ t + age + z", d).fit().effect("t")
+        assert effect.sensitivity("z").bounds.notna().all(axis=None)

@@ -62,7 +62,7 @@ class PosteriorDraws(Uncertainty):
             check(np.mean(values, axis=0))
         return PosteriorEstimates.of_draws(np.mean(values, axis=0), np.array(values))
 
-    def describe(self, estimand: Estimand, estimates: Estimates, estimator: str) -> str:
+    def describe(self, estimand: Estimand, estimates: Estimates, is_stacked: bool) -> str:
         count = len(np.asarray(estimates.draws))
         note = f"The credible intervals rest on {count:,} posterior draws."
         return "The mean of a ratio is geometric. " * (estimates.scale == "log") + note

@@ -48,8 +48,8 @@ def _arms(network: Network, treatment: str) -> list[Any]:
 def _seen_levels(network: Network, treatment: str, source: pd.DataFrame) -> list[Any]:
     """The levels of a treatment that no factor codes, from the model or else from the rows."""
     levels: list[Any] = []
-    if (structure := network.structures.get(treatment)) is not None:
-        levels = structure.levels if structure.is_discrete else []
+    if (structure := network.structures.get(treatment)) is not None and structure.is_discrete:
+        levels = structure.levels
     elif network.sample is not None:
         column = network.sample.column(treatment)
         if not is_number(column) and 2 < len(levels := seen_levels(column)[0]) <= _MOST_ARMS:

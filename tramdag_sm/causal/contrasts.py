@@ -80,6 +80,8 @@ class Levels:
     estimator: str
     #: The sentences on the estimator and on overlap.
     notes: Sequence[str]
+    #: Whether the covariance is that of the stacked estimating equations.
+    is_stacked: bool = True
     #: Of an augmented estimator: its answers and then the model's, for a test of their difference.
     with_model: Estimates | None = None
     confounding: Confounding | None = None
@@ -254,7 +256,7 @@ class EffectQuery:
         contrasted = partial(self._contrasts, levels, self.pairs, self.pair_labels)
         contrasts, words = contrasted(), question.words
         rows = "include the sampling of the rows" if population.is_random else "hold the rows fixed"
-        method = uncertainty.describe(estimand, contrasts, found.estimator)
+        method = uncertainty.describe(estimand, contrasts, found.is_stacked)
         by = [] if population.labels is None else list(map(str, population.labels.names))
         notes = [self._statement(), *population.dropped(self.network.counts), *found.notes]
         notes += [*self.remarks, *[_NNT] * (contrast == "nnt")]

@@ -25,7 +25,7 @@ from tramdag_sm.fit.cohort import weighing
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.inference.estimates import Estimates
 from tramdag_sm.rows.partitions.passes import is_partitioned
-from tramdag_sm.rows.table import find_levels
+from tramdag_sm.rows.table import factorize, find_levels
 
 _RARE, _MOST_POINTS = 0.005, 2**22
 _NO_ROWS = "this result lacks the fitted rows; pass them as `population=`, with all their columns"
@@ -33,14 +33,16 @@ _NO_ROWS = "this result lacks the fitted rows; pass them as `population=`, with 
 
 def _rows_obstacle(network: Network) -> str | None:
     """Say why no propensity can be joined to the fitted rows, if none can."""
-    if not isinstance(next(iter(network.nodes.values())), NodeFit):
+    if not isinstance(node := next(iter(network.nodes.values())), NodeFit):
         return "this is a posterior"
-    if network.incomplete:
-        return "the nodes were fitted to different rows"
-    cohort = network.known_cohort or next(iter(network.nodes.values())).known_cohort
-    if cohort is not None and not cohort.digests:
-        return "the fit comes from a file of format 1"
-    return None
+    if (
+        network.cohort.nodewise
+        if network.sample is None
+        else network.sample.selection.missing == "nodewise"
+    ):
+        return "each node chose its own rows, under missing='nodewise'"
+    cohort = network.known_cohort or node.known_cohort
+    return "the fit comes from a file of format 1" if cohort and not cohort.digests else None
 
 
 def design_obstacle(network: Network, comparison: Comparison, options: EffectOptions) -> str | None:
@@ -76,6 +78,17 @@ def _keeps_weights(query: EffectQuery) -> bool:
     return is_named or len(kept) < len(network.cohort.weights)
 
 
+def _subgroups_are_arms(query: EffectQuery) -> bool:
+    """Whether ``by`` splits the rows by the treatment itself."""
+    treatment, by = query.comparison.name, query.options.by
+    if by is None:
+        return False
+    if isinstance(query.population, PartitionedPopulation):
+        return treatment in query.population.by
+    codes = factorize(query.population.sample.column(treatment))[0]
+    return not any(np.ptp(codes[rows]) for rows in query.estimand.groups.values())
+
+
 def _population_obstacle(query: EffectQuery) -> str | None:
     network, population, data = query.network, query.population, query.request.data
     if network.rows is None and data is None:
@@ -88,6 +101,8 @@ def _population_obstacle(query: EffectQuery) -> str | None:
         and not {*network.variables} <= {*_columns(query)}
     ):
         return _NO_ROWS
+    if _subgroups_are_arms(query):
+        return "each subgroup is one arm; `among=` asks that doubly robustly"
     return "people have several rows" if population.counts_people else None
 
 
@@ -136,12 +151,13 @@ def _rarer(risks: Estimates) -> Array:
 
 def _model_levels(
     query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds
-) -> tuple[EffectQuery, Estimates]:
+) -> tuple[EffectQuery, Levels]:
+    """Return the query on the rows that ``among`` keeps, and the model's answers."""
     is_remote = isinstance(query.population, PartitionedPopulation)
     if query.among == OVERLAP or (query.among and is_remote):
         if reason := _rows_obstacle(query.network) or _population_obstacle(query):
             raise ValueError(f"among={query.options.among!r} needs propensities, but {reason}.")
-        return query, weighted_levels(query, uncertainty, kinds, "model").estimates
+        return query, weighted_levels(query, uncertainty, kinds, "model")
     if query.among:
         query = replace(query, estimand=_in_arm(query))
     estimand, propagate = query.estimand, partial(uncertainty.propagate, query.population)
@@ -153,14 +169,14 @@ def _model_levels(
             estimates = propagate(estimand := replace(estimand, points=_MOST_POINTS))
         rare = np.where(_rarer(estimates) < _RARE, _rarer(estimates), 0.0)
         estimates = with_errors(query, estimates, rare / estimand.n_draws, uncertainty)
-    return query, estimates
+    return query, Levels(estimates, "model", [], is_stacked=False)
 
 
 def estimate_levels(query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds) -> Levels:
     """Use the estimator that was asked for. "auto" is the augmented one wherever possible."""
     name, note = query.options.estimator, "Estimator: the model's own (the g-formula)"
     if name == "model":
-        return Levels(_model_levels(query, uncertainty, kinds)[1], name, [f"{note}, as asked."])
+        return replace(_model_levels(query, uncertainty, kinds)[1], notes=[f"{note}, as asked."])
     reason = design_obstacle(query.network, query.comparison, query.options)
     reason = reason or _population_obstacle(query) or _outcome_obstacle(query)
     is_unexpected = reason == _NO_ROWS
@@ -176,8 +192,8 @@ def estimate_levels(query: EffectQuery, uncertainty: Uncertainty, kinds: Working
             f"estimator={name!r} cannot answer, because {reason}. estimator='model' can."
         )
     note += f", because {reason}. It is right only if the nodes' models are."
-    query, estimates = _model_levels(query, uncertainty, kinds)
+    query, levels = _model_levels(query, uncertainty, kinds)
     if is_unexpected:
         warn(f"{note} Pass estimator='model' to accept that.", UserWarning)
-    estimates, warnings = allow_for_gaps(query, estimates, kinds, uncertainty)
-    return Levels(estimates, "model", [note, *warnings])
+    estimates, warnings = allow_for_gaps(query, levels.estimates, kinds, uncertainty)
+    return replace(levels, estimates=estimates, notes=[note, *warnings])

@@ -52,7 +52,7 @@ def checked_column(network: Network, name: str, values: pd.Series, like: Column 
     column, structure = to_column(values.rename(name)), network.structures.get(name)
     if is_number(column) and np.isinf(column).any():
         raise ValueError(f"A value that {name!r} is set to is infinite.")
-    if structure is not None and structure.has_levels:
+    if structure is not None and structure.has_levels and structure.atoms.size:
         column = structure.to_column(structure.atoms[level_codes(column, structure.levels, name)])
     elif structure is not None:
         column = structure.outcome.numbers(column)

@@ -43,10 +43,9 @@ def e_value(ratio: Array) -> Array:
 
 def _bias(r2_outcome: Any, r2_treatment: Any, scale: Any) -> Array:
     """Return the greatest bias; infinite if the confounder may decide the treatment."""
-    with np.errstate(divide="ignore"):
-        return scale * np.sqrt(
-            np.minimum(r2_outcome, 1.0) * r2_treatment / np.maximum(1 - r2_treatment, 0.0)
-        )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        odds = np.divide(r2_treatment, np.maximum(1 - r2_treatment, 0.0))
+        return np.nan_to_num(scale * np.sqrt(np.minimum(r2_outcome, 1.0) * odds), posinf=np.inf)
 
 
 def _robustness(distance: Array, scale: Array) -> Array:

@@ -41,7 +41,7 @@ class Uncertainty(ABC):
         """Estimate the flattened ``estimand.values`` over all of the population."""
 
     @abstractmethod
-    def describe(self, estimand: Estimand, estimates: Estimates, estimator: str) -> str:
+    def describe(self, estimand: Estimand, estimates: Estimates, is_stacked: bool) -> str:
         """Say where the intervals come from."""
 
     def draws(self, estimand: Estimand) -> tuple[Estimand, list[Params]]:
@@ -73,10 +73,10 @@ class DeltaMethod(Uncertainty):
             check(values)
         return Estimates(values, covariance, network.t_df(nodes))
 
-    def describe(self, estimand: Estimand, estimates: Estimates, estimator: str) -> str:
+    def describe(self, estimand: Estimand, estimates: Estimates, is_stacked: bool) -> str:
         fit = self.network.nodes[estimand.plan.outcome]
         basis = covariance_label(fit.cov_type, fit.n_clusters)
-        if estimator != "model":
+        if is_stacked:
             basis = "robust" if fit.cov_type == "nonrobust" else basis
             return f"Intervals are from the stacked estimating equations ({basis} covariance)."
         return f"Intervals are by the delta method ({basis} covariance)."
@@ -122,7 +122,7 @@ class Bootstrap(DeltaMethod):
 
         return replicate(draw, count, self.rng, self.progress)
 
-    def describe(self, estimand: Estimand, estimates: Estimates, estimator: str) -> str:
+    def describe(self, estimand: Estimand, estimates: Estimates, is_stacked: bool) -> str:
         units = "cluster" if self.network.nodes[estimand.plan.outcome].n_clusters else "row"
         count = len(np.asarray(estimates.draws))
         return f"Intervals are percentiles of {count:,} refits with random {units} weights."

@@ -178,6 +178,28 @@ class Linearisation:
     quantiles: dict[Cell, list[CellQuantile]]
 
 
+def _covariance(
+    network: Network, gradients: Mapping[str, Array], influence: Any, places: Array
+) -> Array:
+    """Return `covariance_of`; but where two-way clustering fails, the sum over the two ways.
+
+    It fails if it gives a scenario, or the difference of two, a negative variance.
+    """
+    covariance, dependence = covariance_of(network, gradients, influence), network.dependence
+    blocks = covariance[places[..., None], places[..., None, :]]
+    own = np.diagonal(blocks, 0, -2, -1)
+    is_valid = own.min() >= 0 and (own[..., None] + own[..., None, :] >= 2 * blocks).all()
+    if is_valid or dependence is None or dependence.maxlags or dependence.has_independent_terms:
+        return covariance
+    codes = [None] * 2 if dependence.groups is None else dependence.groups[:, None]
+    ways = (
+        replace(dependence, groups=codes[k], columns=dependence.columns[k : k + 1]) for k in (0, 1)
+    )
+    return np.add(
+        *(covariance_of(replace(network, dependence=way), gradients, influence) for way in ways)
+    )
+
+
 def linearise(
     network: Network, estimator: Estimator, params: Params, n_groups: int
 ) -> Linearisation:
@@ -213,9 +235,8 @@ def linearise(
     if network.cov_type == "jackknife" and sample is not None and network.dependence is not None:
         clusters = cluster_layout(network.dependence, sample.weights, sample.repeats)
     totals = {key: sums for key, (sums, _) in parts.items()}
-    covariance = covariance_of(
-        network, gradients, partial(passes.influence, totals, layout, clusters)
-    )
+    influence = partial(passes.influence, totals, layout, clusters)
+    covariance = _covariance(network, gradients, influence, layout[0])
     values, *corrections = values.reshape(layout.shape)
     model = values - corrections[0] if corrections else None
     for (group, s), found in quantiles.items():

@@ -63,7 +63,7 @@ def overlap_notes(
     large, uneven, short = [], [], []
     for (group, s), arm in arms.items():
         # The errors are about those of a contrast.
-        (share, structural, _), errors = gaps[group, s], 2 * sampling[group].mean(axis=1)
+        (share, structural, _), errors = gaps[group, s], 2 * np.abs(sampling[group]).mean(axis=1)
         is_doubled = (unseen[group, :, s] - arm.extrapolated**2 > errors).any()
         matters = (share > 4 * SMALL_GAP or is_doubled) and share * sizes[group] >= _FEW_IN_GAP
         if matters or structural > SMALL_GAP:

@@ -4,10 +4,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from tramdag_sm.arrays import Result
+import numpy as np
+
+from tramdag_sm.arrays import Array, Result
 from tramdag_sm.causal.network import Network
 from tramdag_sm.fit.binding import rebind
 from tramdag_sm.fit.estimate import estimate
@@ -25,9 +28,11 @@ from tramdag_sm.node.specification import Kind, Specification
 from tramdag_sm.rows.blanks import Blanks
 from tramdag_sm.rows.dependence import Dependence
 from tramdag_sm.rows.partitions.rows import PartitionedRows
+from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.source import RowSource
 
 _MOST_KNOTS, _MOST_CURVED_COLUMNS = 6, 120
+_HEAP = 0.05  # of the rows
 _UNITS_PER_COLUMN = 10  # independent rows; with fewer, curves would separate the arms by chance
 
 
@@ -39,6 +44,14 @@ class WorkingKinds(NamedTuple):
     mean: Kind
 
 
+def _weights_at_ends(ranges: Mapping[str, tuple[float, float]], part: Sample) -> Array:
+    """Sum the weights of the rows at each number's least and greatest value, and of all rows."""
+    weights, columns = part.row_weights, [(part.table[k], *ends) for k, ends in ranges.items()]
+    return np.transpose(
+        [[weights @ (x <= low), weights @ (x >= high), weights.sum()] for x, low, high in columns]
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Adjusters:
     """Some variables, with the terms in which a network's nodes read them."""
@@ -47,8 +60,8 @@ class Adjusters:
     #: By their code: the nodes' factors that read no other variable, and each number itself.
     factors: Mapping[str, Factor]
     terms: list[Term]
-    #: The numbers that get a curve.
-    curved: list[str]
+    #: The numbers that get a curve, with their ranges.
+    curved: Mapping[str, tuple[float, float]]
     #: The order of each ordinal node's levels, which comparisons follow.
     orders: Mapping[str, list[str]]
 
@@ -67,15 +80,14 @@ class Adjusters:
         coded = {factor.column for factor in factors.values() if factor.levels is not None}
         read = {name for factor in factors.values() for name in factor.expression.variables}
         offsets = {structure.predictors.offset for structure in network.structures.values()}
-        blank, curved = Blanks.of(network.readers).allowed, []
+        blank, curved = Blanks.of(network.readers).allowed, {}
         for name in (name for name in variables if name not in coded and name not in blank):
             if name in network.ranges or name not in read:
                 terms.setdefault(frozenset([name]), (name,))
             if name in network.ranges or name in offsets:
                 factors.setdefault(name, Factor(Expression(name, [name], {})))
-            if name in network.ranges:
-                low, high = network.ranges[name]
-                curved += [name] * (high > low and (low, high) != (0, 1))
+            if network.ranges.get(name, (0, 1)) != (0, 1) and np.ptp(network.ranges[name]):
+                curved[name] = network.ranges[name]
         outcomes = {name: structure.outcome for name, structure in network.structures.items()}
         orders = {
             name: outcome.labels
@@ -88,6 +100,17 @@ class Adjusters:
     def columns(self) -> list[Factor]:
         """The factors that are one number or one category."""
         return [factor for factor in self.factors.values() if factor.width == 1]
+
+    def with_heaps(self, rows: RowSource) -> "Adjusters":
+        """Add a step for each number that is often at its least, as a count or an income is."""
+        if not self.curved:
+            return self
+        least, most, total = rows.reduce(partial(_weights_at_ends, self.curved))
+        is_heaped = (least > _HEAP * total) & (least + most < (1 - 1e-9) * total)
+        steps = [
+            (f"I(Q({k!r}) <= {low!r})",) for k, (low, _) in compress(self.curved.items(), is_heaped)
+        ]
+        return replace(self, terms=[*self.terms, *steps])
 
     def specifications(
         self, kind: Kind, response: Formula, units: float
@@ -131,7 +154,9 @@ def working_fit(
     redundancy: float = 1.0,
 ) -> NodeFit:
     """Fit the richest model of ``response`` that the rows allow, if ``redundancy`` count as one."""
-    *richer, simplest = adjusters.specifications(kind, response, rows.counts.nobs / redundancy)
+    *richer, simplest = adjusters.with_heaps(rows).specifications(
+        kind, response, rows.counts.nobs / redundancy
+    )
     for specification in richer:
         with suppress(ValueError):
             return _fit(specification, rows, dependence)
