@@ -55,8 +55,8 @@ def intervals(seed, clustered):
     return {
         "mean": parts.loc["total"].to_numpy(),
         "indirect": parts.loc["indirect"].to_numpy(),
-        "risk": fit.effect("y > 1.2", "t").conf_int(),
-        "quantile": fit.effect("y", "t", quantile=0.75).conf_int(),
+        "risk": fit.effect("y > 1.2", "t", estimator="model").conf_int(),
+        "quantile": fit.effect("y", "t", quantile=0.75, estimator="model").conf_int(),
     }
 
 

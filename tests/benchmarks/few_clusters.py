@@ -36,7 +36,7 @@ def outcomes(fit, with_effect):
     joint = fit.wald_test(", ".join(f"{name} = {value}" for name, value in TRUTH.items()))
     found["joint test"] = joint.pvalue < 0.05
     if with_effect:
-        lower, upper = fit.effect("normal", "treated").conf_int()
+        lower, upper = fit.effect("normal", "treated", estimator="model").conf_int()
         found["effect"] = lower <= TRUTH["treated"] <= upper
     return found
 

@@ -46,7 +46,10 @@ def levels():
         rows = pd.DataFrame({"x": x, "z": z, "arm": ARMS[arm], "vote": pd.Categorical(vote)})
         rows["y"] = np.exp(0.3 * (x + rng.logistic(size=n)))
         fit = TramDAG(["arm ~ x", "vote ~ arm + x", "y ~ arm + x"]).fit(rows)
-        ends, null = fit.effect("vote", "arm").conf_int(), fit.effect("y", "arm")
+        ends, null = (
+            fit.effect("vote", "arm", estimator="model").conf_int(),
+            fit.effect("y", "arm", estimator="model"),
+        )
         smooth = Multinom("vote ~ arm + x + cs(z)", rows).fit().smooth_table().pvalue.iloc[0]
         tests = null.test_joint().pvalue, null.pairwise().pvalue_adjusted.min(), smooth
         found.append([((ends[0] < truth) & (truth < ends[1])).mean(), *(p < 0.05 for p in tests)])

@@ -19,7 +19,7 @@ def returned_rows(rng):
     d = pd.DataFrame({"g": g, "z": z, "t": t, "y": t * (1 + z) + rng.normal(size=2000)})
     res = Lm("y ~ t * z", d).fit(cov_type="cluster", cov_kwds={"groups": "g"})
     res.remove_data()
-    return res.effect("t", population=d), 1.0
+    return res.effect("t", population=d, estimator="model"), 1.0
 
 
 def nodewise(rng, n=1000):
@@ -30,7 +30,7 @@ def nodewise(rng, n=1000):
     d = pd.DataFrame({"x": x, "a": a, "y": a * (1 + x + 2 * w) + rng.normal(size=n)})
     d["w"] = np.where(rng.random(n) < expit(3 * x - 2), np.nan, w)
     fit = TramDAG([Lm("w ~ x"), Lm("y ~ a * (x + w)")]).fit(d, missing="nodewise")
-    return fit.effect("y", "a"), 1.0
+    return fit.effect("y", "a", estimator="model"), 1.0
 
 
 def episodes(rng, n=1000):
@@ -44,7 +44,9 @@ def episodes(rng, n=1000):
     res = Survreg("Surv(s, t, e) ~ x + a", years, subject="id").fit()
     points, weights = np.polynomial.hermite_e.hermegauss(80)
     risks = 1 - np.exp(-np.exp(1.2 * points - 0.7 * np.array([[0], [1]])))
-    return res.effect("t <= 5", "a"), (risks[1] - risks[0]) @ weights / weights.sum()
+    return res.effect("t <= 5", "a", estimator="model"), (
+        risks[1] - risks[0]
+    ) @ weights / weights.sum()
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def study(size: int, censoring: float, closed: float = 0.0, runs: int = 200) -> 
         arms = [res.predict(frame.assign(x=x), "sf", 0.5).mean() for x in (0, 1)]
         ratios.append((arms[1] - arms[0]) / TRUTH)
         if size >= 30 and not closed:  # the others are refused
-            found = res.effect("t > 0.5", "x").summary_frame().iloc[0]
+            found = res.effect("t > 0.5", "x", estimator="model").summary_frame().iloc[0]
             covered.append(found.lower < TRUTH < found.upper)
     text = f"bias {np.mean(ratios) - 1:.1%} ± {np.std(ratios) / runs**0.5:.1%}"
     return text + (f", coverage {np.mean(covered):.1%}" if covered else "")
