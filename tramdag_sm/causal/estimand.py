@@ -26,7 +26,6 @@ from tramdag_sm.threads import thread_map
 MAX_KEPT_POINTS = 2**22  # beyond this, points are made anew in each pass
 _MIN_POINTS_PER_GROUP = 2**13
 _AMPLE_POINTS = 2**16  # beyond this, a graph with many steps takes fewer points for each row
-_COLUMNS_PER_POINT = 4  # of the outcome's design, which `MAX_KEPT_POINTS` allows for
 _MAX_KEPT_NOISE = 2**23  # numbers
 _MAX_BLOCKS_AT_ONCE = 4  # with many steps, so that memory does not grow with the threads
 
@@ -169,13 +168,6 @@ class Estimand:
     def _n_components(self) -> int:
         return self.n_draws * self.plan.schedule()[-1].width
 
-    @property
-    def n_points(self) -> int:
-        """About the size of one scenario's `parts`. A point with many covariates counts as more."""
-        columns = self.plan.structures[self.plan.outcome].predictors.layout.columns.size
-        size = columns // _COLUMNS_PER_POINT if self.plan.has_many_steps else 1
-        return self._n_components * max(size, 1)
-
     def _pieces(self, group: Hashable) -> list[tuple[int, Plan, Array]]:
         blocks = self.plan.blocks(self.table, self.groups[group])
         return [(number, *block) for number, block in enumerate(blocks)]
@@ -253,7 +245,9 @@ class Estimand:
     def _group_values(self, group: Hashable, params: Params, factors: Array | None) -> Array:
         if not (averages := self._averages):
             mixtures = self._mixtures(params, group, factors)
-            return np.array([[m.smooth_quantile(p) for p in self._levels] for m in mixtures]).T
+            return np.array(
+                [[m.smooth_quantile(p) for p in self.quantile_levels] for m in mixtures]
+            ).T
 
         def total(block: IntegrationRule, rows: Array) -> Array:
             values = row_values(block, self.scenarios, [averages] * len(self.scenarios), params)[0]
@@ -263,7 +257,7 @@ class Estimand:
         return (reduce(add, self._map(group, total)) / weight).reshape(len(averages), -1)
 
     @property
-    def _levels(self) -> list[float]:
+    def quantile_levels(self) -> list[float]:
         """The quantiles' probabilities. The targets are all quantiles, or none is."""
         return [target.p for target in self.targets if isinstance(target, Quantile)]
 
@@ -274,8 +268,10 @@ class Estimand:
     def _group_sums(self, group: Hashable, params: Params, by_row: bool) -> BlockSums:
         targets: list[Sequence[Target]] = [self._averages] * len(self.scenarios)
         quantiles = []
-        for s, mixture in enumerate(self._mixtures(params, group, None)) if self._levels else ():
-            found = [mixture.linearised_quantile(p, self.nobs) for p in self._levels]
+        for s, mixture in (
+            enumerate(self._mixtures(params, group, None)) if self.quantile_levels else ()
+        ):
+            found = [mixture.linearised_quantile(p, self.nobs) for p in self.quantile_levels]
             quantiles.append([value for value, _ in found])
             targets[s] = [target for _, target in found]
 

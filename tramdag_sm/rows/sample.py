@@ -150,6 +150,11 @@ class Sample(RowSource):
         return np.ones(self.table.n_rows) if self.weights is None else self.weights
 
     @property
+    def copies(self) -> Array:
+        """The frequency weights, which are ones if there are none."""
+        return np.ones(self.table.n_rows) if self.repeats is None else self.repeats
+
+    @property
     def variables(self) -> list[str]:
         """The table's columns that come from the frame."""
         return [name for name in self.table.columns if name not in self.selection.extra]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.causal.estimand import Estimand, Quantile
+from tramdag_sm.causal.estimand import Estimand
 from tramdag_sm.causal.network import Params
 from tramdag_sm.causal.targets import Mass, Target
 from tramdag_sm.causal.weighting.censoring import Censoring
@@ -76,11 +76,6 @@ class Estimator:
     #: As `RowSource.weight_mean`.
     weight_mean: float
 
-    @property
-    def levels(self) -> list[float]:
-        """The probabilities of the quantiles, if the targets are such."""
-        return [target.p for target in self.estimand.targets if isinstance(target, Quantile)]
-
 
 @dataclass(frozen=True, eq=False)
 class Weighted:
@@ -116,7 +111,7 @@ class Weighted:
     @cached_property
     def copies(self) -> Array:
         """The frequency weights."""
-        return np.ones(self.table.n_rows) if self.part.repeats is None else self.part.repeats
+        return self.part.copies
 
     @cached_property
     def leverages(self) -> Array:

@@ -121,11 +121,7 @@ class Balance:
 
     def effective_sizes(self) -> pd.DataFrame:
         """Return each arm's rows, their effective number, and the greatest share of one."""
-        repeats = (
-            np.ones(self.sample.table.n_rows)
-            if self.sample.repeats is None
-            else self.sample.repeats
-        )
+        repeats = self.sample.copies
         weights = self.in_arms * self.assignment.weights
         shares = weights / weights.sum(axis=1, keepdims=True)
         columns = {

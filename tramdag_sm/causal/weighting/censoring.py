@@ -156,7 +156,7 @@ def with_censoring(
         return network, known(structure=None, table=sample.table, last=np.empty(0))
     ranks = 2.0 * (places + 1) + is_lost
     arms = level_codes(sample.table[treatment], propensity.levels, treatment)
-    copies = is_lost * (1.0 if sample.repeats is None else sample.repeats)
+    copies = is_lost * sample.copies
     counts, last = np.bincount(arms, copies), np.full(arms.max() + 1, ranks[is_lost].max())
     formula = Formula(f"the model of the censoring of {node}", "Surv", (_TIME, CENSORING))
     if counts.min() >= _FEW:

@@ -210,7 +210,7 @@ def linearise(
     layout = np.arange((1 + (estimator.name == "augmented")) * np.prod(shape)).reshape(-1, *shape)
     whole = None if sample is None else Weighted(estimator, params, sample)
     quantiles = {}
-    if whole is not None and (levels := estimator.levels):
+    if whole is not None and (levels := estimator.estimand.quantile_levels):
         quantiles = {cell: list(cell_quantiles(whole, cell, levels)) for cell in whole.cells()}
     passes, outcomes = _Passes(estimator, params, whole, quantiles, {}), (0.0, 0.0)
     extents: dict[Cell, Extent] = {}
@@ -256,7 +256,9 @@ def reweighted_values(
     targets: Any = estimator.estimand.targets
     for cell in weighted.cells():
         values[cell[0], :, cell[1]] = (
-            quantile_values(weighted, cell, estimator.levels, found.quantiles[cell])
+            quantile_values(
+                weighted, cell, estimator.estimand.quantile_levels, found.quantiles[cell]
+            )
             if found.quantiles
             else weighted.value(cell, targets)
         )

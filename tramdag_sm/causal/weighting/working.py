@@ -1,6 +1,6 @@
 """Working models: additive smooth fits of what the user did not model, such as the treatment."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -163,9 +163,9 @@ def working_fit(
     return _fit(simplest, rows, dependence)
 
 
-def plain_response(name: str, shift: Sequence[Term] = ()) -> Formula:
+def plain_response(name: str) -> Formula:
     """Return the formula of a column, to which `working_fit` adds terms."""
-    return Formula(f"the model of {name}", "plain", (name,), tuple(shift))
+    return Formula(f"the model of {name}", "plain", (name,))
 
 
 #: The working models that queries have fitted, for as long as the fit that asked for them lives.

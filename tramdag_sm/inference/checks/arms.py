@@ -71,7 +71,7 @@ def _model_variances(moments: Moments, contrasts: Array, means: Array) -> Array:
     both too low, which would pass for a misfit.
     """
     rows, sample = moments.fit.conditional(), moments.fit.require_rows("").sample
-    squares = sample.row_weights**2 / (1.0 if sample.repeats is None else sample.repeats)
+    squares = sample.row_weights**2 / sample.copies
     variances, masses = np.zeros(contrasts.shape[1]), special.softmax(-(_NORMAL_SCORES**2) / 2)
     for p, mass in zip(special.ndtr(_NORMAL_SCORES), masses, strict=True):
         y = rows.quantile(p)
