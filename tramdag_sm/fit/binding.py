@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tramdag_sm.fit.dot import without_dots
 from tramdag_sm.fit.learning import learn_problem
 from tramdag_sm.fit.partitions.learning import learn_together
 from tramdag_sm.fit.partitions.people import with_first_rows
@@ -116,8 +117,11 @@ def bind(
     return everyone, {k: problems[k].among(people.subject, needs[k].per_person) for k in problems}
 
 
-def bind_node(specification: Specification, data: Any, subset: Any) -> Problem:
-    """Bind a lone node, which chooses and weighs its own rows."""
+def bind_node(specification: Specification, data: Any, subset: Any, groups: Any = None) -> Problem:
+    """Bind a lone node, which chooses and weighs its own rows. A dot leaves out ``groups``."""
+    if specification.formula.has_dot:
+        data = data if is_partitioned(data) else as_frame(data)
+        specification = without_dots(specification, data, groups)
     weights = specification.freq_weights, specification.sample_weights
     extra = {} if isinstance(specification.offset, str | None) else {OFFSET: specification.offset}
     selection = Selection(*weights, specification.missing, subset, extra)

@@ -11,6 +11,7 @@ from tramdag_sm.fit.identification import require_spread_levels
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.partitions.fits import fit_together
 from tramdag_sm.fit.problem import Problem
+from tramdag_sm.fit.search.rounds import with_learnt_terms
 from tramdag_sm.rows.dependence import CovarianceOptions, Dependence
 from tramdag_sm.rows.partitions.passes import PassCounter, together
 from tramdag_sm.rows.partitions.recipe import refuse
@@ -40,6 +41,7 @@ def fit_nodes(
             dependence = problem.default_dependence(dependence, rows.counts.used)
     among = [partial(rows.among, dependence, problem.rows) for problem in problems.values()]
     each = together(among) if isinstance(rows, PartitionedRows) else [find() for find in among]
+    problems = dict(zip(problems, map(with_learnt_terms, problems.values(), each), strict=True))
     fits = [partial(_fit, solvers[k], of_node) for k, of_node in zip(problems, each, strict=True)]
     if isinstance(rows, PartitionedRows):
         found = fit_together(list(problems.values()), fits)

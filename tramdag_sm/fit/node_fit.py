@@ -19,7 +19,7 @@ from tramdag_sm.fit.wald import ChiSquare, critical_value, require_enough_cluste
 from tramdag_sm.formula.terms.design import Block
 from tramdag_sm.node.likelihood import Likelihood
 from tramdag_sm.node.structure import Structure
-from tramdag_sm.optimize.curvature import Covariance, DenseInverse
+from tramdag_sm.optimize.curvature import Covariance, DenseInverse, Widened
 from tramdag_sm.optimize.newton import Optimum
 from tramdag_sm.optimize.penalties import Penalties
 from tramdag_sm.optimize.regularizer import Prior, Regularizer
@@ -227,7 +227,9 @@ class NodeFit(NodeEstimate):
         """
         covariance: Covariance = self.inverse
         tests, n_clusters = None, dependence.n_clusters
-        if dependence.cov_type != "nonrobust":
+        if dependence.cov_type == "nonrobust":
+            covariance = self._with_doubts()
+        else:
             problem = self.require_problem("A robust covariance")
             if dependence.cov_type == "jackknife":
                 if (n_clusters or 0) < 2:  # a DAG's node may have fewer than the DAG
@@ -254,6 +256,14 @@ class NodeFit(NodeEstimate):
             n_clusters=n_clusters,
             smooth_tests=tests,
         )
+
+    def _with_doubts(self) -> Covariance:
+        """Return the model-based covariance, with what the choice of terms adds to it."""
+        if (penalties := self.penalties) is None or penalties.doubts is None:
+            return self.inverse
+        pulls = penalties.padded(self.params.size).T * penalties.precisions
+        moves = self.inverse.dot((pulls * np.sqrt(penalties.doubts))[:, penalties.doubts > 0])
+        return Widened(self.inverse, moves)
 
     def test_smooths(self, dependence: Dependence) -> dict[str, Array] | None:
         """Test the penalised terms under ``dependence``, if there are any."""

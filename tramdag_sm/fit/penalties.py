@@ -18,24 +18,32 @@ RIDGE = "ridge"
 WEAK_PRIOR = "weak"
 _WEAK_PRECISION = 1e-3  # per standard deviation of a column, or per level
 _MANY_LEVELS = 12  # a factor with more is shrunk like a random effect
+_HELD = 1e3  # times the rows: a penalty that holds a coefficient at zero
 _UNDERSMOOTHING = 100.0  # for a term that keeps all its degrees of freedom
 
 
-def _smooth_parts(structure: Structure) -> Iterator[PenaltyPart]:
+def _smooth_parts(problem: Problem) -> Iterator[PenaltyPart]:
+    structure = problem.structure
     width, spread = structure.predictors.layout.n_outer, structure.coordinates.spread
     for block, places in structure.predictors.blocks:
         if (penalty := block.penalty()) is not None:
-            roughness, weight = penalty
-            rough = roughness.any(axis=0)
+            profiles, weight, automatic, doubts = penalty
+            rough = profiles.any(axis=0)
             rows = np.eye(len(places), width, places.start) / spread[places, None]
-            yield PenaltyPart(block.term, rows[rough], roughness[:, rough], weight)
+            if doubts is not None:
+                profiles = np.where(doubts > 0, _HELD * problem.counts.nobs, profiles)
+            yield PenaltyPart(
+                block.term, rows[rough], profiles[:, rough], weight, automatic, doubts
+            )
 
 
 def _in_all_equations(part: PenaltyPart, structure: Structure, size: int) -> PenaltyPart:
     """Turn a penalty on the design's columns into one on ``size`` leading parameters."""
     across = structure.equation_contrasts
     contrasts = np.pad(np.kron(across, part.contrasts), ((0, 0), (0, size - structure.n_outer)))
-    return replace(part, contrasts=contrasts, profiles=np.tile(part.profiles, len(across)))
+    doubts = None if part.doubts is None else np.tile(part.doubts, len(across))
+    profiles = np.tile(part.profiles, len(across))
+    return replace(part, contrasts=contrasts, profiles=profiles, doubts=doubts)
 
 
 def _variances(problem: Problem) -> Array:
@@ -99,7 +107,7 @@ def undersmoothed(penalties: Penalties, inverse: Covariance) -> Penalties:
 def penalties_of(problem: Problem, params: Array) -> Penalties | None:
     """Collect the penalties at their starting weights; those on shapes depend on ``params``."""
     structure, predictors = problem.structure, problem.structure.predictors
-    parts = list(_smooth_parts(structure))
+    parts = list(_smooth_parts(problem))
     if problem.specification.ridge is not None:
         smooth = np.zeros(len(predictors.names), bool)
         for part in parts:
@@ -112,10 +120,12 @@ def penalties_of(problem: Problem, params: Array) -> Penalties | None:
     if not (parts := [part for part in parts if part.contrasts.size]):
         return None
     owners = [part for part in parts for _ in part.profiles]
+    doubts = [np.zeros(len(p.contrasts)) if p.doubts is None else p.doubts for p in parts]
     return Penalties(
         np.vstack([part.contrasts for part in parts]),
         linalg.block_diag(*(part.profiles for part in parts)),
         np.array([part.weight for part in owners]),
         [part.term for part in owners],
         np.array([part.automatic for part in owners]),
+        doubts=np.concatenate(doubts) if any(map(np.any, doubts)) else None,
     )

@@ -1,7 +1,7 @@
 """A model with its rows, ready to fit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import compress
@@ -16,6 +16,7 @@ from tramdag_sm.fit.partitions.likelihood import PartitionedLikelihood, Partitio
 from tramdag_sm.fit.pilot import pilot_start
 from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.formula.syntax import Formula
+from tramdag_sm.formula.terms.design import Block
 from tramdag_sm.node.likelihood import Likelihood
 from tramdag_sm.node.specification import Specification
 from tramdag_sm.node.structure import Structure
@@ -174,6 +175,23 @@ class Problem(ABC):
         if alpha is self.specification.ridge:
             return self
         return replace(self, specification=replace(self.specification, ridge=alpha))
+
+    def with_blocks(self: Self, learnt: Sequence[Block]) -> Self:
+        """Return the problem with these columns for its terms of many parents."""
+        structure, predictors = self.structure, self.structure.predictors
+        if not (
+            learnt or any(block.is_learnt and block.names for block in predictors.shift.blocks)
+        ):
+            return self
+        structure = structure.with_predictors(
+            *predictors.with_blocks(structure.coordinates, learnt)
+        )
+        likelihood: Any = (
+            structure.fitted_likelihood(self.rows)
+            if isinstance(self.rows, Sample)
+            else replace(self.likelihood, structure=structure)  # type: ignore[type-var]
+        )
+        return replace(self, structure=structure, likelihood=likelihood, known={})
 
     def start(self) -> Array:
         """Return parameters with no coefficients, and the outcome's marginal as baseline."""

@@ -9,7 +9,7 @@ import patsy
 
 from tramdag_sm.formula.code import Term, parse_code
 from tramdag_sm.formula.habits import QUOTED, refuse_misread_operators
-from tramdag_sm.formula.terms.calls import TermCall, is_call, parse_calls
+from tramdag_sm.formula.terms.calls import DOT, TermCall, is_call, parse_calls
 
 _TOKEN = re.compile(QUOTED.pattern + r"|[()\[\]{}~|]")
 _RESPONSES = {"Surv": (2, 3), "Interval": (2,)}
@@ -35,6 +35,11 @@ class Formula:
         """The code of every factor of the strata, shift and scale."""
         terms = (self.strata, *self.shift, *self.scale, *(s.codes for s in self.smooths))
         return list(dict.fromkeys(code for term in terms for code in term))
+
+    @property
+    def has_dot(self) -> bool:
+        """Whether the parents of some term are still to be read from the data's columns."""
+        return any(DOT in call.parents for call in self.smooths)
 
     @property
     def outcome_code(self) -> str:

@@ -45,6 +45,13 @@ class Likelihood(ABC):
         """Return each row's weighted score: rows by parameters."""
 
     @abstractmethod
+    def shift_derivatives(self, params: Array) -> tuple[Array, Array]:
+        """Return the weighted scores of the rows' shifts, equations by rows; and their information.
+
+        Over several equations the information is the mean.
+        """
+
+    @abstractmethod
     def gram(self) -> Array:
         """Sum the weighted products of the design's columns and, last, the strata's indicators."""
 

@@ -1,8 +1,8 @@
 """From a table to standardised covariates."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NoReturn
 
@@ -12,6 +12,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.terms.aliasing import require_estimable
 from tramdag_sm.formula.terms.design import Block, Design
+from tramdag_sm.formula.terms.learnt import PendingBlock
 from tramdag_sm.formula.terms.smooth_terms import SmoothTerm
 from tramdag_sm.formula.terms.strata import Shape, Strata, tensor_mixture
 from tramdag_sm.node.coordinates import Coordinates
@@ -87,6 +88,34 @@ class Predictors:
         """Where the covariates' parameters are."""
         dense = [k for block, places in self.blocks if block.reference is None for k in places]
         return Layout(len(self.shift.names), len(self.scale.names), np.array(dense, np.int64))
+
+    def with_blocks(
+        self, coordinates: Coordinates, learnt: Sequence[Block]
+    ) -> tuple["Predictors", Coordinates]:
+        """Put in the blocks of terms of many parents, which come last and are standardised.
+
+        A term that gets none goes back to having no columns.
+        """
+        given = {block.term: block for block in learnt}
+        blocks = [
+            given.get(b.term, PendingBlock(b.term, [], b.factors, b.contrasts))
+            if b.is_learnt
+            else b
+            for b in self.shift.blocks
+        ]
+        shift, first = Design(blocks), sum(len(b.names) for b in blocks if not b.is_learnt)
+        added, old = len(shift.names) - first, coordinates.n_shift
+
+        def resized(values: Array, filling: float, end: int | None = None) -> Array:
+            return np.concatenate([values[:first], np.full(added, filling), values[old:end]])
+
+        smooths = [
+            replace(term, centre=resized(term.centre, 0.0, old)) if term.by is None else term
+            for term in self.smooths
+        ]
+        centre, spread = resized(coordinates.centre, 0.0), resized(coordinates.spread, 1.0)
+        coordinates = replace(coordinates, centre=centre, spread=spread, n_shift=first + added)
+        return replace(self, shift=shift, smooths=smooths), coordinates
 
     def _dense_columns(self, values: dict[Factor, Array]) -> Iterator[Array]:
         for block, _ in self.blocks:

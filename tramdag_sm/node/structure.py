@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -17,7 +17,7 @@ from tramdag_sm.node.coordinates import Coordinates
 from tramdag_sm.node.covariates import Covariates, Layout
 from tramdag_sm.node.episodes import Episodes
 from tramdag_sm.node.likelihood import Likelihood
-from tramdag_sm.node.predictors import Predictors
+from tramdag_sm.node.predictors import MAX_PARAMS, Predictors
 from tramdag_sm.node.specification import Kind
 from tramdag_sm.rows.blanks import ColumnReader
 from tramdag_sm.rows.column_types import ColumnType
@@ -136,6 +136,15 @@ class Structure(Survey, ABC):
     def n_cells(self) -> int:
         """The number of parts of the baseline, as in `Likelihood.cells`."""
         return self.atoms.size
+
+    @property
+    def spare_columns(self) -> int:
+        """How many more columns the design may have."""
+        return MAX_PARAMS - self.n_outer
+
+    def with_predictors(self, predictors: Predictors, coordinates: Coordinates) -> "Structure":
+        """Return the model with the same baseline, and other columns."""
+        return replace(self, predictors=predictors, coordinates=coordinates)
 
     def places(self, columns: Iterable[int]) -> list[int]:
         """Return the coefficients of some of the design's columns, equation by equation."""

@@ -137,6 +137,19 @@ class DenseInverse(Covariance):
         return self.matrix.diagonal()
 
 
+class Widened(Covariance):
+    """A covariance plus the products of some ``columns``."""
+
+    def __init__(self, base: Covariance, columns: Array) -> None:
+        self.base, self.columns, self.size = base, columns, base.size
+
+    def dot(self, vectors: Array) -> Array:
+        return self.base.dot(vectors) + self.columns @ (self.columns.T @ vectors)
+
+    def diagonal(self) -> Array:
+        return self.base.diagonal() + np.square(self.columns).sum(axis=1)
+
+
 class BorderedInverse(Covariance):
     """The inverse of a tridiagonal matrix with a border, in linear time and memory."""
 

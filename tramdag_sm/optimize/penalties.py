@@ -18,6 +18,7 @@ class PenaltyPart:
     profiles: Array
     weight: float = 1.0
     automatic: bool = True
+    doubts: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,8 @@ class Penalties:
     #: Each component's design effect, if its weight was chosen under a robust covariance. The
     #: weight is that multiple of the prior's, since the log-likelihood overstates what is known.
     design_effects: Array | None = None
+    #: The variance of each contrast that is held at zero only because it was not selected.
+    doubts: Array | None = None
 
     @property
     def size(self) -> int:
@@ -60,7 +63,8 @@ class Penalties:
     def pull_variances(self) -> Array:
         """The variance, under the prior, of the penalty's pull on each contrast."""
         effects = 1.0 if self.design_effects is None else self.design_effects
-        return (self.weights * effects) @ self.profiles
+        doubts = 0.0 if self.doubts is None else self.doubts * self.precisions**2
+        return (self.weights * effects) @ self.profiles + doubts
 
     def cost(self, params: Array) -> float:
         """Return half the quadratic form. Unlike ``matrix``, this loses no digits."""

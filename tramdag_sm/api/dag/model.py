@@ -38,6 +38,11 @@ from tramdag_sm.rows.table import as_frame
 
 def _node_name(specification: Specification) -> str:
     formula = specification.formula
+    if formula.has_dot:
+        raise ValueError(
+            f"A DAG's edges must be stated, so {formula.text!r} cannot have a dot. List the "
+            "parents, as in f\"cs({', '.join(parents)})\"."
+        )
     name = column_name(formula.outcome_code)
     if name is None and formula.response_kind == "plain":
         raise ValueError(

@@ -30,6 +30,7 @@ from tramdag_sm.node.specification import ROW_OPTIONS, Kind, Specification, read
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.optimize.sums import INFORMATION, SCORE, VALUE, Sums
 from tramdag_sm.rows.dependence import CovarianceOptions
+from tramdag_sm.rows.partitions.passes import is_partitioned
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import as_frame
 
@@ -71,7 +72,11 @@ class NodeModel(GenericLikelihoodModel):
         self.formula, self._subset = formula.text, subset
         self._problem: Problem | None = None
         self._structure: Structure | None = None
-        if data is not None:
+        # What a dot stands for depends on the clusters, which only `fit` is told.
+        self._waiting = None
+        if data is not None and formula.has_dot:
+            self._waiting = data if is_partitioned(data) else as_frame(data).copy()
+        elif data is not None:
             self._attach(self._bound(data))
 
     @classmethod
@@ -83,7 +88,7 @@ class NodeModel(GenericLikelihoodModel):
         """Make a model without its constructor, which would parse a saved text as a formula."""
         model = object.__new__(cls)
         model.specification, model.formula = specification, specification.formula.text
-        model._subset = model._problem = model._structure = None
+        model._subset = model._problem = model._structure = model._waiting = None
         return model
 
     @classmethod
@@ -102,14 +107,14 @@ class NodeModel(GenericLikelihoodModel):
         model = self
         if fit.problem is not self._problem or fit.structure is not self._structure:
             model = copy.copy(self)
-            model._problem, model._structure = None, fit.structure
+            model._problem, model._structure, model._waiting = None, fit.structure, None
             if fit.problem is not None:
                 model._attach(fit.problem)
         return self._results_class(model, fit)
 
     def _without_data(self) -> "NodeModel":
         model = copy.copy(self)
-        model._problem = model._subset = None
+        model._problem = model._subset = model._waiting = None
         rows = ("freq_weights", "sample_weights", "offset")
         values = [name for name in rows if not isinstance(getattr(self.specification, name), str)]
         dropped: dict[str, Any] = dict.fromkeys(values)
@@ -119,6 +124,8 @@ class NodeModel(GenericLikelihoodModel):
     @property
     def structure(self) -> Structure:
         """What the model has learnt from its data: its design and baseline."""
+        if self._waiting is not None:
+            return self.problem.structure
         if self._structure is None:
             raise AttributeError(f"{self!r} has no data yet. Call `fit(data=...)`.")
         return self._structure
@@ -126,13 +133,15 @@ class NodeModel(GenericLikelihoodModel):
     @property
     def problem(self) -> Problem:
         """The model's rows and their likelihood."""
+        if self._problem is None and self._waiting is not None:
+            self._problem = self._bound(None)
         if self._problem is None:
             raise AttributeError(f"{self!r} holds no data. Call `fit(data=...)`.")
         return self._problem
 
-    def _bound(self, data: Any) -> Problem:
-        if data is not None:
-            return bind_node(self.specification, data, self._subset)
+    def _bound(self, data: Any, groups: Any = None) -> Problem:
+        if (data := self._waiting if data is None else data) is not None:
+            return bind_node(self.specification, data, self._subset, groups)
         if self._problem is None:
             raise ValueError(f"{self!r} holds no data. Call `fit(data=...)`.")
         return self._problem
@@ -180,7 +189,8 @@ class NodeModel(GenericLikelihoodModel):
         """
         solver = SolverOptions.read(method, start_params, options)
         covariance = CovarianceOptions.read(cov_type, cov_kwds, self.specification.subject)
-        return self._results(fit_node(self._bound(data).with_ridge(None), solver, covariance))
+        problem = self._bound(data, covariance.groups).with_ridge(None)
+        return self._results(fit_node(problem, solver, covariance))
 
     def fit_regularized(
         self,
@@ -215,7 +225,8 @@ class NodeModel(GenericLikelihoodModel):
             raise ValueError("Only the ridge penalty is available, so `L1_wt` must be 0.")
         solver, ridge = SolverOptions.read(method, start_params, options), read_ridge(alpha)
         covariance = CovarianceOptions.read(cov_type, cov_kwds, self.specification.subject)
-        return self._results(fit_node(self._bound(data).with_ridge(ridge), solver, covariance))
+        problem = self._bound(data, covariance.groups).with_ridge(ridge)
+        return self._results(fit_node(problem, solver, covariance))
 
     def fit_bayes(
         self,

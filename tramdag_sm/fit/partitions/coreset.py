@@ -96,7 +96,7 @@ class Coreset:
             if code in formula.strata and code not in cells and column.ndim == 1:
                 yield (first := _first_rows(column)[:_MANY_VALUES])
                 cells |= {code: column} if first.size < _MANY_VALUES else {}
-        for codes in (formula.strata, *(smooth.codes for smooth in formula.smooths)):
+        for codes in (formula.strata, *(smooth.splined for smooth in formula.smooths)):
             if len(crossed := {code: cells[code] for code in codes if code in cells}) > 1:
                 yield np.flatnonzero(~pd.DataFrame(crossed).duplicated())[:MAX_LEVELS]
         for term in (*formula.shift, *formula.scale):
@@ -153,7 +153,7 @@ def _observe(
     specification: Specification, expressions: Mapping[str, Expression], part: Sample
 ) -> tuple[Coreset, dict[str, Any]]:
     table = part.table.select(specification.variables(expressions))
-    smoothed = dict.fromkeys(k for smooth in specification.formula.smooths for k in smooth.codes)
+    smoothed = dict.fromkeys(k for smooth in specification.formula.smooths for k in smooth.splined)
     parents = {code: _distribution(expressions[code], part) for code in smoothed}
     return Coreset(specification, expressions, table).thinned(), parents
 

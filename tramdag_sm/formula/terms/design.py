@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import product
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import patsy
@@ -22,12 +22,25 @@ MAX_COLUMNS = 3000
 _MAX_DUMMIES = 16  # a factor with more levels is stored as one code per row
 
 
+class Roughness(NamedTuple):
+    """The penalties on a block's coefficients."""
+
+    #: The diagonal of each as a row, and their weight: a start, if it is ``automatic``.
+    profiles: Array
+    weight: float
+    automatic: bool = True
+    #: Where it is not zero, the variance of a coefficient that is held at zero.
+    doubts: Array | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """Columns that are the products of some coded factors' columns."""
 
     #: Whether it is reported as a curve, and not by its coefficients.
     is_smooth: ClassVar[bool] = False
+    #: Whether its columns are chosen by the outcome, when the model is fitted.
+    is_learnt: ClassVar[bool] = False
 
     term: str
     names: list[str]
@@ -70,8 +83,8 @@ class Block:
             )
             yield reduce(lambda a, b: np.multiply(a, b, dtype=float), columns)
 
-    def penalty(self) -> tuple[Array, float] | None:
-        """Return the diagonal of each penalty as a row, and their starting weight; or None."""
+    def penalty(self) -> Roughness | None:
+        """Return the penalties, if there are any."""
         return None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.factors import Factor
-from tramdag_sm.formula.terms.design import Block, Design
+from tramdag_sm.formula.terms.design import Block, Design, Roughness
 from tramdag_sm.formula.terms.margins import Margin
 from tramdag_sm.rows.table import Table
 
@@ -32,10 +32,10 @@ class SmoothBlock(Block):
         for picks in self.picks.T:
             yield reduce(np.multiply, (m[k] for m, k in zip(matrices, picks, strict=True)))
 
-    def penalty(self) -> tuple[Array, float] | None:
+    def penalty(self) -> Roughness | None:
         """Return the roughness, and its starting weight. An interaction starts stiffer."""
         weight = 0.1 if len(self.margins) == 1 else 10.0
-        return (self.roughness, weight) if self.roughness.size else None
+        return Roughness(self.roughness, weight) if self.roughness.size else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,7 @@ class SmoothTerm:
     #: Its name in tables.
     kind: ClassVar[str] = "smooth"
     changes_baseline: ClassVar[bool] = False
+    is_learnt: ClassVar[bool] = False
 
     label: str
     parents: list[Factor]
@@ -69,11 +70,15 @@ class SmoothTerm:
         return self.variables + ([] if self.by is None else self.by.expression.variables)
 
     def curve_columns(self, shift: Design, table: Table, held: Mapping[str, Any]) -> Array:
-        """Return the shift's columns that read only the parents and ``held``; others are 0."""
+        """Return the shift's columns that read only the parents and ``held``; others are 0.
+
+        So are those of learnt blocks, which `fit/dependence.py` averages instead.
+        """
         table = table.assign({k: np.full(table.n_rows, value) for k, value in held.items()})
-        matrix, known = np.zeros((len(shift.names), table.n_rows)), {*self.variables, *held}
+        matrix = np.zeros((len(shift.names), table.n_rows))
+        known = {*self.variables, *held}.intersection(table.columns)
         for block, places in shift.placed():
-            if known.issuperset(block.variables):
+            if known.issuperset(block.variables) and not block.is_learnt:
                 values = {factor: factor.values(table) for factor in block.factors}
                 for place, column in zip(places, block.columns(values), strict=True):
                     matrix[place] = column
@@ -92,5 +97,11 @@ class ShapeTerm(SmoothTerm):
     kind, changes_baseline = "shape", True
 
 
+class LearntTerm(SmoothTerm):
+    """A term of many parents, whose form is learnt from the outcome."""
+
+    kind, is_learnt = "learnt", True
+
+
 #: Every class of term, each after its base.
-TERMS = (SmoothTerm, VaryingCoefficient, ShapeTerm)
+TERMS = (SmoothTerm, VaryingCoefficient, ShapeTerm, LearntTerm)

@@ -13,8 +13,9 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.factors import Factor
-from tramdag_sm.formula.terms.calls import ComplexShift, Factors, Tallies, TermCall
+from tramdag_sm.formula.terms.calls import Factors, Tallies, TermCall
 from tramdag_sm.formula.terms.design import MAX_COLUMNS, Block, Design
+from tramdag_sm.formula.terms.learnt import PendingBlock
 from tramdag_sm.formula.terms.margins import Blend, Margin, ParentDistribution, learn_margin
 from tramdag_sm.formula.terms.smooth_terms import SmoothBlock, SmoothTerm
 from tramdag_sm.rows.table import Table
@@ -86,7 +87,7 @@ def _parts(smooth: TermCall) -> Iterator[tuple[tuple[str, ...], str | None]]:
     """Yield the parents and the ``by`` of each part."""
     if smooth.by is not None:
         yield (), smooth.by
-    for count in range(1, len(smooth.parents) + 1):
+    for count in range(1, 0 if smooth.is_learnt else len(smooth.parents) + 1):
         for parents in combinations(smooth.parents, count):
             yield parents, smooth.by
 
@@ -125,14 +126,15 @@ def learn_smooths(
     tallies: Tallies | None = None,
 ) -> tuple[Design, list[SmoothTerm], list[Blend]]:
     """Return the whole shift, the smooth terms, and the shapes of ``ci()``."""
-    codes = dict.fromkeys(code for smooth in smooths for code in smooth.codes)
+    codes = dict.fromkeys(code for smooth in smooths for code in smooth.splined)
     tallies = tallies or {c: ParentDistribution.of(factors[c], table, repeats) for c in codes}
     # cs(x, by=t) is a difference from the main effect cs(x), so it implies that term.
-    implied = [ComplexShift(smooth.parents) for smooth in smooths if smooth.by is not None]
+    implied = [smooth.without_by() for smooth in smooths if smooth.by is not None]
     ordered = sorted(smooths, key=lambda s: (s.by is not None, len(s.parents)))
     n_plain = len(smooths) - len(implied)
     blocks, terms, blends = list(linear.blocks), [], []
     made: set[tuple[frozenset[str], str | None]] = set()
+    pending: dict[tuple[frozenset[str], str | None], Block] = {}
     for smooth in [*ordered[:n_plain], *implied, *ordered[n_plain:]]:
         count, n_made = 0, len(made)
         for parents, by in _parts(smooth):
@@ -151,10 +153,15 @@ def learn_smooths(
             if places:
                 blocks.append(replace(block, names=[f"{smooth.label}[{k}]" for k in places]))
         written = any(smooth is other for other in smooths)
-        if not written and (len(made) == n_made or not count):
+        if smooth.is_learnt:
+            if (key := (frozenset(smooth.parents), smooth.by)) in pending:
+                continue
+            read = [factors[code] for code in smooth.codes]
+            pending[key] = PendingBlock(smooth.label, [], read, [None] * len(read))
+        elif not written and (len(made) == n_made or not count):
             continue
         term, shapes = smooth.term(factors, tallies)
         terms.append(replace(term, written=written))
         blends += shapes
-    shift = Design(blocks)
+    shift = Design([*blocks, *pending.values()])
     return shift, [_with_centre(term, terms, shift, table, repeats) for term in terms], blends

@@ -17,7 +17,11 @@ from tramdag_sm.formula.terms.calls import ComplexIntercept
 from tramdag_sm.models.multinomial.likelihood import MultinomialLikelihood, Unconstrained
 from tramdag_sm.models.multinomial.posterior import multinomial_posterior
 from tramdag_sm.models.multinomial.request import MultinomialRequest
-from tramdag_sm.models.multinomial.structure import LevelCoordinates, MultinomialStructure
+from tramdag_sm.models.multinomial.structure import (
+    MAX_SMOOTH_PARAMS,
+    LevelCoordinates,
+    MultinomialStructure,
+)
 from tramdag_sm.node.covariates import Layout, standardised
 from tramdag_sm.node.likelihood import Likelihood
 from tramdag_sm.node.predictors import MAX_PARAMS, Predictors
@@ -31,7 +35,6 @@ from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import Table
 
 MAX_OUTCOME_LEVELS = 100
-MAX_SMOOTH_PARAMS = 1000
 
 
 @dataclass(frozen=True, eq=False)

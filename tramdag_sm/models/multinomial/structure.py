@@ -19,6 +19,8 @@ from tramdag_sm.optimize.curvature import Covariance
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import name_order
 
+MAX_SMOOTH_PARAMS = 1000
+
 
 @dataclass(frozen=True)
 class LevelCoordinates(Coordinates):
@@ -100,6 +102,10 @@ class MultinomialStructure(Structure):
         """
         contrasts = np.sqrt(2) * linalg.helmert(self.shares.size)[:, self.by_name.argsort()]
         return np.delete(contrasts, self.reference, axis=1)
+
+    @property
+    def spare_columns(self) -> int:
+        return (MAX_SMOOTH_PARAMS - self.n_params) // len(self.equations)
 
     @property
     def n_params(self) -> int:

@@ -16,7 +16,9 @@ from tramdag_sm.models.transformation.baseline.transformation import Family
 from tramdag_sm.models.transformation.likelihood.conditional import TramConditional
 from tramdag_sm.models.transformation.likelihood.full import FullLikelihood
 from tramdag_sm.models.transformation.options import Preset
+from tramdag_sm.node.coordinates import Coordinates
 from tramdag_sm.node.covariates import Covariates, Layout
+from tramdag_sm.node.predictors import Predictors
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.source import RowCounts
@@ -108,6 +110,10 @@ class TramStructure(Structure):
     @property
     def is_discrete(self) -> bool:
         return all(baseline.axis.is_discrete for baseline in self.baselines)
+
+    def with_predictors(self, predictors: Predictors, coordinates: Coordinates) -> Structure:
+        family = replace(self.family, layout=predictors.layout)
+        return replace(self, predictors=predictors, coordinates=coordinates, family=family)
 
     def _coefficient_names(self, baseline: Baseline) -> list[str]:
         if baseline.kind != "cutpoints":

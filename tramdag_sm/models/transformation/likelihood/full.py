@@ -217,6 +217,11 @@ class FullLikelihood(Likelihood):
         """Return the derivative of each row's weighted log-likelihood in its shift."""
         return reduce(add, (found.slopes[0] for found in self._by_row(params, SCORE)))
 
+    def shift_derivatives(self, params: Array) -> tuple[Array, Array]:
+        parts = self._by_row(params, SCORE)
+        information = reduce(add, (found.curves[0] for found in parts))
+        return reduce(add, (found.slopes[:1] for found in parts)), information
+
     def row_scores(self, params: Array) -> sparse.csr_array:
         parts = self._by_row(params, SCORE)
         slopes = reduce(add, (found.slopes for found in parts))

@@ -238,6 +238,11 @@ class PartialLikelihood(Likelihood):
         """Return each row's observed less its expected number of events."""
         return self.risk_sets.is_event - _Terms(self, params).expected
 
+    def shift_derivatives(self, params: Array) -> tuple[Array, Array]:
+        """The baseline is taken as known."""
+        expected = self.row_weights * _Terms(self, params).expected
+        return (self.row_weights * self.observed - expected)[None], expected
+
     def _step_scores(self, terms: _Terms) -> sparse.csr_array:
         """Each row's influence on the cutpoints, times their inverse covariance.
 

@@ -1,0 +1,1 @@
+"""Learning the terms of many parents, by least squares on the latent scale of pilot fits."""

@@ -1,0 +1,148 @@
+"""The parents of a term in the rows from which it learns: as inputs, in bins, and simulated."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.formula.factors import Factor
+from tramdag_sm.formula.terms.expansion import MAX_DEGREE, Inputs, Products
+from tramdag_sm.rows.table import name_order
+
+_FEWEST_BINS, _MOST_BINS, _ROWS_PER_BIN = 32, 128, 8
+_BACKGROUND_ROWS = 512
+
+#: A line, a hinge that rises after its knot or falls to it, and a step up or down after it.
+LINEAR, RISING, FALLING, UP, DOWN = range(5)
+
+
+class Ramp(NamedTuple):
+    """One factor of a product. Its ``knot`` is a bin of its ``input``."""
+
+    input: int
+    shape: int
+    knot: int = 0
+
+
+#: The ramps of a product, sorted.
+Ramps = tuple[Ramp, ...]
+
+
+def learn_inputs(
+    factors: Sequence[Factor], values: Mapping[Factor, Array], weights: Array
+) -> Inputs:
+    """Standardise each number, and each level's indicator. What does not vary is left out."""
+    found = []
+    for place, factor in enumerate(factors):
+        # Sorted by name, the levels' order changes nothing. Two levels need one indicator.
+        levels = [-1] if factor.levels is None else name_order(factor.levels).tolist()
+        for level in levels[len(levels) == 2 :]:
+            column = np.asarray(values[factor] == level if level >= 0 else values[factor], float)
+            if not np.isfinite(column).all():
+                raise ValueError(f"{factor.name!r} has infinite or undefined values.")
+            if column.min() < column.max():
+                origin = np.average(column, weights=weights)
+                unit = np.sqrt(np.average((column - origin) ** 2, weights=weights))
+                found.append((place, level, origin, unit))
+    owners, codes, origins, units = np.reshape(found, (-1, 4)).T
+    return Inputs(list(factors), owners.astype(int), codes.astype(int), origins, units)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Inputs by rows, and the bins of about equal counts into which they fall."""
+
+    inputs: Inputs
+    values: Array
+    #: Rows by inputs.
+    bins: Array
+    #: Inputs by bins: their means and their shares of the rows, padded beyond ``sizes``.
+    means: Array
+    shares: Array
+    sizes: Array
+
+    @classmethod
+    def of(
+        cls, factors: Sequence[Factor], values: Mapping[Factor, Array], weights: Array
+    ) -> "Grid":
+        """Learn the inputs and their bins."""
+        inputs = learn_inputs(factors, values, weights)
+        matrix = inputs.matrix(values)
+        most = int(np.clip(weights.size // _ROWS_PER_BIN, _FEWEST_BINS, _MOST_BINS))
+        bins = np.empty(matrix.shape[::-1], np.uint8)
+        means, shares = np.zeros((2, len(matrix), most))
+        for j, column in enumerate(matrix):
+            _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+            if counts.size > most:
+                middles = (2 * counts.cumsum() - counts) * most // (2 * column.size)
+                codes = np.unique(middles, return_inverse=True)[1][codes]
+            bins[:, j], totals = codes, np.bincount(codes, weights)
+            means[j, : totals.size] = np.bincount(codes, column * weights) / totals
+            shares[j, : totals.size] = totals / totals.sum()
+        return cls(inputs, matrix, bins, means, shares, np.count_nonzero(shares, axis=1))
+
+    @cached_property
+    def ends(self) -> Array:
+        """Each input's least and greatest value."""
+        return np.column_stack([self.values.min(axis=1), self.values.max(axis=1)])
+
+    def _line(self, ramp: Ramp, is_alone: bool) -> tuple[float, float, float, float]:
+        """Return a ramp as `multiply_ramps` takes it. Only a lone one goes on beyond the data."""
+        low, high = (-np.inf, np.inf) if is_alone else self.ends[ramp.input]
+        if ramp.shape == LINEAR:
+            return 1.0, 0.0, low, high
+        knot = self.means[ramp.input, ramp.knot]
+        if ramp.shape == RISING:
+            return 1.0, -knot, 0.0, high - knot
+        if ramp.shape == FALLING:
+            return -1.0, knot, 0.0, knot - low
+        # A step climbs from one bin to the next, so that the shift stays continuous.
+        slope = 1 / (self.means[ramp.input, ramp.knot + 1] - knot)
+        is_up = ramp.shape == UP
+        return (slope, -slope * knot, 0.0, 1.0) if is_up else (-slope, 1 + slope * knot, 0.0, 1.0)
+
+    def products(self, every: Sequence[Ramps]) -> Products:
+        """Lay out some products for evaluation."""
+        inputs = np.full((len(every), MAX_DEGREE), -1)
+        lines = np.zeros((len(every), MAX_DEGREE, 4))
+        for k, ramps in enumerate(every):
+            for place, ramp in enumerate(ramps):
+                inputs[k, place], lines[k, place] = ramp.input, self._line(ramp, len(ramps) == 1)
+        return Products(inputs, lines)
+
+    def warp(self, j: int) -> tuple[Array, Array]:
+        """Return knots and standardised positions that even out a skewed or gappy input."""
+        means, shares = self.means[j, : self.sizes[j]], self.shares[j, : self.sizes[j]]
+
+        def standardised(x: Array) -> Array:
+            return (x - shares @ x) / np.sqrt(shares @ (x - shares @ x) ** 2)
+
+        ranks = standardised(np.arange(means.size)) + standardised(shares.cumsum() - shares / 2) / 2
+        knots = np.concatenate([self.ends[j, :1], means, self.ends[j, 1:]])
+        positions = np.pad(ranks, 1, "edge") + knots / 2
+        positions /= np.sqrt(shares @ positions[1:-1] ** 2)
+        padding = 0, self.means.shape[1] - means.size
+        return np.pad(knots, padding, "edge"), np.pad(positions, padding, "edge")
+
+    def simulated(self, inputs: Array, count: int) -> Array:
+        """Return ``count`` rows of some inputs, by a Gaussian copula with exact margins."""
+        below = self.shares[inputs].cumsum(axis=1)
+        middles = special.ndtri(np.clip(below - self.shares[inputs] / 2, 1e-6, 1 - 1e-6))
+        scores = np.take_along_axis(middles, self.bins[:, inputs].T.astype(int), axis=1)
+        values, vectors = np.linalg.eigh(np.atleast_2d(np.corrcoef(scores)))
+        noise = np.random.default_rng(0).normal(size=(count, inputs.size))
+        left, _, right = np.linalg.svd(noise - noise.mean(axis=0), full_matrices=False)
+        drawn = (vectors * np.sqrt(values.clip(0))) @ vectors.T @ (left @ right).T
+        levels = (drawn.argsort(axis=1).argsort(axis=1) + 0.5) / count
+        bins = [np.searchsorted(*pair) for pair in zip(below, levels, strict=True)]
+        return np.take_along_axis(self.means[inputs], np.array(bins), axis=1)
+
+    @cached_property
+    def background(self) -> Array:
+        """Simulated rows of all inputs."""
+        every = np.arange(len(self.values))
+        return self.simulated(every, _BACKGROUND_ROWS) if every.size else self.values[:, :1]

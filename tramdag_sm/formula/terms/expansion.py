@@ -1,0 +1,91 @@
+"""The functions of which a term of many parents is made: products of ramps, and bumps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.formula.factors import Factor
+from tramdag_sm.kernels.products import multiply_ramps
+
+MAX_DEGREE = 4  # of a product
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Factors as standardised numbers: a number itself, or the indicator of a level."""
+
+    factors: list[Factor]
+    #: Each input's place in ``factors``, and its level or -1.
+    owners: Array
+    levels: Array
+    origins: Array
+    units: Array
+
+    def of_factor(self, place: int, values: Array) -> Array:
+        """Return one factor's inputs, by rows."""
+        own = self.owners == place
+        if self.factors[place].levels is not None:
+            values = values == self.levels[own, None]
+        elif not np.isfinite(values).all():
+            raise ValueError(f"{self.factors[place].name!r} has infinite or undefined values.")
+        return (values - self.origins[own, None]) / self.units[own, None]
+
+    def matrix(self, values: Mapping[Factor, Array]) -> Array:
+        """Return inputs by rows."""
+        return np.vstack([self.of_factor(k, values[f]) for k, f in enumerate(self.factors)])
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """Products of lines, hinges and steps, laid out for `multiply_ramps`."""
+
+    inputs: Array
+    ramps: Array
+
+    def at(self, values: Array) -> Array:
+        """Return products by rows."""
+        out = np.ones((len(self.inputs), values.shape[1]))
+        multiply_ramps(np.ascontiguousarray(values), self.inputs, self.ramps, out)
+        return out
+
+
+def matern(points: Array, centres: Array) -> tuple[Array, Array]:
+    """Return the Matérn 5/2 covariances, centres by points; and their fall with half of d^2."""
+    distances = centres.T @ (-10 * points)
+    distances += 5 * np.square(points).sum(axis=0)
+    distances += 5 * np.square(centres).sum(axis=0)[:, None]
+    np.sqrt(np.maximum(distances, 0.0, out=distances), out=distances)
+    decay = np.exp(-distances)
+    slopes = (1 + distances) * decay
+    distances *= distances
+    distances *= decay / 3
+    distances += slopes
+    slopes *= 5 / 3
+    return distances, slopes
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """Matérn bumps over some inputs. Their centres are simulated, so they give away no row."""
+
+    inputs: Array
+    #: Each input's values at some knots, and its positions there in units of its length scale.
+    knots: Array
+    positions: Array
+    #: Inputs by bumps.
+    centres: Array
+
+    def points(self, values: Array) -> Array:
+        """Return the rows' positions. Beyond the fitted range they stay as they are."""
+        curves = zip(self.inputs, self.knots, self.positions, strict=True)
+        points = [np.interp(values[j], knots, positions) for j, knots, positions in curves]
+        return np.reshape(points, (-1, values.shape[1]))
+
+    def at(self, values: Array) -> Array:
+        """Return bumps by rows."""
+        return matern(self.points(values), self.centres)[0]
+
+
+FLAT = Surface(np.empty(0, int), np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0)))

@@ -1,0 +1,82 @@
+"""The columns of a term of many parents, which `fit/search` learns from the outcome."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.formula.factors import Factor
+from tramdag_sm.formula.terms.design import Block, Roughness
+from tramdag_sm.formula.terms.expansion import Inputs, Products, Surface
+from tramdag_sm.threads import row_blocks, thread_map
+
+_BLOCK_CELLS = 200_000  # functions times rows
+
+
+@dataclass(frozen=True, eq=False)
+class PendingBlock(Block):
+    """Holds the place of such a term until the model is fitted. It has no columns."""
+
+    is_smooth = is_learnt = True
+
+    def columns(self, values: Mapping[Factor, Array], omitted: bool = False) -> Iterator[Array]:
+        """Yield nothing."""
+        return iter(())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LearntBlock(Block):
+    """Combinations of products and bumps, each times an input of any ``by``.
+
+    The first columns are fitted. The others are held at zero, and their ``doubts`` add to the
+    covariance: they span what the search might have found instead.
+    """
+
+    is_smooth = is_learnt = True
+
+    parents: Inputs
+    by: Inputs | None
+    products: Products
+    surface: Surface
+    #: The inputs of ``by``, or just one, by the products and then the bumps, by the columns.
+    loadings: Array
+    #: The fitted columns' penalties, and the other columns' variances.
+    precisions: Array
+    doubts: Array
+    #: Simulated inputs with the fitted rows' margins and correlations, for averages over them.
+    background: Array
+    #: The degrees of freedom, beyond the columns' own, that the fit and that a test must count.
+    hidden_df: float
+    search_df: float
+    #: The mean squared residual of new rows, over that of the fitted ones.
+    optimism: float
+
+    def combined(self, inputs: Array, loadings: Array) -> Array:
+        """Combine the products and bumps at ``inputs`` by the rows of ``loadings``."""
+        count = len(self.products.inputs)
+
+        def block(rows: slice) -> Array:
+            part = np.ascontiguousarray(inputs[:, rows])
+            total = loadings[:count].T @ self.products.at(part)
+            return total + loadings[count:].T @ self.surface.at(part)
+
+        blocks = row_blocks(inputs.shape[1], _BLOCK_CELLS // len(loadings) + 1)
+        return np.hstack(list(thread_map(block, blocks)))
+
+    def multipliers(self, values: Mapping[Factor, Array]) -> Array:
+        """Return the inputs of ``by``, by rows; or a single one."""
+        return np.ones((1, 1)) if self.by is None else self.by.matrix(values)
+
+    def columns(self, values: Mapping[Factor, Array], omitted: bool = False) -> Iterator[Array]:
+        """Yield the columns. None is ever omitted."""
+        inputs, loadings = self.parents.matrix(values), np.hstack(self.loadings)
+        shape = len(self.loadings), len(self.names), inputs.shape[1]
+        each = self.combined(inputs, loadings).reshape(shape)
+        return iter((each * self.multipliers(values)[:, None]).sum(axis=0))
+
+    def penalty(self) -> Roughness | None:
+        """Return the penalties that the search fixed."""
+        profile = np.concatenate([self.precisions, np.ones(self.doubts.size)])
+        doubts = np.concatenate([np.zeros(self.precisions.size), self.doubts])
+        return Roughness(profile[None], 1.0, False, doubts) if self.names else None
