@@ -13,11 +13,16 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.plan import Plan
 from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.inference.prediction import variances
 from tramdag_sm.rows.dependence import sum_rows
 from tramdag_sm.rows.partitions.sandwich import MAX_SIZE
 from tramdag_sm.rows.sample import Sample
+from tramdag_sm.threads import row_blocks
 from tramdag_sm.variance.jackknife import cluster_layout
 from tramdag_sm.variance.sandwich import Scores
+
+_MAX_JOINT = 3000  # parameters whose joint covariance `RowVariances` forms
+_FUNCTIONS_AT_ONCE = 128
 
 
 def _leverage_terms(fit: NodeFit, directions: Array | None) -> Any:
@@ -137,3 +142,38 @@ def covariance_of(
         return bread.T @ middle @ bread + bias
     terms += map(partial(_scores, network), fits, directions)
     return _variance_of_sum(network, partial(_added, terms), size) + bias
+
+
+def _dense(matrix: Any) -> Array:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+class RowVariances:
+    """The diagonal of `covariance_of`, for very many functions of the ``nodes``' parameters."""
+
+    def __init__(self, network: Network, nodes: Sequence[str]) -> None:
+        if network.joint_covariance is None:  # the other nodes need not enter it
+            network = replace(network, nodes={name: network.nodes[name] for name in nodes})
+        sizes = [params.size for params in network.params.values()]
+        self._network = with_joint_covariance(network) if sum(sizes) <= _MAX_JOINT else network
+        places = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        self._places = dict(zip(network.nodes, places, strict=True))
+
+    def __call__(self, jacobians: Mapping[str, Any]) -> Array:
+        """Take a sparse or dense Jacobian for each node: functions by parameters."""
+        network = self._network
+        if not network.is_robust or len(jacobians) == 1:
+            return np.sum([variances(network.nodes[k], j) for k, j in jacobians.items()], axis=0)
+        joint = network.joint_covariance
+        if joint is not None:
+            places = np.concatenate([self._places[name] for name in jacobians])
+            joint = joint[np.ix_(places, places)]
+        total = np.empty(next(iter(jacobians.values())).shape[0])
+        for rows in row_blocks(total.size, _FUNCTIONS_AT_ONCE):
+            part = {name: _dense(jacobian[rows]) for name, jacobian in jacobians.items()}
+            if joint is None:
+                total[rows] = covariance_of(network, part).diagonal()
+            else:
+                stacked = np.hstack(list(part.values()))
+                total[rows] = (stacked @ joint * stacked).sum(axis=1)
+        return total

@@ -226,6 +226,16 @@ def answer_effect(
         return answer(partitioned_options(network, request, values, given))
 
 
+def names_for_node(network: Network, outcome: Any, treatment: Any, regimes: Any) -> tuple[Any, Any]:
+    """Return a lone node's outcome and treatment. If only one is named, it is the treatment."""
+    (name,) = network.nodes
+    if treatment is None and regimes is None:
+        if not isinstance(outcome, str) or outcome == name:
+            raise TypeError("Name the treatment, as in `effect('y > 0', 'x')` or `effect('x')`.")
+        outcome, treatment = None, outcome
+    return name if outcome is None else outcome, treatment
+
+
 def answer_of_node(
     uncertainty: Uncertainty,
     kinds: WorkingKinds,
@@ -234,11 +244,6 @@ def answer_of_node(
     values: Any,
     **options: Any,
 ) -> Any:
-    """Answer for a lone node. If only one name is given, it is the treatment."""
-    (name,) = uncertainty.network.nodes
-    if treatment is None and options.get("regimes") is None:
-        if not isinstance(outcome, str) or outcome == name:
-            raise TypeError("Name the treatment, as in `effect('y > 0', 'x')` or `effect('x')`.")
-        outcome, treatment = None, outcome
-    outcome = name if outcome is None else outcome
-    return answer_effect(uncertainty, kinds, outcome, treatment, values, **options)
+    """Answer for a lone node."""
+    names = names_for_node(uncertainty.network, outcome, treatment, options.get("regimes"))
+    return answer_effect(uncertainty, kinds, *names, values, **options)

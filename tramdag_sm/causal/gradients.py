@@ -12,9 +12,10 @@ A summed node's derivative is exact. For a drawn node there are three estimators
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from scipy import sparse
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.integration import BATCH_CELLS
@@ -80,20 +81,36 @@ class _Backward:
         self.adjoints: dict[str, Array] = {}
         points, outcome = walk.points, walk.plan.outcome
         mass = weights[points.owner] * points.share
-        found = [walk.values(target, mass) for target in targets]
-        zeros, values = np.zeros(walk.params[outcome].size), np.array([each for each, _ in found])
+        values, gradient = self._of_outcome(mass)
         self.averages = np.array([walk.by_row(each) for each in values])
-        gradient = np.array([zeros + each for _, each in found])
-        by_predictor = self._outcome_slopes() * mass if self._pathwise(points.table) else zeros
+        by_predictor = self._outcome_slopes() * mass if self._pathwise(points.table) else mass[:0]
         self._add(outcome, points.table, Slopes(gradient, by_predictor))
         if "score" in methods.values():
-            self.control = _control(walk, targets, self.averages, weights)
+            self.control = self._control()
         # From here on, `values` are each point's expectations over the later steps.
         for step in reversed(walk.record):
             if isinstance(step, Draw):
                 self._draw(step, values)
             else:
                 values = self._regroup(step, values)
+
+    def _of_outcome(self, mass: Array) -> tuple[Array, Array]:
+        """Return the targets at the points, and their gradients in the outcome's parameters."""
+        found = [self.walk.values(target, mass) for target in self.targets]
+        zeros = np.zeros(self.walk.params[self.walk.plan.outcome].size)
+        return np.array([each for each, _ in found]), np.array([zeros + each for _, each in found])
+
+    def _of_masses(self, step: Sum, atoms: Array, weights: Array) -> Slopes:
+        return step.rows.mass_slopes(atoms, weights)
+
+    def _of_noise(self, draw: Draw, by_noise: Array, below: bool = False) -> Slopes:
+        return draw.rows.slopes_from_noise(draw.numbers, by_noise, below)
+
+    def _of_scores(self, draw: Draw, weights: Array) -> Array:
+        return draw.rows.score_sums(draw.numbers, weights)
+
+    def _control(self) -> Array:
+        return _control(self.walk, self.targets, self.averages, self.weights)
 
     def _pathwise(self, parents: Table) -> list[str]:
         return [name for name in parents.columns if self.methods.get(name) == "pathwise"]
@@ -123,7 +140,7 @@ class _Backward:
         if isinstance(step, Sum):
             mass = self.weights[step.state.owner] * step.state.share
             atoms = self.walk.plan.structures[step.name].atoms
-            slopes = step.rows.mass_slopes(atoms, step.by_level(values) * mass)
+            slopes = self._of_masses(step, atoms, step.by_level(values) * mass)
             self._add(step.name, step.parents, slopes)
         return step.before(values)
 
@@ -139,18 +156,69 @@ class _Backward:
         name, rows, numbers, owner = draw.name, draw.rows, draw.numbers, draw.state.owner
         if self.methods[name] == "pathwise":
             by_noise = self.adjoints.pop(name) * rows.outcome_slopes(numbers)
-            self._add(name, draw.parents, rows.slopes_from_noise(numbers, by_noise[:, None]))
+            self._add(name, draw.parents, self._of_noise(draw, by_noise[:, None]))
             return
         mass = self.weights[owner] * draw.state.share
         if self.methods[name] == "score":
             terms = mass * (values - self.control.take(owner, axis=1))
-            self.gradients[name] = self.gradients.get(name, 0.0) + rows.score_sums(numbers, terms)
+            self.gradients[name] = self.gradients.get(name, 0.0) + self._of_scores(draw, terms)
             return
         for step in (_NOISE_STEP, -_NOISE_STEP):
             nudges = step * np.eye(self.walk.plan.drawn[name])
             rises = np.stack([self._redrawn(draw, nudge) - values for nudge in nudges], axis=1)
-            slopes = rows.slopes_from_noise(numbers, rises * mass / (2 * step), below=step < 0)
+            slopes = self._of_noise(draw, rises * mass / (2 * step), below=step < 0)
             self._add(name, draw.parents, slopes)
+
+
+class _RowBackward(_Backward):
+    """The same pass for one target, with a gradient for each run of ``copies`` batch rows."""
+
+    def __init__(self, walk: Walk, target: Target, copies: int, methods: Methods) -> None:
+        self.copies, self.size = copies, walk.batch.rows.size // copies
+        super().__init__(walk, [target], np.ones(walk.batch.rows.size), methods)
+
+    def _sums(self, owner: Array, weights: Array) -> sparse.csr_array:
+        """Return the matrix that adds up each run's points under ``weights``."""
+        entries = weights, owner // self.copies, np.arange(owner.size + 1)
+        return sparse.csc_array(entries, (self.size, owner.size)).tocsr()
+
+    def _of_outcome(self, mass: Array) -> tuple[Array, Array]:
+        walk = self.walk
+        values, gradient = walk.values(self.targets[0], self._sums(walk.points.owner, mass))
+        none = sparse.csr_array((self.size, walk.params[walk.plan.outcome].size))
+        return values[None], none if isinstance(gradient, float) else gradient
+
+    def _of_masses(self, step: Sum, atoms: Array, weights: Array) -> Slopes:
+        owner = step.state.owner
+        params: Any = sum(
+            self._sums(owner, each) @ step.rows.finite_scores(np.full(owner.size, atom))
+            for atom, each in zip(atoms, weights[0] * step.masses, strict=True)
+        )
+        return super()._of_masses(step, atoms, weights)._replace(params=params)
+
+    def _of_noise(self, draw: Draw, by_noise: Array, below: bool = False) -> Slopes:
+        sums = self._sums(draw.state.owner, np.ones(draw.numbers.size))
+        jacobian = sums @ draw.rows.noise_jacobian(draw.numbers, by_noise[0], below)
+        return super()._of_noise(draw, by_noise, below)._replace(params=jacobian)
+
+    def _of_scores(self, draw: Draw, weights: Array) -> Array:
+        return self._sums(draw.state.owner, weights[0]) @ draw.rows.finite_scores(draw.numbers)
+
+    def _control(self) -> Array:
+        """A run has so many points that its own average serves."""
+        return self.averages.reshape(-1, self.copies).sum(axis=1).repeat(self.copies)[None]
+
+
+def differentiate_rows(
+    walk: Walk, target: Target, copies: int, methods: Methods
+) -> tuple[Array, dict[str, Any]]:
+    """Differentiate a target's average in each row, of which the batch holds ``copies`` in a run.
+
+    Return the average's terms, rows by copies; and each node's Jacobian, which is rows by
+    parameters and may be sparse.
+    """
+    backward = _RowBackward(walk, target, copies, methods)
+    return backward.averages.reshape(-1, copies), backward.gradients
 
 
 def differentiate(

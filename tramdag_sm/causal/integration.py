@@ -79,7 +79,7 @@ class Batch:
         return replace(self, counts=np.ones(size, int), share=np.ones(size), noise=noise)
 
 
-def _distinct(table: Table, plan: Plan) -> tuple[Array, Array]:
+def distinct_rows(table: Table, plan: Plan) -> tuple[Array, Array]:
     """Sort the distinct rows. Return one place of each, and each row's rank."""
     rank = np.zeros(table.n_rows, np.int64)
     for name, column in table.columns.items():
@@ -135,7 +135,7 @@ class IntegrationRule:
     ) -> None:
         self.plan, self.rank, self.all_points = plan, np.arange(table.n_rows), all_points
         if plan.drawn or plan.summed or not table.columns:
-            first, self.rank = _distinct(table, plan)
+            first, self.rank = distinct_rows(table, plan)
             table = table.take(first)
         self._table, self._seed, self.n_distinct = table, seed, table.n_rows
         self._counts = np.ones(table.n_rows, int)

@@ -27,7 +27,8 @@ class Conditional(ABC):
     """The distribution given each row's covariates. Outcomes are the structure's numbers.
 
     Gradients are in the internal parameters. They are those of a sum under ``weights``, and
-    zero without them.
+    zero without them. `probability` and ``mean`` also take a sparse matrix of weights, sums by
+    rows, and then give sums by parameters.
     """
 
     params: Array
@@ -70,10 +71,14 @@ class Conditional(ABC):
 
     def score_sums(self, numbers: Array, weights: Array) -> Array:
         """Return ``weights`` (sums by rows) times the `scores`."""
+        return np.asarray(weights @ self.finite_scores(numbers))
+
+    def finite_scores(self, numbers: Array) -> sparse.csr_array:
+        """Return the `scores`, with zeros for an outcome whose probability underflowed."""
         with np.errstate(all="ignore"):
             scores = self.scores(numbers)
-        scores.data[~np.isfinite(scores.data)] = 0.0  # a draw that underflowed
-        return np.asarray(weights @ scores)
+        scores.data[~np.isfinite(scores.data)] = 0.0
+        return scores
 
     @abstractmethod
     def from_noise(self, noise: Array) -> Array:
@@ -86,6 +91,12 @@ class Conditional(ABC):
         A change of the parameters acts as one of the noise. On a point mass, take the change at
         the threshold above it, or ``below`` it.
         """
+
+    @abstractmethod
+    def noise_jacobian(
+        self, numbers: Array, by_noise: Array, below: bool = False
+    ) -> sparse.csr_array:
+        """As `slopes_from_noise` for one sum, but with its terms apart: rows by parameters."""
 
     def outcome_slopes(self, numbers: Array) -> Array:
         """Differentiate `from_noise` where it gave ``numbers``, unless it `has_jumps`."""

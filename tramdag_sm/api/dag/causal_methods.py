@@ -8,6 +8,7 @@ import pandas as pd
 from tramdag_sm.api.balance_methods import BalanceMethods
 from tramdag_sm.arrays import Seed
 from tramdag_sm.causal import simulation, summary
+from tramdag_sm.causal.conditional_effects import conditional_effects
 from tramdag_sm.causal.distribution import Distribution, distribution
 from tramdag_sm.causal.effect_results import EffectResults
 from tramdag_sm.causal.effects import answer_effect
@@ -215,6 +216,57 @@ class CausalMethods(BalanceMethods):
             regimes=regimes, estimator=estimator, among=among,
             quantile=quantile, rmst=rmst, contrast=contrast, by=by, do=do, population=population,
             population_weights=population_weights, population_groups=population_groups,
+        )  # fmt: skip
+
+    def conditional_effects(
+        self,
+        outcome: str | Sequence[str],
+        treatment: str | None = None,
+        values: Any = None,
+        *,
+        regimes: Mapping[Any, Mapping[str, Any]] | None = None,
+        quantile: Any = None,
+        rmst: Any = None,
+        contrast: str = "difference",
+        do: Mapping[str, Any] | None = None,
+        population: Any = None,
+        alpha: float = 0.05,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """Estimate each row's conditional average effect, with its interval.
+
+        That is the effect among all who share the row's values of the treatment's non-descendants.
+        Mediators are integrated over. The answer is always the model's, with the delta method's
+        errors. The fitted rows' differences in a mean or a risk average to that of
+        ``effect(..., estimator="model")``.
+
+        Parameters
+        ----------
+        outcome, treatment, values, regimes, rmst, do
+            As for `effect`.
+        quantile : float or list of float, optional
+            Compare these quantiles of each row's distribution. The node must not be discrete.
+        contrast : {"difference", "ratio", "odds_ratio", "nnt"}
+        population : DataFrame, optional
+            The rows to answer for; by default the fitted ones. An incomplete row gives missing
+            values.
+        alpha : float
+            Each interval on its own has level ``1 - alpha``.
+        progress : bool
+            Show a bar if the work takes long.
+
+        Returns
+        -------
+        DataFrame
+            With the rows' index, and a further level for several outcomes and for several
+            contrasts. The columns are ``estimate``, ``std_err``, ``z`` or ``t``, ``pvalue``,
+            ``lower`` and ``upper``, and then the two means, risks or quantiles that are compared:
+            ``under_reference`` and ``under_treatment``.
+        """
+        return conditional_effects(
+            DeltaMethod(self.network, progress), outcome, treatment, values, alpha,
+            regimes=regimes, quantile=quantile, rmst=rmst, contrast=contrast, do=do,
+            population=population,
         )  # fmt: skip
 
     def mediation(

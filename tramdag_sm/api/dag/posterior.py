@@ -12,6 +12,7 @@ from tramdag_sm.arrays import Seed
 from tramdag_sm.bayes.effects import PosteriorCounterfactual, PosteriorDraws, PosteriorEffect
 from tramdag_sm.bayes.posterior import NodePosterior, to_arviz
 from tramdag_sm.bayes.summary import network_summary
+from tramdag_sm.causal.conditional_effects import conditional_effects
 from tramdag_sm.causal.covariance import without_rows
 from tramdag_sm.causal.distribution import Distribution, distribution
 from tramdag_sm.causal.effects import answer_effect
@@ -107,6 +108,35 @@ class TramDAGPosterior(NodeCollection[PosteriorResults]):
         progress = options.pop("progress", self._progress)
         uncertainty = PosteriorDraws(self.network, progress, draws, rng)
         return answer_effect(uncertainty, WORKING_KINDS, outcome, treatment, values, **options)
+
+    def conditional_effects(
+        self,
+        outcome: str | Sequence[str],
+        treatment: str | None = None,
+        values: Any = None,
+        *,
+        alpha: float = 0.05,
+        draws: int | None = 1000,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Summarise the posterior of each row's conditional average effect.
+
+        Parameters
+        ----------
+        outcome, treatment, values, alpha, **options
+            As for `TramDAGResults.conditional_effects`.
+        draws : int or None
+            As for `effect`.
+
+        Returns
+        -------
+        DataFrame
+            With the rows' index: the columns of `PosteriorEffect.summary_frame`, and the
+            posterior means ``under_reference`` and ``under_treatment``.
+        """
+        progress = options.pop("progress", self._progress)
+        uncertainty = PosteriorDraws(self.network, progress, draws, None)
+        return conditional_effects(uncertainty, outcome, treatment, values, alpha, **options)
 
     def mediation(
         self, outcome: str | Sequence[str], treatment: str, values: Any = None, **options: Any

@@ -10,6 +10,7 @@ from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.bayes.effects import PosteriorDraws, PosteriorEffect
 from tramdag_sm.bayes.posterior import NodePosterior, posterior_prediction, to_arviz
 from tramdag_sm.bayes.summary import posterior_summary
+from tramdag_sm.causal.conditional_effects import conditional_effects_of_node
 from tramdag_sm.causal.effects import answer_of_node
 from tramdag_sm.causal.network import Network
 from tramdag_sm.errors import check_count
@@ -245,6 +246,27 @@ class PosteriorResults(ResultsBase):
         progress = options.pop("progress", self._progress)
         uncertainty = PosteriorDraws(Network.of_node(self.posterior), progress, draws, rng)
         return answer_of_node(uncertainty, WORKING_KINDS, outcome, treatment, values, **options)
+
+    def conditional_effects(
+        self,
+        outcome: str | Sequence[str] | None = None,
+        treatment: str | None = None,
+        values: Any = None,
+        *,
+        alpha: float = 0.05,
+        draws: int | None = 1000,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Summarise the posterior of one covariate's effect in each row, given its others.
+
+        The arguments and columns are those of `TramDAGPosterior.conditional_effects`. A single
+        name is the treatment, and the outcome is then the node itself.
+        """
+        progress = options.pop("progress", self._progress)
+        uncertainty = PosteriorDraws(Network.of_node(self.posterior), progress, draws, None)
+        return conditional_effects_of_node(
+            uncertainty, outcome, treatment, values, alpha, **options
+        )
 
     def plot_pairs(self, terms: Sequence[str] | None = None, proposal: bool = False) -> Any:
         """Plot the draws of some parameters against one another.

@@ -77,7 +77,9 @@ class MultinomialConditional(Conditional):
         levels = np.arange(float(self._by_name.size))
         holds = np.column_stack([truth(np.full(self.n_rows, level)) for level in levels])
         gradient = np.zeros(self.params.size)
-        if weights is not None:
+        if sparse.issparse(weights):
+            gradient = weights @ self.odds.row_jacobian(self.slopes(holds))
+        elif weights is not None:
             gradient = self.odds.summed_jacobian(self.slopes(holds) * weights)
         return np.clip((holds * self.chances).sum(axis=1), 0.0, 1.0), gradient
 
@@ -100,6 +102,11 @@ class MultinomialConditional(Conditional):
 
     def slopes_from_noise(self, numbers: Array, by_noise: Array, below: bool = False) -> Slopes:
         return self._chained(by_noise[:, self._by_name.argsort()])
+
+    def noise_jacobian(
+        self, numbers: Array, by_noise: Array, below: bool = False
+    ) -> sparse.csr_array:
+        return self.odds.row_jacobian(self.by_odds(by_noise[self._by_name.argsort()].T))
 
     def abduct(self, response: Response, random: np.random.Generator) -> tuple[Array, Array]:
         # The largest sum is standard Gumbel whichever level has it; the others are cut off there.

@@ -15,6 +15,7 @@ from tramdag_sm.models.transformation.kernels.links import FAR
 from tramdag_sm.models.transformation.kernels.sums import basis_values
 from tramdag_sm.models.transformation.likelihood.links import Link
 from tramdag_sm.node.covariates import Covariates, Layout, take_columns
+from tramdag_sm.rows.dependence import sum_rows
 
 _NO_ROWS = np.zeros(0, bool)
 
@@ -172,11 +173,14 @@ class Family:
     ) -> Array:
         """Chain sums' derivatives in each row's shift and log scale: sums by parameters."""
         layout, split = self.layout, self.layout.n_dense_shift
-        jacobian = np.zeros((len(by_shift), self.n_params))
+        jacobian = np.zeros((by_shift.shape[0], self.n_params))
         jacobian[:, layout.columns[:split]] = by_shift @ covariates.dense[:split].T
         if by_scale is not None:
             jacobian[:, layout.columns[split:]] = by_scale @ covariates.dense[split:].T
         for level in () if covariates.levels is None else covariates.levels:
+            if sparse.issparse(by_shift):
+                jacobian += sum_rows(by_shift.T, level + 1, self.n_params + 1)[1:].T.toarray()
+                continue
             for total, slopes in zip(jacobian, by_shift, strict=True):
                 total += np.bincount(level + 1, slopes, self.n_params + 1)[1:]
         return jacobian

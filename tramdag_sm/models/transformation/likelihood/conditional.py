@@ -14,6 +14,7 @@ from tramdag_sm.models.transformation.likelihood.latent import LatentScale
 from tramdag_sm.node.conditional import OrderedConditional, Slopes
 from tramdag_sm.node.covariates import Covariates
 from tramdag_sm.optimize.sums import SCORE
+from tramdag_sm.rows.dependence import scale_rows
 from tramdag_sm.threads import row_blocks
 
 _CELLS = 250_000  # rows times nodes of a quadrature, held at once
@@ -46,6 +47,11 @@ class TramConditional(LatentScale, OrderedConditional):
             by_scale = -by_latent * np.where(finite, self.latent_at(position), 0.0)
         by_h = by_latent * self.precision
         return self._chained(by_h, by_scale, by_h @ self._basis(position, self.covariates))
+
+    def noise_jacobian(
+        self, numbers: Array, by_noise: Array, below: bool = False
+    ) -> sparse.csr_array:
+        return scale_rows(-by_noise[0], self.latent_jacobian(numbers, below))
 
     def outcome_slopes(self, numbers: Array) -> Array:
         rate, transformation = self.latent_slope(numbers), self.transformation
@@ -102,6 +108,8 @@ class TramConditional(LatentScale, OrderedConditional):
     ) -> tuple[Array, Array]:
         before = truth(np.full(self.n_rows, -np.inf))
         values, gradient = np.zeros(self.n_rows), np.zeros(self.params.size)
+        if weights is not None and sparse.issparse(weights):
+            gradient = sparse.csr_array((weights.shape[0], self.params.size))
         for k, cut in enumerate(cuts := np.sort(cuts, axis=0)):
             is_new = cut > cuts[k - 1] if k else True
             for strict, value in ((True, cut), (False, np.nextafter(cut, np.inf))):
@@ -135,6 +143,8 @@ class TramConditional(LatentScale, OrderedConditional):
     def mean(self, limit: float, weights: Array | None) -> tuple[Array, Array | float]:
         if weights is None:
             return means(self, limit), 0.0
+        if sparse.issparse(weights):
+            return means_with_jacobian(self, limit, weights)
         values, gradient = means_with_jacobian(self, limit, weights[None])
         return values, gradient[0]
 
