@@ -10,14 +10,24 @@ LINE, STEP, HINGE = 0, 1, 2
 
 
 @kernel
-def multiply_ramps(values: Array, inputs: Array, ramps: Array, out: Array) -> None:
-    """Multiply each row of ``out`` by its ramps, each a line that is cut off at two heights.
+def multiply_ramps(
+    values: Array,
+    inputs: Array,
+    ramps: Array,
+    roots: Array,
+    picks: Array,
+    places: Array,
+    out: Array,
+) -> None:
+    """Fill the rows ``places`` of ``out`` with the ``roots`` that are picked, times their ramps.
 
-    ``inputs`` picks each ramp's row of ``values``, or is -1. ``ramps`` holds its slope, its
-    intercept and the two heights.
+    A ramp is a line that is cut off at two heights. ``inputs`` picks its row of ``values``, or is
+    -1. ``ramps`` holds its slope, its intercept and the two heights.
     """
     for k in range(inputs.shape[0]):
-        product = out[k]
+        product, root = out[places[k]], roots[picks[k]]
+        for i in range(root.size):
+            product[i] = root[i]
         for place in range(inputs.shape[1]):
             if inputs[k, place] < 0:
                 continue
@@ -32,22 +42,35 @@ def multiply_ramps(values: Array, inputs: Array, ramps: Array, out: Array) -> No
 
 @kernel
 def add_to_bins(
-    bins: Array, first: int, stem: Array, weights: Array, pulls: Array, sums: Array
+    starts: Array,
+    cells: Array,
+    modes: Array,
+    stem: Array,
+    weights: Array,
+    pulls: Array,
+    sums: Array,
 ) -> None:
     """Sum the stem's information, its score and its squared score in each bin of each input.
 
-    ``bins`` is rows by inputs, and ``sums`` is for the inputs from ``first`` on.
+    Row i lists its ``cells`` of ``sums`` from ``starts[i]``, but for each input's commonest bin.
     """
+    flat, total, pull, squares = sums.reshape(-1), 0.0, 0.0, 0.0
     for i in range(stem.size):
         if stem[i] == 0.0:
             continue
         information, score = stem[i] * stem[i] * weights[i], stem[i] * pulls[i]
         square = score * score
-        for j in range(sums.shape[0]):
-            place = bins[i, first + j]
-            sums[j, place, 0] += information
-            sums[j, place, 1] += score
-            sums[j, place, 2] += square
+        total, pull, squares = total + information, pull + score, squares + square
+        for k in range(starts[i], starts[i + 1]):
+            cell = np.uint64(cells[k]) << np.uint64(2)
+            flat[cell] += information
+            flat[cell + np.uint64(1)] += score
+            flat[cell + np.uint64(2)] += square
+    for j in range(modes.size):
+        for channel, whole in enumerate((total, pull, squares)):
+            for b in range(sums.shape[1]):
+                whole -= sums[j, b, channel]
+            sums[j, modes[j], channel] = whole
 
 
 @inlined

@@ -4,6 +4,7 @@ Each sweep screens one more ramp for every stem: a chosen product, or a part of 
 of these, with the neighbours of the chosen products, get exact statistics and compete stepwise.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from scipy import stats
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.search.grid import DOWN, FALLING, LINEAR, RISING, UP, Grid, Ramp, Ramps
-from tramdag_sm.fit.search.regression import SPANNED, Regression, Whitening
+from tramdag_sm.fit.search.regression import Regression, Whitening
 from tramdag_sm.fit.search.stepwise import Stepwise, falls
 from tramdag_sm.formula.terms.expansion import MAX_DEGREE
 from tramdag_sm.kernels.products import HINGE, LINE, add_to_bins, best_shapes, multiply_ramps
@@ -66,25 +67,44 @@ class Greedy:
 
     def _multiplied(self, products: Sequence[Product], weights: Array | float) -> Array:
         columns = np.empty((len(products), self.whitening.roots.size))
-        roots = [scope.roots * weights for scope in self.scopes]
-        for k, product in enumerate(products):
-            columns[k] = roots[product.term][product.root]
         for term, scope in enumerate(self.scopes):
-            found = scope.grid.products([p.ramps * (p.term == term) for p in products])
-            multiply_ramps(scope.grid.values, found.inputs, found.ramps, columns)
+            places = np.array(
+                [k for k, product in enumerate(products) if product.term == term], int
+            )
+            found = scope.grid.products([products[k].ramps for k in places])
+            roots = np.array([products[k].root for k in places], int)
+            multiply_ramps(
+                scope.grid.values,
+                found.inputs,
+                found.ramps,
+                scope.roots * weights,
+                roots,
+                places,
+                columns,
+            )
         return columns
 
     def columns(self, products: Sequence[Product]) -> Array:
         """Return whitened products by rows."""
         return self.whitening.centred(self._multiplied(products, self.whitening.roots))
 
+    def units(self, products: Sequence[Product]) -> tuple[Array, Array]:
+        """Return the `columns` divided by their lengths, and those."""
+        columns = self.columns(products)
+        lengths = np.sqrt(np.einsum("ij,ij->i", columns, columns)).clip(1e-150)
+        return np.divide(columns, lengths[:, None], out=columns), lengths
+
+    def lines(self, term: int) -> list[Product]:
+        """List the line of every input of a term, under each root."""
+        inputs, roots = range(self.scopes[term].grid.sizes.size), len(self.scopes[term].roots)
+        return [Product(term, r, (Ramp(j, LINEAR),)) for r in range(roots) for j in inputs]
+
     def costs(self, products: Sequence[Product], n_responses: int) -> Array:
         """Return the statistic that each product must reach: about twice the log of its rivals."""
-        costs = np.empty(len(products))
+        costs, sizes = np.empty(len(products)), [s.grid.sizes.tolist() for s in self.scopes]
         for k, (term, _, ramps) in enumerate(products):
-            scope = self.scopes[term]
-            rivals = np.log(max(scope.grid.sizes.size * len(scope.roots), 5))
-            knots = sum(r.shape != LINEAR and scope.grid.sizes[r.input] > 2 for r in ramps)
+            rivals = math.log(max(len(sizes[term]) * len(self.scopes[term].roots), 5))
+            knots = sum(ramp.shape != LINEAR and sizes[term][ramp.input] > 2 for ramp in ramps)
             costs[k] = 2 * rivals + 2 + (3 + knots if knots else 0)
             costs[k] += rivals + 2 * len(ramps) - 1 if len(ramps) > 1 else 0
         return costs if n_responses == 1 else stats.chi2.isf(stats.chi2.sf(costs, 1), n_responses)
@@ -110,18 +130,19 @@ class Greedy:
         return self.whitening.roots**2
 
     def _scan(
-        self, stem: Product, values: Array, pulls: Array, variance: float, inputs: slice
+        self, stem: Product, values: Array, pulls: Array, variance: float, j: int | None = None
     ) -> tuple[Array, Array]:
-        """Return the gains and knots of `best_shapes`, for the response that gains most."""
+        """Return the gains and knots of `best_shapes`, for all inputs or the one ``j``."""
         grid = self.scopes[stem.term].grid
-        means, sizes = grid.means[inputs], grid.sizes[inputs]
-        gains, knots = (
-            np.empty((len(pulls), sizes.size, 3)),
-            np.empty((len(pulls), sizes.size, 3), int),
+        inputs, cells = (
+            (slice(None), grid.cells) if j is None else (slice(j, j + 1), grid.cells_of(j))
         )
+        means, sizes = grid.means[inputs], grid.sizes[inputs]
+        shape = len(pulls), sizes.size, 3
+        gains, knots = np.empty(shape), np.empty(shape, int)
         for k, pull in enumerate(pulls):
-            sums = np.zeros((*means.shape, 3))
-            add_to_bins(grid.bins, inputs.start or 0, values, self._weights, pull, sums)
+            sums = np.zeros((*means.shape, 4))
+            add_to_bins(*cells, values, self._weights, pull, sums)
             best_shapes(sums, means, sizes, variance, gains[k], knots[k])
         if len(pulls) == 1:
             return gains[0], knots[0]
@@ -140,11 +161,11 @@ class Greedy:
         stems = [stem for stem in dict.fromkeys(stems) if len(stem.ramps) < MAX_DEGREE]
         pulls = self.whitening.pulls(fit.residuals)
 
-        def scan(stem: Product) -> tuple[Array, Array]:
-            values = self._multiplied([stem], 1.0)[0]
-            return self._scan(stem, values, pulls, fit.variance, slice(None))
+        def scan(some: slice) -> list[tuple[Array, Array]]:
+            pairs = zip(stems[some], self._multiplied(stems[some], 1.0), strict=True)
+            return [self._scan(stem, values, pulls, fit.variance) for stem, values in pairs]
 
-        found = list(thread_map(scan, stems))
+        found = [each for some in thread_map(scan, row_blocks(len(stems), 16)) for each in some]
         gains = np.concatenate([np.empty(0), *(gain.ravel() for gain, _ in found)])
         starts = np.cumsum([0, *(gain.size for gain, _ in found)])
         for place in np.argsort(-gains.round(6), kind="stable")[:_SCREENED]:
@@ -187,7 +208,7 @@ class Greedy:
             product.ramps, stems, self._multiplied(stems, 1.0), strict=True
         ):
             j = ramp.input
-            knots = self._scan(stem, values, pulls, fit.variance, slice(j, j + 1))[1][0]
+            knots = self._scan(stem, values, pulls, fit.variance, j)[1][0]
             yield from [stem] * bool(stem.ramps)
             for shape, knot in enumerate(knots.tolist()):
                 yield from self._times(stem, j, shape, knot)
@@ -235,18 +256,12 @@ class Greedy:
         residuals: Array | None,
     ) -> Choice:
         """Choose stepwise. A product in noisy rows must gain more, as the ``residuals`` show."""
-        pool, size = [*chosen, *rivals], len(chosen) + len(rivals)
-        columns = self.columns(pool)
-        lengths = np.sqrt(np.einsum("ij,ij->i", columns, columns)).clip(1e-150)
-        columns /= lengths[:, None]
-        matrix = np.zeros((size + len(base.residuals),) * 2)
-        matrix[:size, :size], matrix[size:, :size] = base.gram(columns), base.residuals @ columns.T
-        matrix[:size, size:] = matrix[size:, :size].T
-        count = max(base.count - len(chosen) * len(base.residuals), 1.0)
-        stepwise = Stepwise(matrix, np.zeros(size, bool), base.squares, count)
-        for k in range(len(chosen)):
-            if matrix[k, k] > SPANNED:
-                stepwise.flip(k)
+        pool = [*chosen, *rivals]
+        columns, lengths = self.units(pool)
+        stacked, along = np.vstack([columns, base.residuals]), columns @ base.basis.T
+        matrix = stacked @ stacked.T
+        matrix[: len(pool), : len(pool)] -= along @ along.T
+        stepwise = Stepwise.of(matrix, np.arange(len(pool)) < len(chosen), base.squares, base.count)
         costs = self.costs(pool, len(base.residuals))
         if residuals is not None:
             roots = self.whitening.roots / np.linalg.norm(self.whitening.roots)
@@ -257,18 +272,14 @@ class Greedy:
         chosen = [product for product, is_in in zip(pool, stepwise.chosen, strict=True) if is_in]
         return Choice(chosen, pool, stepwise, costs, lengths)
 
-    def fitted(self, base: Regression, choice: Choice) -> Regression:
-        """Add the chosen products to ``base``."""
-        cost = choice.costs[choice.stepwise.chosen].sum()
-        return base.with_free(self.columns(choice.chosen), cost)
-
     def search(
         self, base: Regression, start: Iterable[Product] = (), sweeps: int = _MOST_SWEEPS
     ) -> Choice:
         """Find the products that best explain what ``base`` leaves."""
         choice = self._compete(list(start), [], base, None)
         for sweep in range(sweeps):
-            chosen, fit = choice.chosen, self.fitted(base, choice)
+            chosen, fit = choice.chosen, base.with_free(self.columns(choice.chosen))
+            taken = {*chosen}
             slopes = (choice.stepwise.slopes / choice.lengths[:, None])[choice.stepwise.chosen]
             candidates = [
                 *self._screened(chosen, fit),
@@ -276,9 +287,7 @@ class Greedy:
             ]
             for product, slope, column in zip(chosen, slopes, self.columns(chosen), strict=True):
                 candidates += self._neighbours(product, np.outer(slope, column), fit)
-            candidates = [
-                p for p in dict.fromkeys([*candidates, *choice.pool]) if p not in {*chosen}
-            ]
+            candidates = [p for p in dict.fromkeys([*candidates, *choice.pool]) if p not in taken]
             rivals = self._rivals(candidates, choice, base, fit) if candidates else []
             before, choice = choice, self._compete(chosen, rivals, base, fit.residuals)
             gain = fit.count * np.log(before.stepwise.squares / choice.stepwise.squares)

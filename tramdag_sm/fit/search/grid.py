@@ -1,7 +1,7 @@
 """The parents of a term in the rows from which it learns: as inputs, in bins, and simulated."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -64,6 +64,7 @@ class Grid:
     means: Array
     shares: Array
     sizes: Array
+    _layouts: dict[Ramps, Array] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -107,12 +108,26 @@ class Grid:
 
     def products(self, every: Sequence[Ramps]) -> Products:
         """Lay out some products for evaluation."""
-        inputs = np.full((len(every), MAX_DEGREE), -1)
-        lines = np.zeros((len(every), MAX_DEGREE, 4))
-        for k, ramps in enumerate(every):
-            for place, ramp in enumerate(ramps):
-                inputs[k, place], lines[k, place] = ramp.input, self._line(ramp, len(ramps) == 1)
-        return Products(inputs, lines)
+        for ramps in every:
+            if ramps not in self._layouts:
+                lines = [(ramp.input, *self._line(ramp, len(ramps) == 1)) for ramp in ramps]
+                self._layouts[ramps] = np.array(lines + [(-1.0,) * 5] * (MAX_DEGREE - len(ramps)))
+        table = np.array([self._layouts[ramps] for ramps in every]).reshape(-1, MAX_DEGREE, 5)
+        return Products(table[..., 0].astype(int), np.ascontiguousarray(table[..., 1:]))
+
+    @cached_property
+    def cells(self) -> tuple[Array, Array, Array]:
+        """The bins as `add_to_bins` takes them."""
+        modes = self.shares.argmax(axis=1)
+        rows, inputs = (self.bins != modes).nonzero()
+        cells = inputs * self.means.shape[1] + self.bins[rows, inputs]
+        starts = rows.searchsorted(np.arange(len(self.bins) + 1))
+        return starts.astype(np.uint64), cells.astype(np.uint32), modes
+
+    def cells_of(self, j: int) -> tuple[Array, Array, Array]:
+        """Return the `cells` of one input alone."""
+        starts = np.arange(len(self.bins) + 1, dtype=np.uint64)
+        return starts, self.bins[:, j].astype(np.uint32), self.cells[2][:0]
 
     def warp(self, j: int) -> tuple[Array, Array]:
         """Return knots and standardised positions that even out a skewed or gappy input."""

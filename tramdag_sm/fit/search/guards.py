@@ -12,59 +12,50 @@ from dataclasses import replace
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fit.search.blocks import Posterior
-from tramdag_sm.fit.search.greedy import Greedy
+from tramdag_sm.fit.search.greedy import Choice, Greedy, Product
 from tramdag_sm.fit.search.regression import SPANNED, Regression
-from tramdag_sm.fit.search.selection import Selection, lines
+from tramdag_sm.fit.search.selection import Selection
+from tramdag_sm.formula.terms.expansion import Surface
 
 _ROWS_PER_LINE = 4  # with fewer, the lines are shrunk
-_SWEEPS = 4
+_SWEEPS = 3
 
 
-def _regress(name: str, linear: Regression, columns: Array, precisions: Array) -> Array:
-    """Return the coefficients of a linear term's columns on others, under a ridge."""
-    gram, scores = linear.gram(columns), columns @ linear.residuals.T
-    floor = SPANNED * np.square(columns).sum(axis=1) + 1e-100
-    slopes = np.linalg.solve(gram + np.diag(precisions + floor), scores)
-    left = linear.residuals - slopes.T @ linear.left(columns)
-    if (np.square(left).sum(axis=1) < 1e-10 * np.square(linear.residuals).sum(axis=1)).any():
-        raise ValueError(
-            f"{name!r} is an exact function of the parents in cs(), so its effect cannot be told "
-            "from theirs. Leave out the columns from which it was computed."
-        )
-    return slopes
+def guard_products(greedy: Greedy, choice: Choice, linear: Regression) -> list[Product]:
+    """Return the outcome's products without ``by``, and those that a linear term adds to them."""
+    plain = replace(greedy, scopes=[scope for scope in greedy.scopes if scope.main is None])
+    chosen = [product for product in choice.chosen if product.term < len(plain.scopes)]
+    return chosen + plain.search(linear.with_free(greedy.columns(chosen)), (), _SWEEPS).chosen
 
 
-def with_guards(
-    greedy: Greedy, base: Regression, selection: Selection, linear: Mapping[str, Regression]
-) -> tuple[Posterior, Array]:
-    """Return the selection's posterior, and a function of its features for each linear column.
+def guards(selection: Selection, linear: Mapping[str, tuple[Regression, list[Product]]]) -> Array:
+    """Regress each linear term on its products, on every line, and on the outcome's surface.
 
-    ``linear`` holds each term's regression on the model's other terms.
+    The terms come with their regression on the model's other terms.
     """
-    mains = [term for term, scope in enumerate(greedy.scopes) if scope.main is None]
-    plain = replace(greedy, scopes=greedy.scopes[: len(mains)])
-    chosen = [product for product in selection.choice.chosen if product.term in mains]
-    every = [line for term in mains for line in lines(greedy, term)] if linear else []
-    own = {
-        name: plain.search(fit.with_free(greedy.columns(chosen)), (), _SWEEPS).chosen
-        for name, fit in linear.items()
-    }
-    spare = [*selection.choice.pool, *every, *(p for products in own.values() for p in products)]
-    spare = [product for product in dict.fromkeys(spare) if product not in selection.choice.chosen]
-    posterior = Posterior(greedy, base, selection, spare)
-    n_chosen, size = len(posterior.chosen), posterior.size
-    guards = [np.zeros((posterior.terms.size, 0))]
-    for name, fit in linear.items():
-        flat, wanted = {*own[name]}, {*own[name], *every}
-        used = np.isin(posterior.terms, mains) & np.array(
-            [True] * size + [p in wanted for p in spare], bool
-        )
-        precisions = np.zeros(used.size)
-        precisions[n_chosen:size] = 1.0
-        if _ROWS_PER_LINE * len(every) > base.df:
-            shrunk = size + np.flatnonzero([product not in flat for product in spare])
-            precisions[shrunk] = len(every) * np.square(greedy.whitening.roots).mean()
-        guards.append(np.zeros((used.size, len(fit.residuals))))
-        guards[-1][used] = _regress(name, fit, posterior.columns[used], precisions[used])
-    return posterior, np.hstack(guards)
+    features = selection.features
+    is_main = np.array([scope.main is None for scope in features.greedy.scopes])[features.terms]
+    priors = np.full(is_main.size, np.inf)
+    priors[selection.used] = selection.precisions
+    for k, part in enumerate(features.shrunk):
+        if not isinstance(part.source, Surface):
+            is_few = _ROWS_PER_LINE * len(part.source) < features.base.df
+            priors[features.parts == k] = 0.0 if is_few else np.square(part.columns).mean(1).sum()
+    found = [np.zeros((is_main.size, 0))]
+    for name, (fit, products) in linear.items():
+        precisions = np.where(is_main, priors, np.inf)
+        precisions[[features.products.index(product) for product in products]] = 0.0
+        used, (gram, scores) = np.isfinite(precisions), features.given(fit)
+        gram, scores = gram[np.ix_(used, used)], scores[used]
+        floor = SPANNED * np.square(features.columns[used]).sum(axis=1) + 1e-100
+        slopes = np.linalg.solve(gram + np.diag(precisions[used] + floor), scores)
+        if (
+            (slopes * scores).sum(axis=0) > (1 - 1e-7) * np.square(fit.residuals).sum(axis=1)
+        ).any():
+            raise ValueError(
+                f"{name!r} is an exact function of the parents in cs(), so its effect cannot be "
+                "told from theirs. Leave out the columns from which it was computed."
+            )
+        found.append(np.zeros((used.size, slopes.shape[1])))
+        found[-1][used] = slopes
+    return np.hstack(found)

@@ -1,19 +1,23 @@
 """A Gaussian process for what is smooth in many parents at once, by Nyström's approximation."""
 
-from dataclasses import replace
+from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import optimize
 from scipy.linalg import lapack
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fit.search.grid import Grid
+from tramdag_sm.fit.search.greedy import Choice, Greedy
+from tramdag_sm.fit.search.grid import LINEAR, Grid
+from tramdag_sm.fit.search.selection import Shrunk, inverse_root
 from tramdag_sm.formula.terms.expansion import FLAT, Surface, matern
 from tramdag_sm.threads import row_blocks, thread_map
 
 _ROWS = 500  # from which the length scales are learnt
 _RATE_SD = 1.5  # of the prior on a log inverse length scale
-_FEWEST_CENTRES, _MOST_CENTRES, _CENTRES_PER_DF = 64, 1024, 5
+_MOST_INPUTS, _FEWEST_BUMPS = 16, 32
+_MOST_CELLS = 25_000_000  # bumps times rows
 
 
 def _loss(logs: Array, points: Array, shared: Array, responses: Array) -> tuple[float, Array]:
@@ -36,47 +40,72 @@ def _loss(logs: Array, points: Array, shared: Array, responses: Array) -> tuple[
     return loss + apart @ apart / 2, gradient
 
 
-def learn_surface(
-    grid: Grid, inputs: Array, roots: Array, responses: Array, start: Array | None
-) -> tuple[Surface, Array, float]:
-    """Choose a length scale for each input by exact marginal likelihood, in the first rows.
-
-    ``responses`` are whitened, and the process is multiplied by the weighted ``roots``. Also
-    returns the solver's end, to ``start`` another from, and the degrees of freedom in all rows.
-    """
-    knots, positions = map(np.array, zip(*map(grid.warp, inputs), strict=True))
-    surface = replace(FLAT, inputs=inputs, knots=knots, positions=positions)
-    points, shared = surface.points(grid.values[:, :_ROWS]), roots[:, :_ROWS].T @ roots[:, :_ROWS]
-    shared /= shared.diagonal().mean()
-    first = np.append(np.full(inputs.size, -np.log(inputs.size) / 2 - 0.3), 1.0)
-    found = optimize.minimize(
-        _loss,
-        first if start is None else start,
-        (points, shared, responses[:, :_ROWS]),
-        "L-BFGS-B",
-        jac=True,
-        bounds=[(-6.0, 2.0)] * inputs.size + [(-4.0, 12.0)],
-        options={"maxfun": 25 if start is None else 8, "ftol": 1e-4},
+def _relevant(choice: Choice, term: int) -> Array:
+    """Return the strongest inputs of a term's products; none if those are plain lines."""
+    pairs = zip(choice.chosen, choice.stepwise.statistics, strict=True)
+    own = [(product.ramps, statistic) for product, statistic in pairs if product.term == term]
+    strengths: Counter[int] = Counter()
+    for ramps, statistic in own:
+        strengths.update({ramp.input: statistic for ramp in ramps})
+    is_linear = all(len(ramps) == 1 and ramps[0].shape == LINEAR for ramps, _ in own)
+    return np.array(
+        sorted(j for j, _ in strengths.most_common(0 if is_linear else _MOST_INPUTS)), int
     )
-    rates = np.exp(found.x[:-1, None])
-    values = np.linalg.eigvalsh(matern(points * rates, points * rates)[0] * shared)
-    ratios = values.clip(0) * np.exp(found.x[-1]) * responses.shape[1] / points.shape[1]
-    return replace(surface, positions=positions * rates), found.x, (ratios / (1 + ratios)).sum()
 
 
-def with_centres(
-    surface: Surface, grid: Grid, df: float, most: int
-) -> tuple[Surface, Array, Array]:
-    """Place the bumps. Returns also combinations of them with independent standard normal
-    coefficients, and their values in the rows.
-    """
-    count = int(np.clip(_CENTRES_PER_DF * df, _FEWEST_CENTRES, min(most, _MOST_CENTRES)))
-    simulated = np.zeros((len(grid.values), count))
-    simulated[surface.inputs] = grid.simulated(surface.inputs, count)
-    centres = np.unique(surface.points(simulated), axis=1)
-    surface, size = replace(surface, centres=centres), centres.shape[1]
-    factor = linalg.cholesky(matern(centres, centres)[0] + 1e-8 * np.eye(size), lower=True)
-    mixing = lapack.dtrtri(factor, lower=True)[0]
-    blocks = row_blocks(grid.values.shape[1], 512)
-    columns = thread_map(lambda rows: mixing @ surface.at(grid.values[:, rows]), blocks)
-    return surface, mixing, np.hstack(list(columns))
+@dataclass(frozen=True, eq=False)
+class Process:
+    """A term's process, with the logs of its inverse length scales and, last, of its strength."""
+
+    term: int
+    inputs: Array
+    logs: Array
+
+    @classmethod
+    def first(cls, choice: Choice, term: int) -> "Process":
+        """Take the inputs that the greedy search found to matter."""
+        inputs = _relevant(choice, term)
+        return cls(term, inputs, np.append(np.full(inputs.size, -np.log(inputs.size + 1) / 2), 1.0))
+
+    def _surface(self, grid: Grid) -> Surface:
+        knots, positions = map(np.array, zip(*map(grid.warp, self.inputs), strict=True))
+        return replace(FLAT, inputs=self.inputs, knots=knots, positions=positions)
+
+    def tuned(self, greedy: Greedy, responses: Array, evaluations: int) -> "Process":
+        """Raise the exact marginal likelihood of the first rows' whitened ``responses``."""
+        scope, rows = greedy.scopes[self.term], slice(_ROWS)
+        roots = scope.roots[:, rows] * greedy.whitening.roots[rows]
+        shared = roots.T @ roots / max(np.square(roots).sum(axis=0).mean(), 1e-300)
+        points = self._surface(scope.grid).points(scope.grid.values[:, rows])
+        found = optimize.minimize(
+            _loss,
+            self.logs,
+            (points, shared, responses[:, rows]),
+            "L-BFGS-B",
+            jac=True,
+            bounds=[(-6.0, 2.0)] * self.inputs.size + [(-4.0, 12.0)],
+            options={"maxfun": evaluations, "ftol": 1e-4},
+        )
+        return replace(self, logs=found.x)
+
+    def part(self, greedy: Greedy, count: int) -> Shrunk:
+        """Place ``count`` bumps, and combine them so that their coefficients are independent."""
+        scope, whitening = greedy.scopes[self.term], greedy.whitening
+        grid, surface, roots = scope.grid, self._surface(scope.grid), scope.roots * whitening.roots
+        surface = replace(surface, positions=surface.positions * np.exp(self.logs[:-1, None]))
+        count = max(min(count // len(roots), _MOST_CELLS // roots.size), _FEWEST_BUMPS)
+        simulated = np.zeros((len(grid.values), count))
+        simulated[self.inputs] = grid.simulated(self.inputs, count)
+        centres = np.unique(surface.points(simulated), axis=1)
+        surface = replace(surface, centres=centres)
+        mixing = inverse_root(matern(centres, centres)[0] + 1e-8 * np.eye(centres.shape[1])).T
+
+        def block(rows: slice) -> Array:
+            values = mixing @ surface.at(grid.values[:, rows])
+            return (roots[:, None, rows] * values).reshape(-1, values.shape[1])
+
+        columns = whitening.centred(
+            np.hstack(list(thread_map(block, row_blocks(roots.shape[1], 256))))
+        )
+        ratio = np.exp(self.logs[-1]) / np.square(roots).sum(axis=0).mean()
+        return Shrunk(self.term, columns, surface, mixing, ratio)

@@ -1,7 +1,8 @@
-"""Least squares in whitened rows, to which columns are added with or without a normal prior."""
+"""Least squares in whitened rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -9,8 +10,6 @@ from scipy import sparse
 from tramdag_sm.arrays import Array
 
 SPANNED = 1e-9  # the share of a column's square that is left if others span it
-_NEGLIGIBLE = 0.01  # degrees of freedom
-_VARIANCES = np.geomspace(1e-2, 1e9, 45)  # times the inverse of the largest eigenvalue
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,25 +65,17 @@ class Whitening:
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """Responses, by rows, less their fit on some columns.
-
-    A prior counts as rows of its own. The ``basis`` is orthonormal with those rows, which no
-    later column shares, so they need not be kept.
-    """
+    """Responses, by rows, less their fit on an orthonormal ``basis``."""
 
     basis: Array
     residuals: Array
-    #: The sum of the squared residuals and the penalty.
-    squares: float
-    #: The rows, less the columns that have no prior.
+    #: The residual degrees of freedom of each response.
     df: float
-    #: Minus twice the log of the prior chance of the columns, with their Occam factors.
-    cost: float = 0.0
 
-    @classmethod
-    def of(cls, responses: Array, df: float) -> "Regression":
-        """Start with no columns."""
-        return cls(responses[:0], responses, float(np.square(responses).sum()), df)
+    @cached_property
+    def squares(self) -> float:
+        """The sum of the squared residuals."""
+        return float(np.square(self.residuals).sum()) + 1e-200
 
     @property
     def count(self) -> float:
@@ -100,46 +91,12 @@ class Regression:
         """Return what the basis leaves of ``columns``."""
         return columns - (columns @ self.basis.T) @ self.basis
 
-    def gram(self, columns: Array) -> Array:
-        """Return the products of ``columns``, given the basis."""
-        along = columns @ self.basis.T
-        return columns @ columns.T - along @ along.T
-
-    def _with(self, columns: Array, df: float, cost: float) -> "Regression":
-        """Add columns that are orthonormal, given the basis."""
-        along, units = self.residuals @ columns.T, self.left(columns)
-        squares = max(self.squares - np.square(along).sum(), 1e-14 * self.squares)
-        basis, residuals = np.vstack([self.basis, units]), self.residuals - along @ units
-        return Regression(basis, residuals, squares, self.df - df, self.cost + cost)
-
-    def with_free(self, columns: Array, cost: float = 0.0) -> "Regression":
-        """Add columns that have no prior."""
+    def with_free(self, columns: Array) -> "Regression":
+        """Add columns to the basis, unless it spans them."""
         lengths = np.linalg.norm(columns, axis=1, keepdims=True)
-        columns = columns / np.maximum(lengths, 1e-150)
-        values, vectors = np.linalg.eigh(self.gram(columns))
+        columns = self.left(columns / lengths.clip(1e-150))
+        values, vectors = np.linalg.eigh(columns @ columns.T)
         kept = values > SPANNED / 100
-        return self._with((vectors[:, kept] / np.sqrt(values[kept])).T @ columns, kept.sum(), cost)
-
-    def with_prior(self, columns: Array, cost: float) -> tuple["Regression", Array]:
-        """Add columns under the common prior variance that has the most evidence, if any is worth
-        its ``cost``. Also returns combinations of them whose prior variance is the noise's.
-        """
-        values, vectors = np.linalg.eigh(self.gram(columns))
-        if not values.size or values[-1] <= SPANNED * np.square(columns).sum():
-            return self, np.empty((0, values.size))
-        values, variances = values.clip(0), _VARIANCES[:, None] / values[-1]
-        pulls = np.square(self.residuals @ columns.T @ vectors).sum(axis=0)
-        explained = (pulls / (values + 1 / variances)).sum(axis=1) / self.squares
-        costs = len(self.residuals) * np.log1p(variances * values).sum(axis=1) + cost
-        losses = self.count * np.log(np.maximum(1 - explained, 1e-14)) + costs
-        if losses[best := losses.argmin()] >= 0:
-            return self, np.empty((0, values.size))
-        ratios = variances[best] * values
-        kept = ratios > _NEGLIGIBLE
-        mixing = vectors[:, kept].T * np.sqrt(variances[best])
-        units = (mixing / np.sqrt(1 + ratios[kept, None])) @ columns
-        return self._with(units, 0, costs[best]), mixing
-
-    def loss(self, count: float) -> float:
-        """Return minus twice the log evidence, for comparing fits to ``count`` responses."""
-        return count * np.log(self.squares) + self.cost
+        units = (vectors[:, kept] / np.sqrt(values[kept])).T @ columns
+        residuals = self.residuals - (self.residuals @ units.T) @ units
+        return Regression(np.vstack([self.basis, units]), residuals, self.df - len(units))

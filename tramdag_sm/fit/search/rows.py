@@ -107,7 +107,9 @@ class LearningRows:
         others = [columns for block, columns in self._others if read.isdisjoint(block.variables)]
         free = whitening(np.vstack([np.ones(self.places.size), *others]))
         free = free[np.linalg.norm(free, axis=1) > 1e-8 * np.linalg.norm(whitening.roots)]
-        return Regression.of(whitening(responses), self.places.size - whitening.df).with_free(free)
+        return Regression(
+            free[:0], whitening(responses), self.places.size - whitening.df
+        ).with_free(free)
 
     def linear_terms(self, whitening: Whitening) -> dict[str, Regression]:
         """Regress each term that may be a treatment on the terms that read other variables."""

@@ -1,135 +1,174 @@
-"""One selection for all terms: products, weak lines and smooth surfaces, weighed by evidence."""
+"""One linear model of all terms: chosen products, beside weak lines and smooth surfaces.
+
+The lines and the surfaces have normal priors. Their variances follow MacKay's evidence updates,
+in turn with the stepwise choice of products, so each takes over what it explains best.
+"""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import lapack
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.search.greedy import Choice, Greedy, Product
-from tramdag_sm.fit.search.grid import LINEAR, Ramp
-from tramdag_sm.fit.search.process import learn_surface, with_centres
-from tramdag_sm.fit.search.regression import Regression
+from tramdag_sm.fit.search.regression import SPANNED, Regression
+from tramdag_sm.fit.search.stepwise import Stepwise
 from tramdag_sm.formula.terms.expansion import Surface
 
-MODE = os.environ.get("MODE", "best")
-_MOST_INPUTS, _MOST_CELLS = 16, 25_000_000  # of a surface; and its bumps times rows
-_LINES_COST, _INPUT_COST = 4.0, 2.0  # in units of chi-squared
+_MOST_UPDATES = 12
+_SETTLED = 0.1  # a change in a log variance, times the root of its degrees of freedom
+_NEGLIGIBLE = 0.3  # degrees of freedom
 
 
 class Shrunk(NamedTuple):
-    """Columns of one term whose coefficients have a normal prior, with the noise's variance."""
+    """Whitened columns of one term whose coefficients share a normal prior."""
 
     term: int
     columns: Array
-    #: What they are made of: a `Surface` under each root, or products.
+    #: What they combine, by ``mixing``: a surface's bumps under each root, or products.
     source: Surface | list[Product]
     mixing: Array
+    #: A start for the prior's variance, over the noise's.
+    ratio: float
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The ``products`` of unit length, and then the shrunk columns."""
+
+    greedy: Greedy
+    base: Regression
+    products: list[Product]
+    shrunk: Sequence[Shrunk]
+
+    @cached_property
+    def _scaled(self) -> tuple[Array, Array]:
+        columns, lengths = self.greedy.units(self.products)
+        return np.vstack([columns, *(part.columns for part in self.shrunk)]), lengths
+
+    @property
+    def columns(self) -> Array:
+        """Features by rows."""
+        return self._scaled[0]
+
+    @property
+    def lengths(self) -> Array:
+        """What the products were divided by."""
+        return self._scaled[1]
+
+    @cached_property
+    def parts(self) -> Array:
+        """For each feature, its place in ``shrunk``; -1 for a product."""
+        sizes = [len(self.products), *(len(part.columns) for part in self.shrunk)]
+        return np.repeat(np.arange(len(sizes)) - 1, sizes)
+
+    @cached_property
+    def terms(self) -> Array:
+        """Each feature's term."""
+        shrunk = (part.term for part in self.shrunk for _ in part.columns)
+        return np.array([*(product.term for product in self.products), *shrunk], int)
+
+    @cached_property
+    def _products(self) -> Array:
+        return self.columns @ self.columns.T
+
+    def given(self, fit: Regression) -> tuple[Array, Array]:
+        """Return the features' products with one another and with the responses, given ``fit``."""
+        along = self.columns @ fit.basis.T
+        return self._products - along @ along.T, self.columns @ fit.residuals.T
+
+    @cached_property
+    def sums(self) -> tuple[Array, Array]:
+        """Those products, given the model's other terms."""
+        return self.given(self.base)
+
+
+def inverse_root(matrix: Array) -> Array:
+    """Return an upper triangle R such that R R' is the inverse of ``matrix``."""
+    return lapack.dtrtri(linalg.cholesky(matrix))[0] if matrix.size else matrix
 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """What was chosen, with its fit."""
+    """The products that a `Stepwise` chose at some ``costs``, under the shrunk parts' ``ratios``."""
 
-    fit: Regression
-    choice: Choice
-    shrunk: list[Shrunk] = field(default_factory=list)
+    features: Features
+    stepwise: Stepwise
+    costs: Array
+    ratios: Array
 
-    @property
-    def has_surface(self) -> bool:
-        """Whether some part is a Gaussian process."""
-        return any(isinstance(part.source, Surface) for part in self.shrunk)
+    @cached_property
+    def used(self) -> Array:
+        """The features in the model: the chosen products, and the parts that have a variance."""
+        has_prior = np.append(self.ratios > 0, False)[self.features.parts]
+        return np.concatenate([self.stepwise.chosen.nonzero()[0], has_prior.nonzero()[0]])
+
+    @cached_property
+    def precisions(self) -> Array:
+        """Their priors, relative to the noise. Products have next to none."""
+        return 1 / np.append(self.ratios, 100 / SPANNED)[self.features.parts[self.used]]
+
+    @cached_property
+    def root(self) -> Array:
+        """A root of their posterior covariance, over the variance of the noise."""
+        gram = self.features.sums[0][np.ix_(self.used, self.used)]
+        return inverse_root(gram + np.diag(self.precisions))
+
+    @cached_property
+    def mean(self) -> Array:
+        """Their coefficients, for each response."""
+        return self.root @ (self.root.T @ self.features.sums[1][self.used])
+
+    @cached_property
+    def df(self) -> Array:
+        """Their effective degrees of freedom, in one response."""
+        return 1 - self.precisions * np.square(self.root).sum(axis=1)
+
+    def by_part(self, values: Array) -> Array:
+        """Add up the used features' ``values`` for each shrunk part."""
+        return np.bincount(self.features.parts[self.used] + 1, values, self.ratios.size + 1)[1:]
 
 
-def lines(greedy: Greedy, term: int) -> list[Product]:
-    """List the line of every input of a term, under each root."""
-    scope = greedy.scopes[term]
-    inputs = range(scope.grid.sizes.size)
-    return [Product(term, r, (Ramp(j, LINEAR),)) for r in range(len(scope.roots)) for j in inputs]
+def _chosen(features: Features, choice: Choice, start: Array, ratios: Array) -> Selection:
+    """Choose from the pool, which leads the products, with the shrunk parts integrated out."""
+    (gram, scores), base, size = features.sums, features.base, start.size
+    priors = np.append(ratios, 0.0)[features.parts]
+    shrunk = priors.nonzero()[0]
+    root = inverse_root(gram[np.ix_(shrunk, shrunk)] + np.diag(1 / priors[shrunk]))
+    along = root.T @ np.hstack([gram[shrunk, :size], scores[shrunk]])
+    matrix = np.block(
+        [[gram[:size, :size], scores[:size]], [scores[:size].T, np.zeros((scores.shape[1],) * 2)]]
+    )
+    squares = max(base.squares - np.square(along[:, size:]).sum(), 1e-14 * base.squares)
+    stepwise = Stepwise.of(matrix - along.T @ along, start, squares, base.count)
+    costs = choice.costs * float(os.environ.get("CF", 1))
+    if shrunk.size:
+        stepwise.climb(costs, features.greedy.most)
+    return Selection(features, stepwise, costs, ratios)
 
 
-def _with_part(found: Selection, part: Shrunk, cost: float) -> Selection:
-    fit, mixing = found.fit.with_prior(part.columns, cost)
-    if not mixing.size:
-        return found
-    part = part._replace(columns=mixing @ part.columns, mixing=mixing @ part.mixing)
-    return Selection(fit, found.choice, [*found.shrunk, part])
-
-
-def with_lines(greedy: Greedy, found: Selection) -> Selection:
-    """Add the many weak effects that the products miss, if there is evidence of them."""
-    for term in range(len(greedy.scopes)):
-        every = lines(greedy, term)
-        part = Shrunk(term, greedy.columns(every), every, np.eye(len(every)))
-        found = _with_part(found, part, _LINES_COST)
+def select(features: Features, choice: Choice) -> Selection:
+    """Start from the greedy ``choice``, and settle what the shrunk parts take over."""
+    ratios = np.array([part.ratio for part in features.shrunk])
+    found = _chosen(
+        features,
+        choice,
+        choice.stepwise.chosen & (not (ratios.size and os.environ.get("EMPTY"))),
+        ratios,
+    )
+    for _ in range(_MOST_UPDATES if ratios.size else 0):
+        df, squares = found.by_part(found.df), found.by_part(np.square(found.mean).mean(axis=1))
+        noise = found.stepwise.squares / found.stepwise.count
+        ratios = np.where(df > _NEGLIGIBLE, squares / df.clip(_NEGLIGIBLE) / noise, 0.0).clip(
+            0, 1e8
+        )
+        changes = np.log(ratios.clip(1e-300) / found.ratios.clip(1e-300))
+        if np.abs(changes * np.sqrt(df.clip(0))).max() < _SETTLED:
+            break
+        found = _chosen(features, choice, found.stepwise.chosen, ratios)
     return found
-
-
-def _relevant(choice: Choice, term: int) -> Array:
-    """Return the inputs of a term's products, the strongest first; then those that came near."""
-    strengths: dict[int, float] = {}
-    stepwise = choice.stepwise
-    for product, statistic in zip(choice.chosen, stepwise.statistics, strict=True):
-        for ramp in product.ramps if product.term == term else ():
-            strengths[ramp.input] = strengths.get(ramp.input, 0.0) + statistic
-    return np.sort(np.array(sorted(strengths, key=lambda j: -strengths[j])[:_MOST_INPUTS], int))
-
-
-@dataclass(eq=False)
-class Selector:
-    """Selects anew for each pilot fit, starting from where the last selection ended."""
-
-    products: list[Product] = field(default_factory=list)
-    #: For each term with a surface: its inputs, and the solver's end.
-    scales: dict[int, tuple[Array, Array]] = field(default_factory=dict)
-
-    def _surface(self, greedy: Greedy, term: int, inputs: Array, fit: Regression) -> Shrunk:
-        scope, whitening = greedy.scopes[term], greedy.whitening
-        inputs, start = self.scales.get(term, (inputs, None))
-        roots = scope.roots * whitening.roots
-        surface, end, df = learn_surface(scope.grid, inputs, roots, fit.residuals, start)
-        self.scales[term] = inputs, end
-        surface, mixing, values = with_centres(surface, scope.grid, df, _MOST_CELLS // roots.size)
-        columns = np.vstack([whitening.centred(values * root) for root in roots])
-        return Shrunk(term, columns, surface, linalg.block_diag(*[mixing] * len(roots)))
-
-    def select(self, greedy: Greedy, base: Regression, smooth: bool, sweeps: int) -> Selection:
-        """Choose products; and if ``smooth``, try surfaces beside them and in their place."""
-        choice = greedy.search(base, self.products, sweeps)
-        self.products, found = choice.chosen, Selection(greedy.fitted(base, choice), choice)
-        if not smooth:
-            return with_lines(greedy, found)
-        beside, instead = found, Selection(base, choice)
-        for term, scope in enumerate(greedy.scopes):
-            inputs = _relevant(choice, term)
-            is_plain = all(
-                len(p.ramps) == 1 and p.ramps[0].shape == LINEAR
-                for p in choice.chosen
-                if p.term == term
-            )
-            if inputs.size < 2 or is_plain:
-                continue
-            others = base.with_free(greedy.columns([p for p in choice.chosen if p.term != term]))
-            part = self._surface(greedy, term, inputs, others)
-            beside = _with_part(beside, part, _INPUT_COST * inputs.size)
-            instead = _with_part(instead, part, _INPUT_COST * inputs.size)
-        options = [beside]
-        if instead.shrunk:
-            again = greedy.search(instead.fit, (), sweeps)
-            options.append(Selection(greedy.fitted(instead.fit, again), again, instead.shrunk))
-        if os.environ.get("V"):
-            print(
-                [
-                    (
-                        round(o.fit.loss(base.count)),
-                        len(o.choice.chosen),
-                        [len(s.columns) for s in o.shrunk],
-                    )
-                    for o in [found, *options]
-                ]
-            )
-        best = min(options, key=lambda option: option.fit.loss(base.count))
-        best = {"best": best, "beside": options[0], "instead": options[-1], "greedy": found}[MODE]
-        return with_lines(greedy, best)

@@ -35,6 +35,16 @@ class Stepwise:
     squares: float
     count: float
 
+    @classmethod
+    def of(cls, matrix: Array, start: Array, squares: float, count: float) -> "Stepwise":
+        """Choose the columns that ``start`` flags, but for those that earlier ones span."""
+        spent = start.sum() * (len(matrix) - start.size)
+        stepwise = cls(matrix, np.zeros(start.size, bool), squares, max(count - spent, 1.0))
+        for k in start.nonzero()[0]:
+            if matrix[k, k] > SPANNED:
+                stepwise.flip(k)
+        return stepwise
+
     def copy(self) -> "Stepwise":
         """Return a copy, to be moved on its own."""
         return Stepwise(self.matrix.copy(), self.chosen.copy(), self.squares, self.count)

@@ -46,8 +46,9 @@ class Products:
 
     def at(self, values: Array) -> Array:
         """Return products by rows."""
-        out = np.ones((len(self.inputs), values.shape[1]))
-        multiply_ramps(np.ascontiguousarray(values), self.inputs, self.ramps, out)
+        count, ones = len(self.inputs), np.ones((1, values.shape[1]))
+        out, every = np.empty((count, ones.size)), np.arange(count)
+        multiply_ramps(values, self.inputs, self.ramps, ones, 0 * every, every, out)
         return out
 
 
