@@ -37,7 +37,8 @@ def _scores(network: Network, fit: NodeFit, directions: Array | None = None) -> 
     """A node's scores in the network's rows, with the node's small-sample factor."""
     assert network.rows is not None and network.dependence is not None
     encoder = fit.require_problem("A robust variance").encoder(network.rows)
-    factor = np.sqrt(network.dependence.correction(fit.counts.nobs, fit.df_spent))
+    correction = network.dependence.correction(fit.counts.nobs, fit.df_spent)
+    factor = np.sqrt(correction * fit.structure.predictors.optimism)
     additions = _leverage_terms(fit, directions) if fit.cov_type == "jackknife" else None
     return Scores(encoder, fit.params, directions, factor, additions)
 

@@ -11,6 +11,7 @@ from statsmodels.stats.multitest import multipletests
 from tramdag_sm.causal.network import Network
 from tramdag_sm.fit.binding import rebind
 from tramdag_sm.fit.estimate import estimate
+from tramdag_sm.fit.search.rounds import with_learnt_terms
 from tramdag_sm.fit.wald import ChiSquare, FTest
 from tramdag_sm.formula.code import spelled
 from tramdag_sm.inference.checks.advice import formula_of, written
@@ -47,7 +48,7 @@ def _test(network: Network, parent: str, child: str, by_score: bool = False) -> 
     larger = rebind(replace(specification, formula=formula), sample)
     assert network.dependence is not None and network.sample is not None
     dependence = network.dependence.take(network.sample.places(sample))
-    fit = estimate(larger, None, dependence)
+    fit = estimate(with_learnt_terms(larger, dependence), None, dependence)
     if not fit.report["converged"]:
         raise ValueError("The fit with this edge did not converge.")
     places = np.array(fit.structure.terms[code])

@@ -48,6 +48,8 @@ def _terms(fit: NodeFit, alpha: float) -> Iterator[tuple[Iterable[str], str, str
     if predictors.smooths:
         tests = smooth_frame(fit)[["pvalue", "edf"]].to_dict("records")
         for term, test in zip(predictors.smooths, tests, strict=True):
+            if term.is_learnt:  # its test says nothing of any one parent
+                test["pvalue"] = np.nan
             yield term.all_variables, term.label, term.kind, test
     ramps = [shape.factor for shape in predictors.shapes if not isinstance(shape, Blend)]
     for factor in [*predictors.strata.factors, *ramps]:

@@ -1,6 +1,7 @@
 """What a fit says of its smooth terms: their curves, degrees of freedom and tests."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice, listing, unknown
 from tramdag_sm.fit.node_estimate import NodeEstimate
 from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.fit.partial_dependence import partial_columns
+from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.terms.smooth_terms import SmoothTerm
 from tramdag_sm.node.newdata import NewRows
 from tramdag_sm.node.structure import Structure
@@ -30,6 +33,32 @@ def smooth_frame(fit: NodeFit) -> pd.DataFrame:
     return pd.DataFrame(rows, labels, ["edf", "statistic", "df", "pvalue"], dtype=float)
 
 
+def _part(structure: Structure, term: SmoothTerm, name: Any) -> SmoothTerm | None:
+    """Return a term of many parents as a term of the named ones, if it has them."""
+    parents: list[Factor] = []
+    for wanted in [name] if isinstance(name, str) else name:
+        own = [f for f in term.parents if wanted == f.name or wanted in f.expression.variables]
+        if not own:
+            return None
+        parents += own
+    part = replace(term, parents=list(dict.fromkeys(parents)))
+    known, centre = {*part.variables, *term.held}, term.centre.copy()
+    for block, places in structure.predictors.shift.placed() if centre.size else ():
+        centre[places] *= known.issuperset(block.variables)
+    return replace(part, centre=centre)
+
+
+def _columns(
+    structure: Structure, term: SmoothTerm, table: Table, held: Mapping[str, Any]
+) -> Array:
+    """Return the curve's columns, with the partial dependence of any terms of many parents."""
+    fixed = {name: np.full(table.n_rows, value) for name, value in held.items()}
+    learnt = partial_columns(
+        structure.predictors, table.select(term.variables).assign(fixed), term.by is None
+    )
+    return term.curve_columns(structure.predictors.shift, table, held) + learnt
+
+
 def find_term(structure: Structure, name: Any, by: str | None = None) -> SmoothTerm:
     """Find a smooth term by its label, or by its parents and ``by``."""
     terms = structure.predictors.smooths
@@ -42,12 +71,15 @@ def find_term(structure: Structure, name: Any, by: str | None = None) -> SmoothT
         for term in terms
         if wanted in (set(term.variables), {factor.name for factor in term.parents})
     ]
+    if labelled and labelled[0].is_learnt:
+        raise ValueError(f"{labelled[0].label} has many parents. Name one or two of them.")
+    found += (part for term in terms if term.is_learnt and (part := _part(structure, term, name)))
     if by is not None:
         found = [t for t in found if t.by and by in (t.by.name, *t.by.expression.variables)]
     if not found:
         described = name if by is None else f"{name}, by={by}"
         raise ValueError(unknown("smooth term", described, [term.label for term in terms]))
-    found = [term for term in found if term.written] or found
+    found = [term for term in found if term.written or term.is_learnt] or found
     if len(found) > 1 and all(term.by is not None for term in found):
         raise ValueError(f"{name!r} is in {listing(t.label for t in found)}; choose with `by=`.")
     return found[0]
@@ -84,11 +116,10 @@ def _curve_points(structure: Structure, term: SmoothTerm, at: Any) -> pd.DataFra
 
 def _curve_contrasts(structure: Structure, term: SmoothTerm, table: Table, level: Any) -> Array:
     """Return the curve as contrasts of the shift's reported coefficients."""
-    shift = structure.predictors.shift
     if level is not None and (term.by is None or term.by.levels is None):
         raise ValueError("`level` is only for a term whose `by` is categorical.")
     if term.by is None:
-        return term.curve_columns(shift, table, term.held) - term.centre
+        return _columns(structure, term, table, term.held) - term.centre
     name, (reference, *others) = term.by.expression.variables[0], term.by_values
     if any(name in factor.expression.variables for factor in structure.predictors.strata.factors):
         raise ValueError(f"{name!r} defines strata, so no shift describes its effect.")
@@ -96,7 +127,7 @@ def _curve_contrasts(structure: Structure, term: SmoothTerm, table: Table, level
         raise ValueError(f"Give `level`, one of {listing(others)}, to compare with {reference!r}.")
     level = others[0] if level is None else level
     check_choice(f"level of {name}", level, others)
-    high, low = (term.curve_columns(shift, table, {name: value}) for value in (level, reference))
+    high, low = (_columns(structure, term, table, {name: value}) for value in (level, reference))
     return (high - low) / (1.0 if term.by.levels else level - reference)
 
 

@@ -189,6 +189,7 @@ def estimate(
         taken = float(np.trace(penalties.shrinkage(inverse)))
         n_shaping = len(penalties.contrasts) - int(penalized.sum())
         df, df_model = df - taken, max(df_model + n_shaping - taken, 0.0)
+    df, df_model = df + structure.predictors.hidden_df, df_model + structure.predictors.hidden_df
     if solver.prior is not None:
         df -= solver.prior.shrinkage(inverse, optimum.params)
     infinite = separated.nonzero()[0]

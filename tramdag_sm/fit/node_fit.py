@@ -17,6 +17,7 @@ from tramdag_sm.fit.problem import Problem
 from tramdag_sm.fit.smooth_tests import OVERALL, SmoothTests, block_contrasts
 from tramdag_sm.fit.wald import ChiSquare, critical_value, require_enough_clusters, wald_frame
 from tramdag_sm.formula.terms.design import Block
+from tramdag_sm.formula.terms.learnt import LearntBlock
 from tramdag_sm.node.likelihood import Likelihood
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.optimize.curvature import Covariance, DenseInverse, Widened
@@ -180,8 +181,10 @@ class NodeFit(NodeEstimate):
 
     @property
     def df_spent(self) -> float:
-        """The parameters that small-sample factors count."""
-        return self.structure.df_spent(self.df, self.counts.nobs)
+        """The parameters that small-sample factors count. `Predictors.optimism` covers the rest."""
+        return self.structure.df_spent(
+            self.df - self.structure.predictors.hidden_df, self.counts.nobs
+        )
 
     @cached_property
     def jackknife(self) -> Jackknife:
@@ -238,6 +241,8 @@ class NodeFit(NodeEstimate):
                 products, n_clusters = jackknife.products, max(round(jackknife.copies.sum()), 2)
             else:
                 products = problem.score_variance(self.params, dependence, self.df_spent)
+            if (optimism := self.structure.predictors.optimism) > 1:
+                products = [(left, optimism * right) for left, right in products]
             if (bias := self.regularizer.bias_variance(self.params)) is not None:
                 select = np.eye(len(bias), self.params.size)
                 products.append((select, bias @ select))
@@ -333,15 +338,23 @@ class NodeFit(NodeEstimate):
             shares = penalties.weights[:, None] * penalties.profiles / penalties.precisions
             through = np.clip(shares[:, in_block] @ (1 - shrinkage.diagonal()), 0.0, 1.0)
             test_df += through[penalties.automatic].sum() / 2
+        for block in self._learnt_among(places):
+            edf, test_df = edf + block.hidden_df, test_df + block.search_df
         return max(float(edf), 0.0), max(float(test_df), 1.0)
+
+    def _learnt_among(self, places: list[int]) -> list[LearntBlock]:
+        return [block for block, own in self.structure.predictors.learnt if own.start in places]
 
     def _test_gradients(self, contrasts: Array) -> Array:
         """Return the gradients by which a Wald test of a smooth term weighs ``contrasts``."""
         return contrasts
 
     def block_test(self, label: str, places: list[int], shapes: bool) -> ChiSquare | None:
-        """Test that a smooth term's coefficients, or all, are zero, if the fit allows a test."""
-        if self.smooth_tests is not None:
+        """Test that a smooth term's coefficients, or all, are zero, if the fit allows a test.
+
+        Columns that the outcome chose have no valid score test, so Wald's counts their search.
+        """
+        if self.smooth_tests is not None and not self._learnt_among(places):
             statistic, df = self.smooth_tests[label].tolist()
             return None if np.isnan(statistic) else ChiSquare(statistic, df, "Score")
         spanning, df = self._block(places, shapes)[0], self.block_df(places, shapes)[1]

@@ -66,6 +66,8 @@ def _ridge_part(problem: Problem, free: Array) -> PenaltyPart:
             f"`alpha` must be a number that is not negative, or one for each of the {m} "
             f"coefficients, not {problem.specification.ridge!r}."
         )
+    if automatic and problem.structure.predictors.learnt:  # its linear terms may be treatments
+        automatic, strengths = False, np.array(_WEAK_PRECISION / problem.counts.nobs)
     profile = strengths * _variances(problem) * free
     rows = np.eye(m)[profile > 0]
     weight = max(len(rows), 1.0) if automatic else problem.counts.nobs

@@ -135,8 +135,9 @@ class SmoothTests:
             for term in predictors.smooths
         }
         blocks[OVERALL] = tuple(range(structure.n_outer)), predictors.changes_baseline
+        untested = {*separated, *(places.start for _, places in predictors.learnt)}
         found = {
-            block: (np.nan, np.nan) if {*block[0]} & {*separated} else self._test(*block)
+            block: (np.nan, np.nan) if {*block[0]} & untested else self._test(*block)
             for block in dict.fromkeys(blocks.values())
         }
         return {label: np.array(found[block]) for label, block in blocks.items()}

@@ -43,10 +43,14 @@ def _test(fit: NodeFit, treatment: str, candidate: str) -> list[float]:
     smooths = [
         s for s in formula.smooths if not isinstance(s, ComplexShift) or reads(s.codes) != pair
     ]
+    # A term of many parents would explain the variation itself. The others keep their form.
+    smooths = [s for s in smooths if not (s.is_learnt and s.by and reads([s.by]) == {treatment})]
+    smooths += (s.without_by() for s in formula.smooths if s.is_learnt and s not in smooths)
     formula = replace(formula, shift=tuple(shift), smooths=(*smooths, term))
     sample = sample.completing(candidate)
     dependence = dependence and dependence.take(problem.sample.places(sample))
     larger = rebind(replace(problem.specification, formula=formula), sample)
+    larger = larger.with_blocks([block for block, _ in fit.structure.predictors.learnt])
     refit = estimate(larger, None, dependence).with_dependence(dependence or Dependence())
     refit.issue_warnings()
     return [refit.counts.nobs, *smooth_frame(refit).loc[term.label]]

@@ -12,7 +12,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.terms.aliasing import require_estimable
 from tramdag_sm.formula.terms.design import Block, Design
-from tramdag_sm.formula.terms.learnt import PendingBlock
+from tramdag_sm.formula.terms.learnt import LearntBlock, PendingBlock
 from tramdag_sm.formula.terms.smooth_terms import SmoothTerm
 from tramdag_sm.formula.terms.strata import Shape, Strata, tensor_mixture
 from tramdag_sm.node.coordinates import Coordinates
@@ -72,6 +72,21 @@ class Predictors:
     def changes_baseline(self) -> bool:
         """Whether a penalised term, such as ci(), changes the shape of the baseline."""
         return any(term.changes_baseline for term in self.smooths)
+
+    @cached_property
+    def learnt(self) -> list[tuple[LearntBlock, range]]:
+        """The blocks of terms of many parents, with their parameters."""
+        return [(b, places) for b, places in self.blocks if isinstance(b, LearntBlock) and places]
+
+    @property
+    def hidden_df(self) -> float:
+        """The degrees of freedom that they spent beyond their columns'."""
+        return sum(block.hidden_df for block, _ in self.learnt)
+
+    @property
+    def optimism(self) -> float:
+        """The factor by which they have shrunk the squared residuals of the fitted rows."""
+        return max((block.optimism for block, _ in self.learnt), default=1.0)
 
     @property
     def n_curves(self) -> int:

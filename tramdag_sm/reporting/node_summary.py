@@ -1,11 +1,14 @@
 """The summary of a fitted node."""
 
 import math
+from collections.abc import Iterator
+from itertools import zip_longest
 
 import pandas as pd
 
 from tramdag_sm.fit.curves import smooth_frame
 from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.fit.partial_dependence import importance_frame
 from tramdag_sm.fit.wald import FTest
 from tramdag_sm.reporting import wording
 from tramdag_sm.reporting.report import (
@@ -16,6 +19,8 @@ from tramdag_sm.reporting.report import (
     number,
     pvalue,
 )
+
+_RANKED, _FAINT = 10, 0.01  # the most rows of a ranking, and the least share of its top
 
 
 def _statistic(z: float) -> str:
@@ -36,6 +41,22 @@ def smooth_table(fit: NodeFit, title: str = "") -> TextTable:
         for label, edf, statistic, df, p in smooth_frame(fit).itertuples()
     )
     return TextTable(rows, ["smooth term", "edf", "chi2", "df", "P>chi2"], title)
+
+
+def importance_tables(fit: NodeFit) -> Iterator[TextTable]:
+    """Format the strongest parents and interactions of each term of many parents."""
+    for label, frame in importance_frame(fit).groupby("term", sort=False):
+        frame = frame[frame["importance"] > _FAINT * frame["importance"].max()].droplevel("term")
+        sides = (
+            frame["importance"][frame["kind"] == kind][:_RANKED]
+            for kind in ("parent", "interaction")
+        )
+        pairs = zip_longest(
+            *([(k, number(v)) for k, v in side.items()] for side in sides), fillvalue=("", "")
+        )
+        if rows := [(*parent, *interaction) for parent, interaction in pairs]:
+            headers = ["parent", "importance", "interaction", "importance"]
+            yield TextTable(rows, headers, f"Strongest in {label}", "lrlr")
 
 
 def convergence(fit: NodeFit) -> str:
@@ -68,6 +89,8 @@ def coefficient_tables(
     tables = [wald_table(frame, alpha, title)] if len(frame) else []
     if structure.predictors.smooths:
         tables.append(smooth_table(fit, "" if tables else title))
+    if structure.predictors.learnt:
+        tables += importance_tables(fit)
     for name, derived in fit.derived_frames(alpha).items():
         shown = derived.drop(structure.smooth_names, errors="ignore")
         tables.append(wald_table(shown, alpha, name))

@@ -53,7 +53,19 @@ def data_notes(structure: Structure) -> list[str]:
 def special_notes(fit: NodeFit) -> list[str]:
     """Say what a reader must know before trusting the coefficients."""
     names, penalties, notes = fit.structure.param_names, fit.penalties, []
-    if fit.structure.predictors.smooths:
+    smooths = fit.structure.predictors.smooths
+    for parents in dict.fromkeys(tuple(term.parents) for term in smooths if term.is_learnt):
+        labels = " and ".join(
+            t.label for t in smooths if t.is_learnt and tuple(t.parents) == parents
+        )
+        notes.append(f"The parents of {labels} are {', '.join(f.name for f in parents)}.")
+    if notes:
+        notes.append(
+            "Such a term's form was learnt from these rows; intervals and tests allow for that. "
+            "Importance is the standard deviation of the part of the term that involves a parent, "
+            "or a pair; shift_curve gives a parent's partial dependence."
+        )
+    if not all(term.is_learnt for term in smooths):
         notes.append(
             "Smoothness was chosen by marginal likelihood. Each smooth term is tested for what "
             "it adds to the other terms; shift_curve gives its curve."

@@ -11,10 +11,13 @@ from tramdag_sm.fit.cohort import Cohort
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.formula.terms.design import MAX_COLUMNS, Block
+from tramdag_sm.formula.terms.expansion import MAX_DEGREE, Inputs
+from tramdag_sm.formula.terms.learnt import LearntBlock
 from tramdag_sm.formula.terms.margins import Blend, Margin
 from tramdag_sm.formula.terms.smooth_terms import SmoothBlock
 from tramdag_sm.formula.terms.strata import Ramp, Strata
 from tramdag_sm.node.predictors import MAX_PARAMS, Predictors
+from tramdag_sm.optimize.curvature import Widened
 from tramdag_sm.optimize.penalties import Penalties
 from tramdag_sm.rows.column_types import COLUMN_KINDS, ColumnType
 from tramdag_sm.rows.dependence import COV_TYPES, Dependence
@@ -109,6 +112,50 @@ def smooth_block(block: SmoothBlock) -> None:
     require(block.roughness.shape[1] == count > 0, wrong)
 
 
+def inputs(inputs: Inputs) -> None:
+    """Check the inputs of a term of many parents."""
+    owners, wrong = inputs.owners, "the parents of a term are wrong"
+    require(owners.size == inputs.levels.size == inputs.origins.size == inputs.units.size, wrong)
+    require(inputs.factors and all(factor.width == 1 for factor in inputs.factors), wrong)
+    require(ascending(owners) and within(owners, len(inputs.factors)), wrong)
+    require(finite(inputs.origins, inputs.units) and (inputs.units > 0).all(), wrong)
+
+
+def learnt_block(block: LearntBlock) -> None:
+    """Check that the products and bumps read inputs that exist, and make the named columns."""
+    wrong, size = f"the columns of {block.term!r} are wrong", block.parents.owners.size
+    products, surface, count = block.products, block.surface, len(block.products.inputs)
+    require(
+        products.inputs.shape == (count, MAX_DEGREE) and within(products.inputs + 1, size + 1),
+        wrong,
+    )
+    require(
+        products.ramps.shape == (count, MAX_DEGREE, 4) and not np.isnan(products.ramps).any(), wrong
+    )
+    require(within(surface.inputs, size) and surface.knots.shape == surface.positions.shape, wrong)
+    require(surface.inputs.size == len(surface.knots) == len(surface.centres), wrong)
+    require(all(knots.size and ascending(knots) for knots in surface.knots), wrong)
+    roots, width = 1 if block.by is None else block.by.owners.size, len(block.names)
+    require(
+        roots and block.loadings.shape == (roots, count + surface.centres.shape[1], width), wrong
+    )
+    require(block.precisions.size + block.doubts.size == width, wrong)
+    require(len(block.background) == size and (block.background.shape[1] or not size), wrong)
+    require(finite(block.loadings, block.background, surface.positions, surface.centres), wrong)
+    sizes = np.r_[
+        block.precisions, block.doubts, block.hidden_df, block.search_df, block.optimism - 1
+    ]
+    require(finite(sizes) and (sizes >= 0).all(), wrong)
+
+
+def widened(covariance: Widened) -> None:
+    """Check a covariance that allows for a search."""
+    require(
+        len(covariance.columns) == covariance.size and finite(covariance.columns),
+        "a covariance is wrong",
+    )
+
+
 def strata(strata: Strata) -> None:
     """Check the strata."""
     possible = math.prod(len(part.levels or ()) for part in strata.factors)
@@ -155,6 +202,8 @@ def penalties(penalty: Penalties) -> None:
     require(finite(penalty.contrasts, penalty.profiles, penalty.weights), wrong)
     if (effects := penalty.design_effects) is not None:
         require(effects.size == count and finite(effects) and (effects >= 1).all(), wrong)
+    if (doubts := penalty.doubts) is not None:
+        require(doubts.size == n_contrasts and finite(doubts) and (doubts >= 0).all(), wrong)
 
 
 def dependence(dependence: Dependence) -> None:

@@ -1,4 +1,4 @@
-"""Format 4: the records that all model families share. docs/saving.md says what they mean.
+"""Format 5: the records that all model families share. docs/saving.md says what they mean.
 
 Files in this format must open in every later release. To change a record, raise
 ``archive.VERSION`` and add a step to ``upgrades``, which works on plain JSON.
@@ -9,14 +9,16 @@ from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.formula.syntax import Formula
-from tramdag_sm.formula.terms.calls import CALLS
+from tramdag_sm.formula.terms.calls import CALLS, LearntShift
 from tramdag_sm.formula.terms.design import Block
+from tramdag_sm.formula.terms.expansion import Inputs, Products, Surface
+from tramdag_sm.formula.terms.learnt import LearntBlock
 from tramdag_sm.formula.terms.margins import Blend, Margin
 from tramdag_sm.formula.terms.smooth_terms import TERMS, SmoothBlock
 from tramdag_sm.formula.terms.strata import Ramp, Strata
 from tramdag_sm.node.predictors import Predictors
 from tramdag_sm.node.specification import Specification
-from tramdag_sm.optimize.curvature import BorderedInverse, DenseInverse
+from tramdag_sm.optimize.curvature import BorderedInverse, DenseInverse, Widened
 from tramdag_sm.optimize.penalties import Penalties
 from tramdag_sm.rows.column_types import ColumnType
 from tramdag_sm.rows.dependence import Dependence
@@ -81,6 +83,20 @@ SHARED_RECORDS = {
         check=checks.smooth_block,
         role="columns",
     ),
+    "inputs": stored(
+        Inputs, "factors:[factor] owners:i1 levels:i1 origins:f1 units:f1", check=checks.inputs
+    ),
+    "products": stored(Products, "inputs:i2 ramps:f3"),
+    "surface": stored(Surface, "inputs:i1 knots:f2 positions:f2 centres:f2"),
+    "learnt_block": stored(
+        LearntBlock,
+        """term:text names:[text] parents:inputs by:inputs? products:products surface:surface
+        loadings:f3 precisions:f1 doubts:f1 background:f2 hidden_df:real search_df:real
+        optimism:real""",
+        build=LearntBlock.of,
+        check=checks.learnt_block,
+        role="columns",
+    ),
     **{f"{term.kind}_term": stored(term, _TERM, role="term") for term in TERMS},
     "strata": stored(Strata, "factors:[factor] cells:i1", check=checks.strata),
     "ramp": stored(Ramp, "factor:factor low:real high:real", check=checks.ramp, role="shape"),
@@ -99,6 +115,12 @@ SHARED_RECORDS = {
         )
         for name, call in CALLS.items()
     },
+    "learnt_cs": stored(
+        LearntShift,
+        "parents:[text] by:text? k:int? written:[text]",
+        build=structures.with_tuples(LearntShift),
+        role="call",
+    ),
     "formula": stored(
         Formula,
         """text:text response_kind:text response:[text] shift:[[text]] scale:[[text]]
@@ -116,9 +138,13 @@ SHARED_RECORDS = {
     "bordered": stored(
         BorderedInverse, "border:f2 corner:f2", build=structures.build_bordered, role="covariance"
     ),
+    "widened": stored(
+        Widened, "base:covariance columns:f2", check=checks.widened, role="covariance"
+    ),
     "penalties": stored(
         Penalties,
-        "contrasts:f2 profiles:f2 weights:f1 terms:[text] automatic:b1 design_effects:f1?",
+        """contrasts:f2 profiles:f2 weights:f1 terms:[text] automatic:b1 design_effects:f1?
+        doubts:f1?""",
         check=checks.penalties,
     ),
     "counts": stored(

@@ -86,8 +86,12 @@ def _from_3(old: Records) -> Records:
     return [upgraded(*item) for item in enumerate(old)]
 
 
+def _from_4(records: Records) -> Records:
+    return [r | {"doubts": None} if r["record"] == "penalties" else r for r in records]
+
+
 def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
     """Convert a document of the format ``version``, one step at a time."""
-    for step in (_from_1, _from_2, _from_3)[version - 1 :]:
+    for step in (_from_1, _from_2, _from_3, _from_4)[version - 1 :]:
         document = document | {"records": step(document["records"])}
     return document

@@ -15,6 +15,7 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.uncertainty import DeltaMethod, uncertainty_of_fit
 from tramdag_sm.fit.curves import curve_frame, find_term, smooth_frame
 from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.fit.partial_dependence import importance_frame
 from tramdag_sm.fit.resampling import replicates
 from tramdag_sm.inference.comparison import (
     ChiSquareResult,
@@ -295,6 +296,20 @@ class InferenceMethods(BalanceMethods):
         """Each smooth term's effective degrees of freedom; a straight line has one."""
         return self.smooth_table()["edf"]
 
+    def importance(self) -> pd.DataFrame:
+        """Rank the parents of each ``cs()`` of many parents, and their interactions.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by term and parents, strongest first, with each row's ``kind``. Its
+            ``importance`` is the standard deviation of the part of the term that involves the
+            parent, or both parents, on the scale of the coefficients. It is no test.
+        """
+        if not any(term.is_learnt for term in self.node.structure.predictors.smooths):
+            raise ValueError(f"{self.node.structure.formula!r} has no cs() of over three parents.")
+        return importance_frame(self.node)
+
     def shift_curve(
         self,
         name: str | Sequence[str],
@@ -308,7 +323,8 @@ class InferenceMethods(BalanceMethods):
 
         The curve includes any linear terms in the same parents, and has mean zero over the
         fitted rows. For ``cs(x, by=t)`` it is the whole effect of t at each x, uncentred.
-        For ``ci()`` it is the shift at a central value of the outcome.
+        For ``ci()`` it is the shift at a central value of the outcome. For a term of many parents
+        it is the partial dependence on the named ones: the average over all the others.
 
         Parameters
         ----------

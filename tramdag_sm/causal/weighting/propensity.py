@@ -60,7 +60,8 @@ class Propensity:
         if not (names := self.adjusters.variables):
             return "the arms' shares"
         read = ", ".join(names) if len(names) <= 12 else f"{len(names)} variables"
-        return f"an additive smooth model on {read}"
+        form = "a learnt" if self.structure.predictors.learnt else "an additive smooth"
+        return f"{form} model on {read}"
 
     def assignment(self, table: Table, params: Array, among: "Among") -> "Assignment":
         """Evaluate the model in some rows."""
@@ -194,7 +195,9 @@ def working_treatment(
 
     def fit() -> NodeFit:
         redundancy = design_effect(rows, dependence, treatment)
-        return working_fit(kind, plain_response(treatment), adjusters, rows, dependence, redundancy)
+        return working_fit(
+            kind, plain_response(treatment), adjusters, rows, dependence, redundancy, searches=True
+        )
 
     key = kind.name, treatment, rows.counts.used, *adjusters.terms
     return remembered([*network.nodes.values()][-1], key, fit)

@@ -18,12 +18,14 @@ from tramdag_sm.fit.identification import require_spread_levels
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.partitions.fits import fit_together
 from tramdag_sm.fit.penalties import WEAK_PRIOR
+from tramdag_sm.fit.problem import Problem
+from tramdag_sm.fit.search.rounds import with_learnt_terms
 from tramdag_sm.formula.code import Term
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.syntax import Formula
-from tramdag_sm.formula.terms.calls import ComplexShift
+from tramdag_sm.formula.terms.calls import DOT, MAX_INPUTS, MAX_LEVELS, ComplexShift, LearntShift
 from tramdag_sm.node.specification import Kind, Specification
 from tramdag_sm.rows.blanks import Blanks
 from tramdag_sm.rows.dependence import Dependence
@@ -64,14 +66,18 @@ class Adjusters:
     curved: Mapping[str, tuple[float, float]]
     #: The order of each ordinal node's levels, which comparisons follow.
     orders: Mapping[str, list[str]]
+    #: Whether some node reads them through a term of many parents, and so in no terms of its own.
+    are_many: bool = False
 
     @classmethod
     def of(cls, network: Network, nodes: Iterable[str], variables: Collection[str]) -> "Adjusters":
         """Collect the terms of ``nodes``, each without its factors that read other variables."""
         factors: dict[str, Factor] = {}
         terms: dict[frozenset[str], Term] = {}
+        are_many = False
         for predictors in (network.structures[name].predictors for name in nodes):
             known = [f for f in predictors.factors if {*f.expression.variables} <= {*variables}]
+            are_many |= any(term.is_learnt for term in predictors.smooths)
             factors |= {factor.name: factor for factor in known}
             products = (block.factors for block, _ in predictors.blocks if not block.is_smooth)
             for product in (*([factor] for factor in known), *products):
@@ -94,12 +100,22 @@ class Adjusters:
             for name, outcome in outcomes.items()
             if outcome.ordered and outcome.labels and isinstance(outcome.labels[0], str)
         }
-        return cls(list(variables), factors, list(terms.values()), curved, orders)
+        return cls(list(variables), factors, list(terms.values()), curved, orders, are_many)
 
     @property
     def columns(self) -> list[Factor]:
         """The factors that are one number or one category."""
         return [factor for factor in self.factors.values() if factor.width == 1]
+
+    @property
+    def searched(self) -> tuple[LearntShift, ...]:
+        """The term of many parents that looks for interactions, if there can be any."""
+        codes, room = {}, MAX_INPUTS
+        for factor in sorted(self.columns, key=lambda factor: factor.column is None):
+            size, read = len(factor.levels or "1"), tuple(factor.expression.variables)
+            if read not in codes and size <= min(MAX_LEVELS, room):
+                codes[read], room = factor.name, room - size
+        return (LearntShift(tuple(codes.values()), written=(DOT,)),) * (len(codes) > 1)
 
     def with_heaps(self, rows: RowSource) -> "Adjusters":
         """Add a step for each number that is often at its least, as a count or an income is."""
@@ -113,9 +129,10 @@ class Adjusters:
         return replace(self, terms=[*self.terms, *steps])
 
     def specifications(
-        self, kind: Kind, response: Formula, units: float
+        self, kind: Kind, response: Formula, units: float, searches: bool
     ) -> Iterable[Specification]:
         """Yield models of ``response`` on these terms, each simpler than the last."""
+        searched = self.searched * searches
         columns = min(_MOST_CURVED_COLUMNS, round(units / _UNITS_PER_COLUMN))
         knots = min(_MOST_KNOTS, 2 + columns // max(len(self.curved), 1))
         curves = tuple(ComplexShift((name,), k=knots) for name in self.curved if knots > 2)
@@ -124,8 +141,19 @@ class Adjusters:
             Specification, kind, namespace=Namespace(used), ridge=WEAK_PRIOR, orders=self.orders
         )
         formula = replace(response, shift=(*response.shift, *self.terms))
-        if curves:
-            yield model(replace(formula, smooths=curves))
+        if searched and self.are_many:
+            read = {
+                k for code in searched[0].parents for k in self.factors[code].expression.variables
+            }
+            rest = (
+                t
+                for t in self.terms
+                if t[0] in self.factors
+                and (len(t) > 1 or not read.issuperset(self.factors[t[0]].expression.variables))
+            )
+            yield model(replace(response, shift=(*response.shift, *rest), smooths=searched))
+        if curves or searched:
+            yield model(replace(formula, smooths=(*curves, *searched)))
         yield model(formula)
 
 
@@ -136,11 +164,21 @@ def _fit(specification: Specification, rows: RowSource, dependence: Dependence) 
     require_spread_levels(problem, dependence)
     # Errors that are only robust to heteroscedasticity must not move the estimate.
     is_plain = dependence.cov_type in ("HC0", "HC1") and not rows.counts.has_sample_weights
-    solve = partial(estimate, dependence=None if is_plain else dependence)
-    is_remote = isinstance(rows, PartitionedRows)
-    fit = fit_together([problem], [solve])[0] if is_remote else solve(problem)
-    if not fit.report["converged"]:
-        raise ValueError(f"The fit of {specification.formula.text} did not converge.")
+    weighed = None if is_plain else dependence
+
+    def solve(problem: Problem) -> NodeFit:
+        solver, is_remote = partial(estimate, dependence=weighed), isinstance(rows, PartitionedRows)
+        fit = fit_together([problem], [solver])[0] if is_remote else solver(problem)
+        if not fit.report["converged"]:
+            raise ValueError(f"The fit of {specification.formula.text} did not converge.")
+        return fit
+
+    # Where the other terms read every variable, the search has only to add what they miss.
+    predictors = problem.structure.predictors
+    read = {name for block in predictors.shift.blocks if block.names for name in block.variables}
+    additive = solve(problem) if read.issuperset(predictors.variables) else None
+    learnt = with_learnt_terms(problem, weighed, additive)
+    fit = additive if additive is not None and learnt is problem else solve(learnt)
     cov_type = "jackknife" if dependence.cov_type == "jackknife" else fit.cov_type
     return replace(fit, dependence=dependence, cov_type=cov_type)
 
@@ -152,10 +190,14 @@ def working_fit(
     rows: RowSource,
     dependence: Dependence,
     redundancy: float = 1.0,
+    searches: bool = False,
 ) -> NodeFit:
-    """Fit the richest model of ``response`` that the rows allow, if ``redundancy`` count as one."""
+    """Fit the richest model of ``response`` that the rows allow, if ``redundancy`` count as one.
+
+    If it ``searches``, it also has a term of many parents.
+    """
     *richer, simplest = adjusters.with_heaps(rows).specifications(
-        kind, response, rows.counts.nobs / redundancy
+        kind, response, rows.counts.nobs / redundancy, searches
     )
     for specification in richer:
         with suppress(ValueError):

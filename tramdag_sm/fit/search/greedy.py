@@ -23,6 +23,7 @@ from tramdag_sm.threads import row_blocks, thread_map
 
 _MOST_SWEEPS = 20
 _SCREENED, _PAIRS, _RIVALS = 120, 20, 120  # candidates that each stage passes on
+_TWIN_COSTS = 3.0, 8.0  # of the main effect of a product with `by`, and the other way round
 _BLOCK_CELLS = 500_000
 _OPPOSITE = {RISING: FALLING, FALLING: RISING, UP: DOWN, DOWN: UP}
 
@@ -99,15 +100,21 @@ class Greedy:
         inputs, roots = range(self.scopes[term].grid.sizes.size), len(self.scopes[term].roots)
         return [Product(term, r, (Ramp(j, LINEAR),)) for r in range(roots) for j in inputs]
 
-    def costs(self, products: Sequence[Product], n_responses: int) -> Array:
-        """Return the statistic that each product must reach: about twice the log of its rivals."""
+    def costs(self, products: Sequence[Product], chosen: Sequence[Product], count: int) -> Array:
+        """Return the statistic that each product must reach: about twice the log of its rivals.
+
+        The twin of a ``chosen`` product has few rivals. There are ``count`` responses.
+        """
         costs, sizes = np.empty(len(products)), [s.grid.sizes.tolist() for s in self.scopes]
+        twins = {twin for product in chosen for twin in self.twins(product)}
         for k, (term, _, ramps) in enumerate(products):
             rivals = math.log(max(len(sizes[term]) * len(self.scopes[term].roots), 5))
             knots = sum(ramp.shape != LINEAR and sizes[term][ramp.input] > 2 for ramp in ramps)
-            costs[k] = 2 * rivals + 2 + (3 + knots if knots else 0)
-            costs[k] += rivals + 2 * len(ramps) - 1 if len(ramps) > 1 else 0
-        return costs if n_responses == 1 else stats.chi2.isf(stats.chi2.sf(costs, 1), n_responses)
+            costs[k] = 2 * rivals + 2 + (4 + 2 * knots if knots else 0)
+            costs[k] += rivals + 3 * len(ramps) - 1 if len(ramps) > 1 else 0
+            if products[k] in twins:
+                costs[k] = _TWIN_COSTS[self.scopes[term].main is not None]
+        return costs if count == 1 else stats.chi2.isf(stats.chi2.sf(costs, 1), count)
 
     def _times(self, stem: Product, j: int, shape: int, knot: int) -> Iterator[Product]:
         """Yield the stem times each ramp of a screened ``shape``."""
@@ -121,6 +128,7 @@ class Greedy:
         if size == 2:
             is_repeated = any(ramp.input == j for ramp in stem.ramps)
             ramps = [] if is_repeated else [Ramp(j, UP), Ramp(j, DOWN)]
+            ramps = ramps if stem.ramps else [Ramp(j, LINEAR)]
         for ramp in ramps:
             if stem.ramps or ramp.shape != DOWN:  # alone, it is the same as the step up
                 yield stem._replace(ramps=tuple(sorted((*stem.ramps, ramp))))
@@ -157,7 +165,7 @@ class Greedy:
         """Yield the best products of a stem and one more ramp."""
         stems = [*self._roots, *chosen, *(part for p in chosen for part in _parts(p))]
         # A ramp that matters in one term is a likely stem in the other.
-        stems += [twin for stem in stems if len(stem.ramps) == 1 for twin in self._twins(stem)]
+        stems += [twin for stem in stems if len(stem.ramps) == 1 for twin in self.twins(stem)]
         stems = [stem for stem in dict.fromkeys(stems) if len(stem.ramps) < MAX_DEGREE]
         pulls = self.whitening.pulls(fit.residuals)
 
@@ -189,7 +197,7 @@ class Greedy:
                     ramps=tuple(Ramp(j, LINEAR) for j in divmod(int(place), len(x)))
                 )
 
-    def _twins(self, product: Product) -> Iterator[Product]:
+    def twins(self, product: Product) -> Iterator[Product]:
         """Yield the same ramps in the terms that differ only by ``by``."""
         main = self.scopes[product.term].main
         for root in self._roots:
@@ -203,7 +211,7 @@ class Greedy:
             self.scopes[product.term].grid.sizes,
         )
         stems = _parts(product)
-        yield from self._twins(product)
+        yield from self.twins(product)
         for ramp, stem, values in zip(
             product.ramps, stems, self._multiplied(stems, 1.0), strict=True
         ):
@@ -244,7 +252,7 @@ class Greedy:
 
         blocks = row_blocks(len(candidates), _BLOCK_CELLS // known.shape[1] + 1)
         net = np.concatenate(list(thread_map(gains, blocks))) - self.costs(
-            candidates, len(fit.residuals)
+            candidates, choice.chosen, len(fit.residuals)
         )
         return [candidates[k] for k in np.sort(np.argsort(-net.round(4), kind="stable")[:_RIVALS])]
 
@@ -262,7 +270,7 @@ class Greedy:
         matrix = stacked @ stacked.T
         matrix[: len(pool), : len(pool)] -= along @ along.T
         stepwise = Stepwise.of(matrix, np.arange(len(pool)) < len(chosen), base.squares, base.count)
-        costs = self.costs(pool, len(base.residuals))
+        costs = self.costs(pool, chosen, len(base.residuals))
         if residuals is not None:
             roots = self.whitening.roots / np.linalg.norm(self.whitening.roots)
             columns -= np.outer(columns @ roots, roots)

@@ -32,6 +32,11 @@ class Ramp(NamedTuple):
 Ramps = tuple[Ramp, ...]
 
 
+def is_line(ramps: Ramps) -> bool:
+    """Whether a product is one straight line."""
+    return len(ramps) == 1 and ramps[0].shape == LINEAR
+
+
 def learn_inputs(
     factors: Sequence[Factor], values: Mapping[Factor, Array], weights: Array
 ) -> Inputs:
@@ -137,7 +142,7 @@ class Grid:
             return (x - shares @ x) / np.sqrt(shares @ (x - shares @ x) ** 2)
 
         ranks = standardised(np.arange(means.size)) + standardised(shares.cumsum() - shares / 2) / 2
-        knots = np.concatenate([self.ends[j, :1], means, self.ends[j, 1:]])
+        knots = np.concatenate([self.ends[j, :1], means.clip(*self.ends[j]), self.ends[j, 1:]])
         positions = np.pad(ranks, 1, "edge") + knots / 2
         positions /= np.sqrt(shares @ positions[1:-1] ** 2)
         padding = 0, self.means.shape[1] - means.size

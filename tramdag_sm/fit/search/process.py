@@ -9,14 +9,18 @@ from scipy.linalg import lapack
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.search.greedy import Choice, Greedy
-from tramdag_sm.fit.search.grid import LINEAR, Grid
+from tramdag_sm.fit.search.grid import Grid, is_line
+from tramdag_sm.fit.search.regression import Regression
 from tramdag_sm.fit.search.selection import Shrunk, inverse_root
 from tramdag_sm.formula.terms.expansion import FLAT, Surface, matern
 from tramdag_sm.threads import row_blocks, thread_map
 
 _ROWS = 500  # from which the length scales are learnt
 _RATE_SD = 1.5  # of the prior on a log inverse length scale
-_MOST_INPUTS, _FEWEST_BUMPS = 16, 32
+_EVALUATIONS = 16  # of the marginal likelihood
+_MOST_INPUTS = 16
+_FEWEST_BUMPS, _MOST_BUMPS, _BUMPS_PER_DF = 32, 1024, 5
+_FIRST_BUMPS, _FIRST_WORK = (256, 512), 3e8  # their range, and their square times the rows
 _MOST_CELLS = 25_000_000  # bumps times rows
 
 
@@ -40,14 +44,16 @@ def _loss(logs: Array, points: Array, shared: Array, responses: Array) -> tuple[
     return loss + apart @ apart / 2, gradient
 
 
-def _relevant(choice: Choice, term: int) -> Array:
-    """Return the strongest inputs of a term's products; none if those are plain lines."""
+def _relevant(choice: Choice, term: int, main: int | None) -> Array:
+    """Return the strongest inputs of a term's products and its main's; none if those are lines."""
     pairs = zip(choice.chosen, choice.stepwise.statistics, strict=True)
-    own = [(product.ramps, statistic) for product, statistic in pairs if product.term == term]
+    own = [
+        (p.ramps, size * (1 + 9 * (p.term == term))) for p, size in pairs if p.term in (term, main)
+    ]
     strengths: Counter[int] = Counter()
     for ramps, statistic in own:
         strengths.update({ramp.input: statistic for ramp in ramps})
-    is_linear = all(len(ramps) == 1 and ramps[0].shape == LINEAR for ramps, _ in own)
+    is_linear = all(is_line(ramps) for ramps, _ in own)
     return np.array(
         sorted(j for j, _ in strengths.most_common(0 if is_linear else _MOST_INPUTS)), int
     )
@@ -60,20 +66,40 @@ class Process:
     term: int
     inputs: Array
     logs: Array
+    n_bumps: int
 
     @classmethod
-    def first(cls, choice: Choice, term: int) -> "Process":
-        """Take the inputs that the greedy search found to matter."""
-        inputs = _relevant(choice, term)
-        return cls(term, inputs, np.append(np.full(inputs.size, -np.log(inputs.size + 1) / 2), 1.0))
+    def first(cls, greedy: Greedy, base: Regression, choice: Choice) -> list["Process"]:
+        """Tune one for each term, on the inputs that the greedy search found to matter."""
+        found, count = [], np.clip(np.sqrt(_FIRST_WORK / base.residuals.shape[1]), *_FIRST_BUMPS)
+        for term, scope in enumerate(greedy.scopes):
+            if (inputs := _relevant(choice, term, scope.main)).size:
+                logs = np.append(np.full(inputs.size, -np.log(inputs.size + 1) / 2), 1.0)
+                found.append(cls(term, inputs, logs, int(count)))
+        return list(
+            thread_map(lambda start: start._tuned(greedy, base, choice, _EVALUATIONS), found)
+        )
+
+    def is_cramped(self, df: float) -> bool:
+        """Whether it has too few bumps for the degrees of freedom that it takes."""
+        return _BUMPS_PER_DF * df > 3 * self.n_bumps
+
+    def again(self, greedy: Greedy, base: Regression, choice: Choice, df: float) -> "Process":
+        """Tune it on another latent scale, with bumps for so many degrees of freedom."""
+        count = int(np.clip(_BUMPS_PER_DF * df, _FIRST_BUMPS[0] // 2, _MOST_BUMPS))
+        return replace(self, n_bumps=count)._tuned(greedy, base, choice, _EVALUATIONS // 2)
 
     def _surface(self, grid: Grid) -> Surface:
         knots, positions = map(np.array, zip(*map(grid.warp, self.inputs), strict=True))
         return replace(FLAT, inputs=self.inputs, knots=knots, positions=positions)
 
-    def tuned(self, greedy: Greedy, responses: Array, evaluations: int) -> "Process":
-        """Raise the exact marginal likelihood of the first rows' whitened ``responses``."""
+    def _tuned(
+        self, greedy: Greedy, base: Regression, choice: Choice, evaluations: int
+    ) -> "Process":
+        """Raise the exact marginal likelihood of the first rows, less the other terms' products."""
         scope, rows = greedy.scopes[self.term], slice(_ROWS)
+        others = [product for product in choice.chosen if product.term != self.term]
+        responses = base.with_free(greedy.columns(others)).residuals
         roots = scope.roots[:, rows] * greedy.whitening.roots[rows]
         shared = roots.T @ roots / max(np.square(roots).sum(axis=0).mean(), 1e-300)
         points = self._surface(scope.grid).points(scope.grid.values[:, rows])
@@ -88,12 +114,12 @@ class Process:
         )
         return replace(self, logs=found.x)
 
-    def part(self, greedy: Greedy, count: int) -> Shrunk:
-        """Place ``count`` bumps, and combine them so that their coefficients are independent."""
+    def part(self, greedy: Greedy) -> Shrunk:
+        """Place the bumps, and combine them so that their coefficients are independent."""
         scope, whitening = greedy.scopes[self.term], greedy.whitening
         grid, surface, roots = scope.grid, self._surface(scope.grid), scope.roots * whitening.roots
         surface = replace(surface, positions=surface.positions * np.exp(self.logs[:-1, None]))
-        count = max(min(count // len(roots), _MOST_CELLS // roots.size), _FEWEST_BUMPS)
+        count = max(min(self.n_bumps // len(roots), _MOST_CELLS // roots.size), _FEWEST_BUMPS)
         simulated = np.zeros((len(grid.values), count))
         simulated[self.inputs] = grid.simulated(self.inputs, count)
         centres = np.unique(surface.points(simulated), axis=1)

@@ -4,8 +4,7 @@ The lines and the surfaces have normal priors. Their variances follow MacKay's e
 in turn with the stepwise choice of products, so each takes over what it explains best.
 """
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from tramdag_sm.fit.search.regression import SPANNED, Regression
 from tramdag_sm.fit.search.stepwise import Stepwise
 from tramdag_sm.formula.terms.expansion import Surface
 
-_MOST_UPDATES = 12
+_MOST_UPDATES, _MOST_RATIO = 12, 1e8
 _SETTLED = 0.1  # a change in a log variance, times the root of its degrees of freedom
 _NEGLIGIBLE = 0.3  # degrees of freedom
 
@@ -95,7 +94,7 @@ def inverse_root(matrix: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The products that a `Stepwise` chose at some ``costs``, under the shrunk parts' ``ratios``."""
+    """The products that were chosen at some ``costs``, under the shrunk parts' ``ratios``."""
 
     features: Features
     stepwise: Stepwise
@@ -146,29 +145,44 @@ def _chosen(features: Features, choice: Choice, start: Array, ratios: Array) -> 
     )
     squares = max(base.squares - np.square(along[:, size:]).sum(), 1e-14 * base.squares)
     stepwise = Stepwise.of(matrix - along.T @ along, start, squares, base.count)
-    costs = choice.costs * float(os.environ.get("CF", 1))
     if shrunk.size:
-        stepwise.climb(costs, features.greedy.most)
-    return Selection(features, stepwise, costs, ratios)
+        stepwise.climb(choice.costs, features.greedy.most)
+    return Selection(features, stepwise, choice.costs, ratios)
 
 
 def select(features: Features, choice: Choice) -> Selection:
     """Start from the greedy ``choice``, and settle what the shrunk parts take over."""
     ratios = np.array([part.ratio for part in features.shrunk])
-    found = _chosen(
-        features,
-        choice,
-        choice.stepwise.chosen & (not (ratios.size and os.environ.get("EMPTY"))),
-        ratios,
-    )
+    found = _chosen(features, choice, choice.stepwise.chosen, ratios)
     for _ in range(_MOST_UPDATES if ratios.size else 0):
         df, squares = found.by_part(found.df), found.by_part(np.square(found.mean).mean(axis=1))
-        noise = found.stepwise.squares / found.stepwise.count
-        ratios = np.where(df > _NEGLIGIBLE, squares / df.clip(_NEGLIGIBLE) / noise, 0.0).clip(
-            0, 1e8
-        )
+        # One degree of freedom fewer is a flat prior on the standard deviation. It keeps a part
+        # that the data can neither show nor rule out, so that intervals allow for it.
+        ratios = squares / np.maximum(df - 1, df / 2).clip(1e-9) / found.stepwise.variance
+        ratios = np.where(df > _NEGLIGIBLE, ratios.clip(0, _MOST_RATIO), 0.0)
         changes = np.log(ratios.clip(1e-300) / found.ratios.clip(1e-300))
         if np.abs(changes * np.sqrt(df.clip(0))).max() < _SETTLED:
             break
         found = _chosen(features, choice, found.stepwise.chosen, ratios)
     return found
+
+
+def _standardised(greedy: Greedy, term: int, products: list[Product]) -> Shrunk:
+    """Take each product about its mean, and per standard deviation."""
+    scope, count = greedy.scopes[term], len(products)
+    values = scope.grid.products([product.ramps for product in products]).at(scope.grid.values)
+    roots = [Product(term, root, ()) for root in range(len(scope.roots))]
+    means = (
+        np.eye(len(roots))[[product.root for product in products]] * values.mean(axis=1)[:, None]
+    )
+    mixing = np.hstack([-means, np.eye(count)]) / values.std(axis=1, keepdims=True).clip(1e-9)
+    columns = mixing @ greedy.columns(source := [*roots, *products])
+    return Shrunk(term, columns, source, mixing, count / max(np.square(columns).sum(), 1e-100))
+
+
+def weak_parts(greedy: Greedy, choice: Choice) -> Iterator[Shrunk]:
+    """Yield what may hold many weak effects: a term's lines, and the twins of chosen products."""
+    twins = dict.fromkeys(twin for product in choice.chosen for twin in greedy.twins(product))
+    for term in range(len(greedy.scopes)):
+        for products in filter(None, (greedy.lines(term), [p for p in twins if p.term == term])):
+            yield _standardised(greedy, term, products)

@@ -40,7 +40,7 @@ class Stepwise:
         """Choose the columns that ``start`` flags, but for those that earlier ones span."""
         spent = start.sum() * (len(matrix) - start.size)
         stepwise = cls(matrix, np.zeros(start.size, bool), squares, max(count - spent, 1.0))
-        for k in start.nonzero()[0]:
+        for k in start.nonzero()[0].tolist():
             if matrix[k, k] > SPANNED:
                 stepwise.flip(k)
         return stepwise
@@ -57,6 +57,11 @@ class Stepwise:
         sweep(self.matrix, k)
 
     @property
+    def variance(self) -> float:
+        """The variance of the noise."""
+        return self.squares / self.count
+
+    @property
     def slopes(self) -> Array:
         """Each chosen column's coefficients, and zeros for the others."""
         return self.matrix[: self.chosen.size, self.chosen.size :] * self.chosen[:, None]
@@ -66,7 +71,7 @@ class Stepwise:
         """Each chosen column's chi-squared statistic."""
         variances = -self.matrix.diagonal()[: self.chosen.size][self.chosen]
         squares = np.square(self.slopes[self.chosen]).sum(axis=1)
-        return squares / variances * self.count / self.squares
+        return squares / variances / self.variance
 
     def _gains(self, drops: Array) -> Array:
         return -self.count * np.log(np.maximum(1 - drops / self.squares, 1e-14))

@@ -231,7 +231,7 @@ def _by_values(by: Factor, tally: ParentDistribution) -> list[Any]:
 def parse_calls(terms: list[Term]) -> tuple[TermCall, ...]:
     """Parse the terms that hold a call."""
     every = [_parse_call(term) for term in terms]
-    kinds = *CALLS.values(), LearntShift
+    kinds: list[type[TermCall]] = [*CALLS.values(), LearntShift]
     by_kind = ((kind, [call for call in every if type(call) is kind]) for kind in kinds)
     calls = tuple(call for kind, alike in by_kind for call in kind.joined(alike))
     for call in calls:

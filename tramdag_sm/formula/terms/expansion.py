@@ -82,7 +82,7 @@ class Surface:
         """Return the rows' positions. Beyond the fitted range they stay as they are."""
         curves = zip(self.inputs, self.knots, self.positions, strict=True)
         points = [np.interp(values[j], knots, positions) for j, knots, positions in curves]
-        return np.reshape(points, (-1, values.shape[1]))
+        return np.reshape(points, (self.inputs.size, values.shape[1]))
 
     def at(self, values: Array) -> Array:
         """Return bumps by rows."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -52,17 +53,26 @@ class LearntBlock(Block):
     #: The mean squared residual of new rows, over that of the fitted ones.
     optimism: float
 
-    def combined(self, inputs: Array, loadings: Array) -> Array:
-        """Combine the products and bumps at ``inputs`` by the rows of ``loadings``."""
-        count = len(self.products.inputs)
+    @classmethod
+    def of(
+        cls, term: str, names: list[str], parents: Inputs, by: Inputs | None, **fields: Any
+    ) -> "LearntBlock":
+        """Make the block that reads these inputs' factors."""
+        factors = [*parents.factors, *(() if by is None else by.factors)]
+        return cls(term, names, factors, [None] * len(factors), parents=parents, by=by, **fields)
+
+    def functions(self, inputs: Array) -> Array:
+        """Combine the products and bumps at ``inputs``: multipliers by columns by rows."""
+        count, loadings = len(self.products.inputs), np.hstack([*self.loadings]).T
 
         def block(rows: slice) -> Array:
             part = np.ascontiguousarray(inputs[:, rows])
-            total = loadings[:count].T @ self.products.at(part)
-            return total + loadings[count:].T @ self.surface.at(part)
+            total = loadings[:, :count] @ self.products.at(part)
+            return total + loadings[:, count:] @ self.surface.at(part)
 
-        blocks = row_blocks(inputs.shape[1], _BLOCK_CELLS // len(loadings) + 1)
-        return np.hstack(list(thread_map(block, blocks)))
+        blocks = row_blocks(inputs.shape[1], _BLOCK_CELLS // (loadings.shape[1] + 1) + 1)
+        found = np.hstack(list(thread_map(block, blocks)))
+        return found.reshape(*self.loadings.shape[::2], inputs.shape[1])
 
     def multipliers(self, values: Mapping[Factor, Array]) -> Array:
         """Return the inputs of ``by``, by rows; or a single one."""
@@ -70,10 +80,8 @@ class LearntBlock(Block):
 
     def columns(self, values: Mapping[Factor, Array], omitted: bool = False) -> Iterator[Array]:
         """Yield the columns. None is ever omitted."""
-        inputs, loadings = self.parents.matrix(values), np.hstack(self.loadings)
-        shape = len(self.loadings), len(self.names), inputs.shape[1]
-        each = self.combined(inputs, loadings).reshape(shape)
-        return iter((each * self.multipliers(values)[:, None]).sum(axis=0))
+        functions = self.functions(self.parents.matrix(values))
+        return iter((functions * self.multipliers(values)[:, None]).sum(axis=0))
 
     def penalty(self) -> Roughness | None:
         """Return the penalties that the search fixed."""

@@ -72,7 +72,7 @@ class SmoothTerm:
     def curve_columns(self, shift: Design, table: Table, held: Mapping[str, Any]) -> Array:
         """Return the shift's columns that read only the parents and ``held``; others are 0.
 
-        So are those of learnt blocks, which `fit/dependence.py` averages instead.
+        So are those of learnt blocks, which `fit/partial_dependence.py` averages instead.
         """
         table = table.assign({k: np.full(table.n_rows, value) for k, value in held.items()})
         matrix = np.zeros((len(shift.names), table.n_rows))

@@ -8,7 +8,13 @@ from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.formula.code import Term, spelled
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.syntax import Formula
-from tramdag_sm.formula.terms.calls import MAX_PARENTS, ComplexIntercept, ComplexShift, TermCall
+from tramdag_sm.formula.terms.calls import (
+    MAX_PARENTS,
+    ComplexIntercept,
+    ComplexShift,
+    LearntShift,
+    TermCall,
+)
 
 
 def formula_of(fit: NodeFit) -> Formula:
@@ -34,6 +40,8 @@ def written(fit: NodeFit, **changes: Any) -> str:
         return [spelled(code) if code in columns else code for code in parts]
 
     def call(term: TermCall) -> str:
+        if isinstance(term, LearntShift):  # its label may be cut short
+            term = ComplexShift(term.written or term.parents, term.by)
         label = replace(term, parents=tuple(codes(term.parents))).label
         return label if term.k is None else f"{label[:-1]}, k={term.k})"
 

@@ -1,6 +1,5 @@
 """From a selection to the columns, penalties and doubts with which the node is fitted."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,13 +9,14 @@ from scipy import linalg, special
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.search.greedy import Product
-from tramdag_sm.fit.search.grid import LINEAR
+from tramdag_sm.fit.search.grid import LINEAR, is_line
 from tramdag_sm.fit.search.regression import SPANNED
 from tramdag_sm.fit.search.selection import Features, Selection
 from tramdag_sm.formula.terms.expansion import FLAT, Surface
 
 DRAWS = 32  # of the structures that might have been found
 _PRODUCT_COST = 2.0  # rows' worth: one for the residual variance, and one for new rows
+_HIDDEN, _DF_PER_PRODUCT = 4.0, 8.0
 _WEAKEST = 1e-4  # a penalty that only keeps a coefficient finite
 _LEVERAGE_ROWS, _MOST_LEVERAGE = 2000, 0.7
 
@@ -85,7 +85,7 @@ class Posterior:
 
     @cached_property
     def _squares(self) -> tuple[Array, Array]:
-        """The first rows' squared residuals, and how much those would grow if they were left out."""
+        """The first rows' squared residuals, and their growth if each row were left out."""
         selection, base, rows = self.selection, self.features.base, slice(_LEVERAGE_ROWS)
         columns = self.features.columns[selection.used]
         columns = columns[:, rows] - (columns @ base.basis.T) @ base.basis[:, rows]
@@ -112,18 +112,20 @@ class Posterior:
         With logistic noise on the costs, the stepwise choice draws other plausible structures.
         """
         selection, random = self.selection, np.random.default_rng(0)
-        count, costs = len(self.features.base.residuals), selection.costs
-        moves = np.zeros((self.features.terms.size, -(-DRAWS // count), count))
+        count, chosen = len(self.features.base.residuals), selection.stepwise.chosen.nonzero()[0]
+        # The more a truth has shown of curves and products, the more it is likely to hide.
+        found = sum(not is_line(self.features.products[k].ramps) for k in chosen)
+        found += selection.df[chosen.size :].sum() / _DF_PER_PRODUCT
+        costs = np.maximum(selection.costs - _HIDDEN * np.log1p(found), selection.costs / 2)
+        moves: Array = np.zeros((self.features.terms.size, -(-DRAWS // count), count))
         for draw in range(moves.shape[1]):
             stepwise = selection.stepwise.copy()
-            noisy = np.maximum(
-                costs * float(os.environ.get("DC", 1)) + 2 * random.logistic(size=costs.size), 1.0
-            )
+            noisy = np.maximum(costs + 2 * random.logistic(size=costs.size), 1.0)
             stepwise.climb(noisy, self.features.greedy.most)
             moves[: costs.size, draw] = stepwise.slopes * ~selection.stepwise.chosen[:, None]
         moves = moves.reshape(len(moves), moves.shape[1] * count)
         noise = random.normal(size=(selection.used.size, moves.shape[1]))
-        noise *= np.sqrt(selection.stepwise.squares / selection.stepwise.count)
+        noise *= np.sqrt(selection.stepwise.variance)
         noise -= selection.root.T @ (self.features.sums[0][selection.used] @ moves)
         return (moves + self._spread(selection.root @ noise)) / np.sqrt(moves.shape[1])
 

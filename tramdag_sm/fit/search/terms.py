@@ -1,0 +1,61 @@
+"""A problem's terms of many parents: what each may be made of, and the blocks that it gets."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.fit.search.greedy import Scope
+from tramdag_sm.fit.search.grid import Grid, learn_inputs
+from tramdag_sm.fit.search.posterior import Posterior
+from tramdag_sm.fit.search.rows import LearningRows
+from tramdag_sm.formula.terms.expansion import Inputs
+from tramdag_sm.formula.terms.learnt import LearntBlock
+from tramdag_sm.formula.terms.smooth_terms import SmoothTerm
+
+
+@dataclass(frozen=True, eq=False)
+class LearntTerms:
+    """Some terms, those without ``by`` first, in the rows from which they learn."""
+
+    terms: list[SmoothTerm]
+    rows: LearningRows
+
+    @cached_property
+    def _scopes(self) -> tuple[list[Scope], list[Inputs | None]]:
+        table, weights = self.rows.problem.sample.table.take(self.rows.places), self.rows.weights
+        scopes: list[Scope] = []
+        bys: list[Inputs | None] = []
+        parents = [sorted(term.parents, key=lambda factor: factor.name) for term in self.terms]
+        for term, factors in zip(self.terms, parents, strict=True):
+            if term.by is None:
+                grid = Grid.of(factors, {f: f.values(table) for f in factors}, weights)
+                scopes.append(Scope(grid, np.ones((1, weights.size))))
+                bys.append(None)
+                continue
+            values, main = {term.by: term.by.values(table)}, parents.index(factors)
+            bys.append(by := learn_inputs([term.by], values, weights))
+            scopes.append(Scope(scopes[main].grid, by.matrix(values), main))
+        return scopes, bys
+
+    @property
+    def scopes(self) -> list[Scope]:
+        """Each term's scope."""
+        return self._scopes[0]
+
+    def blocks(self, posterior: Posterior, guards: Array, doubts: Array) -> list[LearntBlock]:
+        """Make each term's block."""
+        blocks, taken = [], self.rows.problem.structure.predictors.terms
+        for k, (term, scope, by) in enumerate(zip(self.terms, *self._scopes, strict=True)):
+            fields, first = posterior.fields(k, guards, doubts), len(taken.get(term.label, ()))
+            names = [f"{term.label}[{first + j}]" for j in range(fields["loadings"].shape[2])]
+            grid = scope.grid
+            block = LearntBlock.of(
+                term.label, names, grid.inputs, by, background=grid.background, **fields
+            )
+            # With mean zero, it leaves the mean effect of its `by` to that variable's own term.
+            means = block.functions(grid.values) @ (self.rows.weights / self.rows.weights.sum())
+            block.loadings[:, 0] -= means
+            blocks.append(block)
+        return blocks
