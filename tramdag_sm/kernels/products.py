@@ -131,6 +131,26 @@ def best_shapes(
 
 
 @kernel
+def add_local_noise(columns: Array, constant: Array, residuals: Array, noise: Array) -> None:
+    """Add each column's robust variance (HC3), from regressing the residuals on it alone.
+
+    The columns and the ``constant`` have unit length.
+    """
+    for k in range(len(columns)):
+        column, mean, slope, total = columns[k], 0.0, 0.0, 0.0
+        for i in range(column.size):
+            mean += column[i] * constant[i]
+            slope += column[i] * residuals[i]
+        inverse = 1 / max(1 - mean * mean, 1e-12)
+        for i in range(column.size):
+            x = column[i] - mean * constant[i]
+            leverage = x * x * inverse
+            left_out = (residuals[i] - x * slope * inverse) / max(1 - leverage, 1e-3)
+            total += leverage * left_out * left_out
+        noise[k] += total
+
+
+@kernel
 def sweep(matrix: Array, k: int) -> None:
     """Sweep a symmetric matrix on ``k``, or undo that if it has been swept."""
     pivot, column = matrix[k, k], matrix[k].copy()

@@ -18,7 +18,7 @@ from tramdag_sm.fit.search.grid import DOWN, FALLING, LINEAR, RISING, UP, Grid, 
 from tramdag_sm.fit.search.regression import Regression, Whitening
 from tramdag_sm.fit.search.stepwise import Stepwise, falls
 from tramdag_sm.formula.terms.expansion import MAX_DEGREE
-from tramdag_sm.kernels.products import HINGE, LINE, add_to_bins, best_shapes, multiply_ramps
+from tramdag_sm.kernels.products import HINGE, LINE, add_local_noise, add_to_bins, best_shapes, multiply_ramps
 from tramdag_sm.threads import row_blocks, thread_map
 
 _MOST_SWEEPS = 20
@@ -256,6 +256,14 @@ class Greedy:
         )
         return [candidates[k] for k in np.sort(np.argsort(-net.round(4), kind="stable")[:_RIVALS])]
 
+    def _inflation(self, columns: Array, residuals: Array) -> Array:
+        """Return how much noisier than most are the rows that inform each column, if they are."""
+        roots = self.whitening.roots / np.linalg.norm(self.whitening.roots)
+        noise = np.zeros(len(columns))
+        for residual in residuals:
+            add_local_noise(columns, roots, residual, noise)
+        return (noise / (np.square(residuals).sum() + 1e-200) * roots.size).clip(1)
+
     def _compete(
         self,
         chosen: list[Product],
@@ -272,10 +280,7 @@ class Greedy:
         stepwise = Stepwise.of(matrix, np.arange(len(pool)) < len(chosen), base.squares, base.count)
         costs = self.costs(pool, chosen, len(base.residuals))
         if residuals is not None:
-            roots = self.whitening.roots / np.linalg.norm(self.whitening.roots)
-            columns -= np.outer(columns @ roots, roots)
-            squares, noise = np.square(columns, out=columns), np.square(residuals).mean(axis=0)
-            costs *= (squares @ noise / squares.sum(axis=1).clip(1e-150) / noise.mean()).clip(1)
+            costs *= self._inflation(columns, residuals)
             stepwise.climb(costs, self.most)
         chosen = [product for product, is_in in zip(pool, stepwise.chosen, strict=True) if is_in]
         return Choice(chosen, pool, stepwise, costs, lengths)

@@ -72,17 +72,27 @@ class _Search:
     def _has_moved(self, pilot: NodeFit, last: _Round) -> bool:
         return _score(pilot) > last.score + _LITTLE + 5 / self.rows.places.size
 
+    def _pilot_of(self, last: _Round) -> NodeFit:
+        return self.pilot(select(Features(last.greedy, last.base, last.choice.pool, []), last.choice))
+
     def products(self, last: _Round) -> _Round:
-        """Refit and search in turn, until the pilot gains little."""
-        for _ in range(_MOST_ROUNDS * bool(last.choice.chosen)):
-            features = Features(last.greedy, last.base, last.choice.pool, [])
-            pilot = self.pilot(select(features, last.choice))
-            has_moved, last = (
-                self._has_moved(pilot, last),
-                self.after(pilot, last.choice.chosen, _SWEEPS),
-            )
+        """Refit and search in turn, until the pilot gains little.
+
+        The first pilot ranks the outcomes, which suits a skewed one. If the outcome's own scale is
+        the right one, rounds from there would stop short of it, so that is tried as a start too.
+        """
+        if not last.choice.chosen:
+            return last
+        starts = [last]
+        if (own := self.rows.on_own_scale(last.greedy.whitening)) is not None:
+            starts.append(last._replace(base=own, choice=last.greedy.search(own, [], _FIRST_SWEEPS)))
+        pilot, last = max(((self._pilot_of(start), start) for start in starts), key=_net_score)
+        for _ in range(_MOST_ROUNDS):
+            has_moved = self._has_moved(pilot, last)
+            last = self.after(pilot, last.choice.chosen, _SWEEPS)
             if not has_moved:
                 break
+            pilot = self._pilot_of(last)
         return last
 
     def _with_surfaces(
@@ -116,6 +126,11 @@ class _Search:
 
 def _score(fit: NodeFit) -> float:
     return fit.loglik / fit.counts.nobs
+
+
+def _net_score(start: tuple[NodeFit, _Round]) -> float:
+    pilot, choice = start[0], start[1].choice
+    return pilot.loglik - choice.costs[choice.stepwise.chosen].sum() / 2
 
 
 def with_learnt_terms(

@@ -122,6 +122,15 @@ class LearningRows:
             if (not block.is_smooth or block.term in labels) and parents.isdisjoint(block.variables)
         }
 
+    def on_own_scale(self, whitening: Whitening) -> Regression | None:
+        """Return the regression of the outcome itself, if it is a measurement that is all seen."""
+        structure = self.problem.structure
+        response = structure.outcome.response(self.problem.sample.table)
+        if structure.has_levels or not response.is_exact:
+            return None
+        values = response.upper[None, self.places]
+        return self._regression(whitening, (values - values.mean()) / (values.std() or 1.0), None)
+
     def working(self, pilot: NodeFit) -> tuple[Whitening, Regression]:
         """Return the regression whose solution is a step of Fisher scoring from ``pilot``."""
         structure, likelihood = pilot.structure, pilot.require_rows("").likelihood
