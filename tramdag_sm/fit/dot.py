@@ -20,7 +20,6 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|seqn|rownames)$|^id[\W_]|^unnamed: )|[a-z]I[dD]$"
 )
 _FEW_VALUES = 20  # too few to tell an identifier by
-_HEAD_ROWS = 5000  # of a Dask DataFrame, in which identifiers are looked for
 
 
 def _looks_like_identifier(series: pd.Series) -> bool:
@@ -67,7 +66,7 @@ def without_dots(specification: Specification, data: Any, groups: Any) -> Specif
     used.update(
         k for x in (*options, specification.subject, *clusters) for k in _columns_of(x, data)
     )
-    head = data.head(_HEAD_ROWS, npartitions=1) if is_partitioned(data) else data
+    head = data.partitions[0].compute() if is_partitioned(data) else data
 
     def spelled_out(call: TermCall) -> TermCall:
         if DOT not in call.parents:

@@ -20,7 +20,7 @@ from tramdag_sm.formula.terms.design import Block
 from tramdag_sm.formula.terms.learnt import LearntBlock
 from tramdag_sm.node.likelihood import Likelihood
 from tramdag_sm.node.structure import Structure
-from tramdag_sm.optimize.curvature import Covariance, DenseInverse, Widened
+from tramdag_sm.optimize.curvature import Covariance, DenseInverse, Widened, whitening
 from tramdag_sm.optimize.newton import Optimum
 from tramdag_sm.optimize.penalties import Penalties
 from tramdag_sm.optimize.regularizer import Prior, Regularizer
@@ -349,12 +349,30 @@ class NodeFit(NodeEstimate):
         """Return the gradients by which a Wald test of a smooth term weighs ``contrasts``."""
         return contrasts
 
-    def block_test(self, label: str, places: list[int], shapes: bool) -> ChiSquare | None:
-        """Test that a smooth term's coefficients, or all, are zero, if the fit allows a test.
+    def _learnt_test(self, places: list[int], shapes: bool) -> ChiSquare | None:
+        """Return Wald's test, with degrees of freedom for the search that chose the columns.
 
-        Columns that the outcome chose have no valid score test, so Wald's counts their search.
+        Those often outnumber the clusters, so a robust covariance only scales the statistic, as
+        in the first-order correction of Rao and Scott.
         """
-        if self.smooth_tests is not None and not self._learnt_among(places):
+        learnt = self.structure.predictors.learnt
+        held = self.structure.places(k for b, own in learnt for k in own[b.precisions.size :])
+        spanning, df = self._block(places, shapes)[0], self.block_df(places, shapes)[1]
+        spanning = spanning[~spanning[:, held].any(axis=1)]
+        if {*places} & {*self.separated}:
+            return None
+        gradients = self._test_gradients(spanning)
+        root = whitening(gradients @ self.inverse.dot(gradients.T))
+        inflation = np.trace(self.variance_of(root.T @ gradients)) / max(root.shape[1], 1)
+        return ChiSquare(
+            np.square(spanning @ self.params @ root).sum() / max(inflation, 1.0), df, "Wald"
+        )
+
+    def block_test(self, label: str, places: list[int], shapes: bool) -> ChiSquare | None:
+        """Test that a smooth term's coefficients, or all, are zero, if the fit allows a test."""
+        if self._learnt_among(places):
+            return self._learnt_test(places, shapes)
+        if self.smooth_tests is not None:
             statistic, df = self.smooth_tests[label].tolist()
             return None if np.isnan(statistic) else ChiSquare(statistic, df, "Score")
         spanning, df = self._block(places, shapes)[0], self.block_df(places, shapes)[1]

@@ -119,9 +119,12 @@ class Problem(ABC):
 
     def strong_parents(self, optimum: Optimum) -> str:
         """List the columns whose coefficients are not negligible beside the largest."""
-        names = self.structure.predictors.names
+        blocks = self.structure.predictors.blocks
+        names = [
+            block.term if block.is_learnt else name for block, _ in blocks for name in block.names
+        ]
         sizes = np.abs(optimum.params[: self.structure.n_outer]).reshape(-1, len(names)).max(0)
-        return listing(compress(names, sizes > 1e-3 * sizes.max()))
+        return listing(dict.fromkeys(compress(names, sizes > 1e-3 * sizes.max())))
 
     def diverging_with(self, separated: Array, inverse: Covariance) -> list[int]:
         """List the parameters after the coefficients that go to infinity with the ``separated``."""

@@ -18,7 +18,14 @@ from tramdag_sm.fit.search.grid import DOWN, FALLING, LINEAR, RISING, UP, Grid, 
 from tramdag_sm.fit.search.regression import Regression, Whitening
 from tramdag_sm.fit.search.stepwise import Stepwise, falls
 from tramdag_sm.formula.terms.expansion import MAX_DEGREE
-from tramdag_sm.kernels.products import HINGE, LINE, add_local_noise, add_to_bins, best_shapes, multiply_ramps
+from tramdag_sm.kernels.products import (
+    HINGE,
+    LINE,
+    add_local_noise,
+    add_to_bins,
+    best_shapes,
+    multiply_ramps,
+)
 from tramdag_sm.threads import row_blocks, thread_map
 
 _MOST_SWEEPS = 20

@@ -17,7 +17,7 @@ from tramdag_sm.fit.search.regression import SPANNED, Regression
 from tramdag_sm.fit.search.selection import Selection
 from tramdag_sm.formula.terms.expansion import Surface
 
-_ROWS_PER_LINE = 4  # with fewer, the lines are shrunk
+_ROWS_PER_LINE = 5  # with fewer, the lines are shrunk as the outcome's are
 _SWEEPS = 3
 
 
@@ -31,17 +31,20 @@ def guard_products(greedy: Greedy, choice: Choice, linear: Regression) -> list[P
 def guards(selection: Selection, linear: Mapping[str, tuple[Regression, list[Product]]]) -> Array:
     """Regress each linear term on its products, on every line, and on the outcome's surface.
 
-    The terms come with their regression on the model's other terms.
+    The terms come with their regression on the model's other terms. Returns two sets of
+    functions: the parts that have no prior, and those that have the outcome's.
     """
     features = selection.features
     is_main = np.array([scope.main is None for scope in features.greedy.scopes])[features.terms]
     priors = np.full(is_main.size, np.inf)
     priors[selection.used] = selection.precisions
     for k, part in enumerate(features.shrunk):
-        if not isinstance(part.source, Surface):
-            is_few = _ROWS_PER_LINE * len(part.source) < features.base.df
-            priors[features.parts == k] = 0.0 if is_few else np.square(part.columns).mean(1).sum()
-    found = [np.zeros((is_main.size, 0))]
+        if (
+            not isinstance(part.source, Surface)
+            and _ROWS_PER_LINE * len(part.source) < features.base.df
+        ):
+            priors[features.parts == k] = 0.0
+    found = [np.zeros((2, is_main.size, 0))]
     for name, (fit, products) in linear.items():
         precisions = np.where(is_main, priors, np.inf)
         precisions[[features.products.index(product) for product in products]] = 0.0
@@ -56,6 +59,6 @@ def guards(selection: Selection, linear: Mapping[str, tuple[Regression, list[Pro
                 f"{name!r} is an exact function of the parents in cs(), so its effect cannot be "
                 "told from theirs. Leave out the columns from which it was computed."
             )
-        found.append(np.zeros((used.size, slopes.shape[1])))
-        found[-1][used] = slopes
-    return np.hstack(found)
+        found.append(np.zeros((2, used.size, slopes.shape[1])))
+        found[-1][(precisions[used] > 0).astype(int), used.nonzero()[0]] = slopes
+    return np.concatenate(found, axis=2)

@@ -125,7 +125,7 @@ class Posterior:
             moves[: costs.size, draw] = stepwise.slopes * ~selection.stepwise.chosen[:, None]
         moves = moves.reshape(len(moves), moves.shape[1] * count)
         noise = random.normal(size=(selection.used.size, moves.shape[1]))
-        noise *= np.sqrt(selection.stepwise.variance)
+        noise *= np.sqrt(selection.noise)
         noise -= selection.root.T @ (self.features.sums[0][selection.used] @ moves)
         return (moves + self._spread(selection.root @ noise)) / np.sqrt(moves.shape[1])
 
@@ -137,6 +137,8 @@ class Posterior:
         chosen = (mean.any(axis=1) & (features.parts < 0)).nonzero()[0]
         smooth = mean * (features.parts >= 0)[:, None]
         sizes, priors = np.square(mean[chosen]).sum(axis=1), self._spread(self.selection.precisions)
+        free, shrunk = guards * own[:, None]
+        smooth = np.hstack([smooth, shrunk])
         held = (smooth.T * priors) @ smooth
         penalty = linalg.block_diag(np.diag(_PRODUCT_COST * count / sizes), held)
         # On h a penalty acts like so many rows fewer. What the others leave of the optimism falls
@@ -144,12 +146,12 @@ class Posterior:
         wanted = (
             base.count * (1 - 1 / self.optimism) * self.df[own].sum() / max(self.df.sum(), 1e-9)
         )
-        wanted -= _PRODUCT_COST * count * chosen.size + np.trace(held)
+        wanted -= _PRODUCT_COST * count * chosen.size + np.trace(held[:count, :count])
         products = 1.0 * np.equal.outer(np.arange(own.size), chosen)
-        functions = np.hstack([products, smooth, guards * own[:, None]])
+        functions = np.hstack([products, smooth, free])
         along, size = functions.T @ (gram @ mean), mean.T @ gram @ mean
         rest = np.clip(wanted, 0, np.trace(size) / 2) / max(np.square(size).sum(), 1e-300)
-        return functions, np.pad(penalty, (0, guards.shape[1])) + rest * along @ along.T
+        return functions, np.pad(penalty, (0, free.shape[1])) + rest * along @ along.T
 
     def fields(self, term: int, guards: Array, doubts: Array) -> dict[str, Any]:
         """Return what a term's `LearntBlock` learns, but for the means of its columns."""

@@ -17,6 +17,8 @@ class Whitening:
     """Weighs the rows, and takes out some of each group's mean."""
 
     roots: Array
+    #: Kish's design effect of the sample weights, which are not the rows' precisions.
+    dispersion: float = 1.0
     #: For each grouping, its groups' unit vectors as rows, and the share that each loses.
     groupings: Sequence[tuple[sparse.csr_array, Array]] = ()
 
@@ -52,7 +54,9 @@ class Whitening:
     def centred(self, columns: Array, step: int = 1) -> Array:
         """Whiten ``columns``, by rows, that have their weights already."""
         for units, shares in self.groupings[::step]:
+            squares = np.einsum("ij,ij->i", columns, columns)
             columns = columns - (units.T @ (shares[:, None] * (units @ columns.T))).T
+            columns[np.einsum("ij,ij->i", columns, columns) < SPANNED / 100 * squares] = 0.0
         return columns
 
     def __call__(self, columns: Array) -> Array:

@@ -56,8 +56,8 @@ class _Search:
         """Fit the node roughly, with what has been selected."""
         blocks = []
         if selection is not None:
-            nothing = np.zeros((selection.features.terms.size, 0))
-            blocks = self.terms.blocks(Posterior(selection), nothing, nothing)
+            nothing = np.zeros((2, selection.features.terms.size, 0))
+            blocks = self.terms.blocks(Posterior(selection), nothing, nothing[0])
         return estimate(self.rows.problem.with_blocks(blocks).with_ridge(WEAK_PRIOR), _PILOT)
 
     def after(self, pilot: NodeFit, start: list[Product], sweeps: int) -> _Round:
@@ -73,7 +73,9 @@ class _Search:
         return _score(pilot) > last.score + _LITTLE + 5 / self.rows.places.size
 
     def _pilot_of(self, last: _Round) -> NodeFit:
-        return self.pilot(select(Features(last.greedy, last.base, last.choice.pool, []), last.choice))
+        return self.pilot(
+            select(Features(last.greedy, last.base, last.choice.pool, []), last.choice)
+        )
 
     def products(self, last: _Round) -> _Round:
         """Refit and search in turn, until the pilot gains little.
@@ -85,7 +87,9 @@ class _Search:
             return last
         starts = [last]
         if (own := self.rows.on_own_scale(last.greedy.whitening)) is not None:
-            starts.append(last._replace(base=own, choice=last.greedy.search(own, [], _FIRST_SWEEPS)))
+            starts.append(
+                last._replace(base=own, choice=last.greedy.search(own, [], _FIRST_SWEEPS))
+            )
         pilot, last = max(((self._pilot_of(start), start) for start in starts), key=_net_score)
         for _ in range(_MOST_ROUNDS):
             has_moved = self._has_moved(pilot, last)
@@ -151,7 +155,7 @@ def with_learnt_terms(
     with progress_bar(
         f"Learning the terms of {problem.structure.outcome.name}", unit="step"
     ) as bar:
-        search = _Search(LearntTerms(terms, LearningRows(pilot, dependence)), bar.update)
+        search = _Search(LearntTerms(terms, LearningRows.of(pilot, dependence)), bar.update)
         fit = enough if enough is not None and pilot is problem else search.pilot(None)
         first = search.after(fit, [], _FIRST_SWEEPS)
         if enough is not None and not first.choice.chosen:

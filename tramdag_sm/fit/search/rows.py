@@ -18,6 +18,7 @@ from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import name_order
 
 MOST_ROWS = 50_000
+_COPIES = 0.2  # of the differences in outcome that chance would give
 _WEIGHT_BINS = 10
 _LAGS_PER_CLUSTER = 4
 
@@ -35,8 +36,8 @@ def gathered(rows: PartitionedRows, dependence: Dependence) -> tuple[Sample, Dep
     return sample, replace(dependence, groups=np.array(codes) if codes else None)
 
 
-def _shuffled(problem: Problem) -> Array:
-    """Pick rows, as often as their frequency weights say, in an order that the values decide."""
+def _keys(problem: Problem) -> tuple[Array, Array]:
+    """Return a number that tells the rows' covariates apart in any units, and the outcome."""
     sample, structure = problem.sample, problem.structure
     key = np.zeros(sample.table.n_rows)
     for k, factor in enumerate(sorted(structure.predictors.factors, key=lambda f: f.name)):
@@ -46,12 +47,41 @@ def _shuffled(problem: Problem) -> Array:
         values = np.reshape(values, (key.size, -1)).sum(axis=1, dtype=float)
         if np.isfinite(values).all() and (spread := np.ptp(values)):
             key += np.cos(k + 1) * (values - values.min()) / spread
-    outcome = structure.outcome.response(sample.table).lower
-    order = np.lexsort((key, outcome) if structure.outcome.ordered else (key,))
+    response = structure.outcome.response(sample.table)
+    if not structure.outcome.ordered:
+        return key, name_order(structure.levels).argsort()[response.lower.astype(int)]
+    return key, np.where(np.isfinite(response.lower), response.lower, response.upper)
+
+
+def _are_copies(key: Array, outcome: Array) -> bool:
+    """Whether rows that share their covariates share their outcome far more than by chance."""
+    order = key.argsort(kind="stable")
+    is_repeat = np.diff(key[order]) == 0
+    shares = np.unique(outcome, return_counts=True)[1] / outcome.size
+    expected = is_repeat.sum() * (1 - shares @ shares)
+    return expected > 5 and (np.diff(outcome[order])[is_repeat] != 0).sum() < _COPIES * expected
+
+
+def _shuffled(problem: Problem) -> tuple[Array, Array]:
+    """Pick rows as often as their frequency weights say, in an order that their values decide.
+
+    Copies of a row would pass for outcomes without noise, so each is picked once. Also returns
+    the weights.
+    """
+    (key, outcome), sample = _keys(problem), problem.sample
+    order = np.lexsort((key, outcome))
     ends = sample.copies[order].cumsum()
     count = int(np.clip(round(ends[-1]), 1, MOST_ROWS))
     rows = order[ends.searchsorted((np.arange(count) + 0.5) * ends[-1] / count)]
-    return np.random.default_rng(0).permutation(rows)
+    random, weights = np.random.default_rng(0), (sample.row_weights / sample.copies)[rows]
+    shuffle = random.permutation(count)
+    if _are_copies(key[rows[shuffle]], outcome[rows[shuffle]]):
+        starts = np.flatnonzero(
+            np.append(True, (np.diff(key[rows]) != 0) | (np.diff(outcome[rows]) != 0))
+        )
+        rows, weights = rows[starts], np.add.reduceat(weights, starts)
+        shuffle = np.random.default_rng(0).permutation(starts.size)
+    return rows[shuffle], weights[shuffle]
 
 
 def _expected(information: Array, shift: Array) -> Array:
@@ -69,17 +99,14 @@ class LearningRows:
 
     problem: Problem
     dependence: Dependence
+    #: Where the rows are, and their sample weights.
+    places: Array
+    weights: Array
 
-    @cached_property
-    def places(self) -> Array:
-        """Where the rows are."""
-        return _shuffled(self.problem)
-
-    @cached_property
-    def weights(self) -> Array:
-        """Their sample weights."""
-        sample = self.problem.sample
-        return (sample.row_weights / sample.copies)[self.places]
+    @classmethod
+    def of(cls, problem: Problem, dependence: Dependence) -> "LearningRows":
+        """Pick the rows."""
+        return cls(problem, dependence, *_shuffled(problem))
 
     @property
     def _clusters(self) -> list[Array]:
@@ -106,7 +133,6 @@ class LearningRows:
         read = set() if without is None else {*without.variables}
         others = [columns for block, columns in self._others if read.isdisjoint(block.variables)]
         free = whitening(np.vstack([np.ones(self.places.size), *others]))
-        free = free[np.linalg.norm(free, axis=1) > 1e-8 * np.linalg.norm(whitening.roots)]
         return Regression(
             free[:0], whitening(responses), self.places.size - whitening.df
         ).with_free(free)
@@ -156,7 +182,10 @@ class LearningRows:
         values, vectors = linalg.eigh(scores @ scores.T + 1e-12 * np.eye(len(scores)))
         root = vectors * np.sqrt(values * len(scores) / values.sum())
         responses = root.T @ shifts + np.linalg.solve(root, scores) / information
-        whitening = Whitening(np.sqrt(information * self.weights))
+        whitening = Whitening(
+            np.sqrt(information * self.weights),
+            np.square(self.weights).mean() / self.weights.mean() ** 2,
+        )
         for codes in [
             covariates.stratum,
             *(() if covariates.levels is None else covariates.levels),

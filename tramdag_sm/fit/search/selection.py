@@ -128,6 +128,11 @@ class Selection:
         """Their effective degrees of freedom, in one response."""
         return 1 - self.precisions * np.square(self.root).sum(axis=1)
 
+    @property
+    def noise(self) -> float:
+        """The variance of a unit column's score."""
+        return self.stepwise.variance * self.features.greedy.whitening.dispersion
+
     def by_part(self, values: Array) -> Array:
         """Add up the used features' ``values`` for each shrunk part."""
         return np.bincount(self.features.parts[self.used] + 1, values, self.ratios.size + 1)[1:]
@@ -158,7 +163,7 @@ def select(features: Features, choice: Choice) -> Selection:
         df, squares = found.by_part(found.df), found.by_part(np.square(found.mean).mean(axis=1))
         # One degree of freedom fewer is a flat prior on the standard deviation. It keeps a part
         # that the data can neither show nor rule out, so that intervals allow for it.
-        ratios = squares / np.maximum(df - 1, df / 2).clip(1e-9) / found.stepwise.variance
+        ratios = squares / np.maximum(df - 1, df / 2).clip(1e-9) / found.noise
         ratios = np.where(df > _NEGLIGIBLE, ratios.clip(0, _MOST_RATIO), 0.0)
         changes = np.log(ratios.clip(1e-300) / found.ratios.clip(1e-300))
         if np.abs(changes * np.sqrt(df.clip(0))).max() < _SETTLED:
@@ -177,7 +182,8 @@ def _standardised(greedy: Greedy, term: int, products: list[Product]) -> Shrunk:
     )
     mixing = np.hstack([-means, np.eye(count)]) / values.std(axis=1, keepdims=True).clip(1e-9)
     columns = mixing @ greedy.columns(source := [*roots, *products])
-    return Shrunk(term, columns, source, mixing, count / max(np.square(columns).sum(), 1e-100))
+    df = min(count, columns.shape[1] / 10)  # to start with
+    return Shrunk(term, columns, source, mixing, df / max(np.square(columns).sum(), 1e-100))
 
 
 def weak_parts(greedy: Greedy, choice: Choice) -> Iterator[Shrunk]:

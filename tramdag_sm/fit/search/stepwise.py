@@ -18,7 +18,10 @@ def falls(scores: Array, sizes: Array, along: Array, slopes: Array, variances: A
     columns, and coefficients ``along`` them. Those have ``slopes`` of the given ``variances``.
     """
     moved = np.vstack([along / variances[:, None], np.zeros(sizes.size)])
-    slopes, lost = np.vstack([slopes, scores[:1] * 0]), np.square(slopes).sum(axis=1) / variances
+    slopes, lost = (
+        np.vstack([slopes, np.zeros(scores.shape[1])]),
+        np.square(slopes).sum(axis=1) / variances,
+    )
     sizes = sizes + moved * np.vstack([along, np.zeros(sizes.size)])
     squares = np.square(scores + moved[..., None] * slopes[:, None]).sum(axis=2)
     gains = np.divide(squares, sizes, out=np.zeros(sizes.shape), where=sizes > SPANNED * 100)

@@ -84,7 +84,9 @@ def _findings(fit: NodeFit, parent: str) -> Iterator[Finding]:
     """Test each arm's mean residual against that of the other rows, since effects are contrasts."""
     structure, problem = fit.structure, fit.require_rows("")
     structure.require_full_likelihood("Comparing observed and fitted outcomes")
-    codes, levels = pd.factorize(problem.sample.column(parent), sort=True, use_na_sentinel=False)
+    codes, levels = pd.factorize(
+        pd.Series(problem.sample.column(parent)), sort=True, use_na_sentinel=False
+    )
     most = min(MAX_ARMS, _MAX_CELLS // (len(structure.equations) + 1))
     if len(levels) > most:
         raise ValueError(f"{parent!r} has {len(levels):,} values, and at most {most} are compared.")
