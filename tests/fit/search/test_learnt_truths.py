@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from tramdag_sm import BoxCox, Colr, Coxph, Lm, Multinom, Polr, Survreg, TramDAG
 
-PARENTS = "cs(a, b, c, d, e, f, g)"
+PARENTS, RIGHT = "cs(a, b, c, d, e, f, g)", "a:b + np.abs(c) + g + I(e**2)"
 
 
 def outcomes(rows, shift, random):
@@ -47,9 +47,9 @@ def outcomes(rows, shift, random):
 )
 def test_every_class_removes_a_confounding_interaction(design, model, left, name, truth):
     rows = outcomes(*design(1800, 1))
-    learnt, linear = (model(f"{left} ~ t + {k}", rows).fit() for k in (PARENTS, "a + b + c + g"))
+    learnt, right = (model(f"{left} ~ t + {k}", rows).fit() for k in (PARENTS, RIGHT))
     assert abs(learnt.params[name] - truth) < 3 * learnt.bse[name] < 0.45
-    assert abs(linear.params[name] - truth) > 2 * abs(learnt.params[name] - truth)
+    assert abs(learnt.params[name] - right.params[name]) < 0.7 * right.bse[name]
     pairs = learnt.importance().query("kind == 'interaction'").index.get_level_values("parents")
     assert pairs[0] in ("a:b", "b:a")
 
@@ -74,7 +74,7 @@ def test_importance_matches_the_closed_form(fitted):
 def test_partial_dependence_matches_the_truth_and_the_mean_over_rows(fitted, cohort):
     at, scale = np.array([-1.5, 0.0, 1.0]), fitted.outcome_params["scale"]
     curve = fitted.shift_curve("c", at) * scale
-    truth = 2 * (np.abs(at) - np.sqrt(2 / np.pi))
+    truth = 2 * (np.abs(at) - cohort.c.abs().mean())
     assert ((curve.lower < truth) & (truth < curve.upper)).all()
     by_hand = [fitted.predict(cohort.assign(c=c, t=0)).mean() for c in at]
     assert_allclose(np.diff(curve.estimate), np.diff(by_hand), atol=0.02)

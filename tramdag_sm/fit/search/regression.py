@@ -51,6 +51,13 @@ class Whitening:
         """The number of means that are taken out in full."""
         return sum(int((shares == 1).sum()) for _, shares in self.groupings)
 
+    def design_effects(self, columns: Array) -> Array:
+        """Return how much more each raw column would seem to tell, were the clusters ignored."""
+        plain = replace(self, groupings=[pair for pair in self.groupings if (pair[1] == 1).all()])
+        if len(plain.groupings) == len(self.groupings):
+            return np.ones(len(columns))
+        return np.square(plain(columns)).sum(axis=1) / np.square(self(columns)).sum(axis=1)
+
     def centred(self, columns: Array, step: int = 1) -> Array:
         """Whiten ``columns``, by rows, that have their weights already."""
         for units, shares in self.groupings[::step]:

@@ -15,12 +15,14 @@ from scipy.linalg import lapack
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.search.greedy import Choice, Greedy, Product
+from tramdag_sm.fit.search.grid import is_line
 from tramdag_sm.fit.search.regression import SPANNED, Regression
 from tramdag_sm.fit.search.stepwise import Stepwise
 from tramdag_sm.formula.terms.expansion import Surface
 
 _MOST_UPDATES, _MOST_RATIO = 12, 1e8
 _SETTLED = 0.1  # a change in a log variance, times the root of its degrees of freedom
+_STRONG = 6.0  # times its cost
 _NEGLIGIBLE = 0.3  # degrees of freedom
 
 
@@ -151,7 +153,11 @@ def _chosen(features: Features, choice: Choice, start: Array, ratios: Array) -> 
     squares = max(base.squares - np.square(along[:, size:]).sum(), 1e-14 * base.squares)
     stepwise = Stepwise.of(matrix - along.T @ along, start, squares, base.count)
     if shrunk.size:
-        stepwise.climb(choice.costs, features.greedy.most)
+        # A strong line stays. A shrunk part that took it over would have to be rough.
+        is_kept = np.array([is_line(product.ramps) for product in choice.pool], bool)
+        is_kept &= (was_chosen := choice.stepwise.chosen)
+        is_kept[was_chosen] &= choice.stepwise.statistics > _STRONG * choice.costs[was_chosen]
+        stepwise.climb(choice.costs * ~is_kept, features.greedy.most)
     return Selection(features, stepwise, choice.costs, ratios)
 
 

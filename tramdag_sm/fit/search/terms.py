@@ -1,6 +1,6 @@
 """A problem's terms of many parents: what each may be made of, and the blocks that it gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -55,7 +55,12 @@ class LearntTerms:
                 term.label, names, grid.inputs, by, background=grid.background, **fields
             )
             # With mean zero, it leaves the mean effect of its `by` to that variable's own term.
-            means = block.functions(grid.values) @ (self.rows.weights / self.rows.weights.sum())
+            functions = block.functions(grid.values)
+            means = functions @ (self.rows.weights / self.rows.weights.sum())
             block.loadings[:, 0] -= means
-            blocks.append(block)
+            # The node's likelihood takes rows as independent, so its penalties must be stronger.
+            columns = ((functions - means[..., None]) * scope.roots[:, None]).sum(axis=0)
+            whitening, precisions = posterior.features.greedy.whitening, block.precisions
+            effects = whitening.design_effects(columns[: precisions.size])
+            blocks.append(replace(block, precisions=precisions * effects))
         return blocks
