@@ -11,7 +11,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice, listing, unknown
 from tramdag_sm.fit.node_estimate import NodeEstimate
 from tramdag_sm.fit.node_fit import NodeFit
-from tramdag_sm.fit.partial_dependence import partial_columns
+from tramdag_sm.fit.partial_dependence import few_values, partial_columns
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.terms.smooth_terms import SmoothTerm
 from tramdag_sm.node.newdata import NewRows
@@ -91,7 +91,9 @@ def _grid(structure: Structure, term: SmoothTerm) -> pd.DataFrame:
     for name in term.variables:
         levels = [f.levels for f in term.parents if f.levels and f.expression.variables == [name]]
         is_bare = any(f.name in (name, f"C({name})") for f in term.parents if f.levels)
-        if name in structure.ranges and not is_bare:
+        if term.is_learnt and not levels and (values := few_values(structure, name)):
+            axes.append(values)
+        elif name in structure.ranges and not is_bare:
             count = _GRID_POINTS.get(len(term.variables), 5)
             axes.append(np.linspace(*structure.ranges[name], count).tolist())
         elif levels:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tramdag_sm.errors import listing, warn
 from tramdag_sm.formula.code import spelled
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.terms.calls import DOT, MAX_PARENTS, ComplexShift, LearntShift, TermCall
@@ -19,6 +20,7 @@ from tramdag_sm.rows.table import fetch, is_number, to_column
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|seqn|rownames)$|^id[\W_]|^unnamed: )|[a-z]I[dD]$"
 )
+_MANY_BLANKS = 0.05  # of the rows
 _FEW_VALUES = 20  # too few to tell an identifier by
 
 
@@ -32,7 +34,7 @@ def _looks_like_identifier(series: pd.Series) -> bool:
     if _ID_NAME.search(str(series.name)):
         return True
     if not is_number(column):
-        return 2 * count > len(column) and not pd.api.types.is_datetime64_any_dtype(series)
+        return 2 * count > len(column) and series.dtype.kind not in "mM"
     return count == len(column) and float(column.max()) - float(column.min()) < 3 * count
 
 
@@ -54,6 +56,19 @@ def _reads(codes: Any, specification: Specification, data: Any) -> set[str]:
     return {name for part in parts for name in part.variables}
 
 
+def _warn_of_blanks(data: pd.DataFrame, used: set[str], names: list[str]) -> None:
+    """Warn if columns that the user never named cost many rows."""
+    blanks = data[names].isna()[data.filter(list(used)).notna().all(axis=1).to_numpy()]
+    if (lost := blanks.any(axis=1).sum()) > _MANY_BLANKS * len(blanks):
+        counts = blanks.sum().sort_values(ascending=False)
+        warn(
+            f"cs(.) drops {lost:,} of {len(blanks):,} rows, for blanks in "
+            f"{listing(counts.index[counts > 0], 5)}. To leave a column out, subtract it, as in "
+            f"`cs(.) - {spelled(counts.index[0])}`.",
+            UserWarning,
+        )
+
+
 def without_dots(specification: Specification, data: Any, groups: Any) -> Specification:
     """Spell out the columns of ``data`` that the dots stand for, given the fit's clusters."""
     formula = specification.formula
@@ -69,10 +84,10 @@ def without_dots(specification: Specification, data: Any, groups: Any) -> Specif
     head = data.partitions[0].compute() if is_partitioned(data) else data
 
     def spelled_out(call: TermCall) -> TermCall:
-        if DOT not in call.parents:
+        if not isinstance(call, LearntShift) or DOT not in call.parents:
             return call
         named = call.parents[1:]
-        left_out = used | _reads(named, specification, data)
+        left_out = used | _reads([*named, *call.without], specification, data)
         names = [name for name in data.columns if name not in left_out]
         for name in names:
             if not isinstance(name, str):
@@ -82,13 +97,16 @@ def without_dots(specification: Specification, data: Any, groups: Any) -> Specif
             if _looks_like_identifier(fetch(head, name)):
                 raise ValueError(
                     f"{name!r} looks like an identifier, and {call.label} would take it as a "
-                    f"parent. Drop the column, or name it as well: cs(., {spelled(name)})."
+                    f"parent. Write `- {spelled(name)}` to leave it out, "
+                    f"or to keep it, cs(., {spelled(name)})."
                 )
+        if not is_partitioned(data) and specification.missing == "drop":
+            _warn_of_blanks(data, used, names)
         if not (parents := (*map(spelled, names), *named)):
             raise ValueError(f"The data have no column left for {call.label}.")
         if len(parents) <= MAX_PARENTS:
             return ComplexShift(parents, call.by)
-        return LearntShift(parents, call.by, written=call.parents)
+        return replace(call, parents=parents, written=call.parents)
 
     smooths = tuple(dict.fromkeys(map(spelled_out, formula.smooths)))
     return replace(specification, formula=replace(formula, smooths=smooths))

@@ -10,10 +10,12 @@ import pandas as pd
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import listing
 from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.formula.terms.expansion import PLACES
 from tramdag_sm.formula.terms.learnt import LearntBlock
 from tramdag_sm.node.predictors import Predictors
+from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.table import Table
-from tramdag_sm.threads import row_blocks
+from tramdag_sm.threads import thread_map
 
 _SHUFFLES = 4
 _PAIRED = 8  # the strongest parents, whose interactions are measured
@@ -26,16 +28,38 @@ def _shuffled(block: LearntBlock, parents: Collection[int]) -> Array:
     return np.hstack([np.where(is_moved, other, background) for other in rolled])
 
 
-def _averaged(block: LearntBlock, table: Table, given: list[int]) -> Array:
-    """Average the block's functions over the background, with some parents as in each row."""
-    inputs, size = block.parents, block.background.shape[1]
-    values = np.vstack([inputs.of_factor(k, inputs.factors[k].values(table)) for k in given])
-    means = []
-    for rows in row_blocks(table.n_rows, 32):
-        crossed = np.tile(block.background, rows.stop - rows.start)
-        crossed[np.isin(inputs.owners, given)] = values[:, rows].repeat(size, axis=1)
-        means.append(block.functions(crossed).reshape(*block.loadings.shape[::2], -1, size).mean(3))
-    return np.concatenate(means, axis=2)
+def _averaged(block: LearntBlock, table: Table, given: list[int], is_centred: bool) -> Array:
+    """Average the block's functions, with some parents as in each row of ``table``.
+
+    Products have exact means. Bumps are averaged over the background.
+    """
+    inputs, products, surface, background = (
+        block.parents,
+        block.products,
+        block.surface,
+        block.background,
+    )
+    is_given, points = np.isin(inputs.owners, given), np.zeros((inputs.owners.size, table.n_rows))
+    points[is_given] = np.vstack(
+        [inputs.of_factor(k, inputs.factors[k].values(table)) for k in given]
+    )
+    is_used, is_set = products.inputs >= 0, np.append(is_given, False)[products.inputs]
+    whole, chosen, others = (
+        np.take_along_axis(block.moments, (flags @ PLACES)[:, None], axis=1)
+        for flags in (is_used, is_set, is_used & ~is_set)
+    )
+    of_products = products.only(is_set).at(points) * others - (
+        chosen * others if is_centred else whole
+    )
+    of_bumps = np.zeros((surface.centres.shape[1], table.n_rows))
+    if is_given[surface.inputs].any():
+
+        def mean(point: Array) -> Array:
+            return surface.at(np.where(is_given[:, None], point[:, None], background)).mean(axis=1)
+
+        level = surface.at(_shuffled(block, given) if is_centred else background).mean(axis=1)
+        of_bumps = (np.reshape(list(thread_map(mean, [*points.T])), of_bumps.shape[::-1]) - level).T
+    return block.loadings.transpose(0, 2, 1) @ np.vstack([of_products, of_bumps])
 
 
 def partial_columns(predictors: Predictors, table: Table, is_centred: bool) -> Array:
@@ -53,12 +77,21 @@ def partial_columns(predictors: Predictors, table: Table, is_centred: bool) -> A
         # Where `by` is not given, its inputs have mean zero.
         if not given or any(known.isdisjoint(factor.expression.variables) for factor in by):
             continue
-        functions = _averaged(block, table, given)
-        if is_centred:
-            functions -= block.functions(_shuffled(block, given)).mean(axis=2, keepdims=True)
+        functions = _averaged(block, table, given, is_centred)
         multipliers = block.multipliers({factor: factor.values(table) for factor in by})
         matrix[places] = (functions * multipliers[:, None]).sum(axis=0)
     return matrix.T
+
+
+def few_values(structure: Structure, name: str) -> list[float]:
+    """Return the values of a number that is a parent and has only two; else nothing."""
+    for block, _ in structure.predictors.learnt:
+        inputs, ends = block.parents, structure.ranges.get(name, (np.nan, np.nan))
+        for j in (j for j, owner in enumerate(inputs.owners) if inputs.factors[owner].name == name):
+            standardised = (np.array(ends) - inputs.origins[j]) / inputs.units[j]
+            if np.isclose(block.background[j, :, None], standardised).any(axis=1).all():
+                return list(ends)
+    return []
 
 
 def _ranking(block: LearntBlock, coefficients: Array) -> Iterator[tuple[str, str, str, float]]:

@@ -2,14 +2,17 @@
 
 import ast
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import patsy
+from patsy.parse_formula import parse_formula as parse_tree
 
 from tramdag_sm.formula.code import Term, parse_code
 from tramdag_sm.formula.habits import QUOTED, refuse_misread_operators
-from tramdag_sm.formula.terms.calls import DOT, TermCall, is_call, parse_calls
+from tramdag_sm.formula.terms.calls import DOT, LearntShift, TermCall, is_call, parse_calls
 
 _TOKEN = re.compile(QUOTED.pattern + r"|[()\[\]{}~|]")
 _RESPONSES = {"Surv": (2, 3), "Interval": (2,)}
@@ -79,6 +82,29 @@ def _terms(text: str, is_response: bool = False) -> tuple[Term, ...]:
     return tuple(tuple(factor.code for factor in term.factors) for term in terms if term.factors)
 
 
+def _subtracted(node: Any, is_inside: bool = False) -> Iterator[str]:
+    """Yield the code that stands after a minus in patsy's parse tree."""
+    if is_inside and node.type == "PYTHON_EXPR":
+        yield node.token.extra
+    for k, argument in enumerate(node.args):
+        yield from _subtracted(
+            argument, is_inside or (node.type == "-" and k == len(node.args) - 1)
+        )
+
+
+def _calls(shift: str, terms: list[Term]) -> tuple[TermCall, ...]:
+    calls = parse_calls(terms)
+    if not any(DOT in call.parents for call in calls):
+        return calls
+    without = tuple(code for code in _subtracted(parse_tree(shift)) if not is_call(code))
+    return tuple(
+        replace(call, without=without)
+        if isinstance(call, LearntShift) and DOT in call.parents
+        else call
+        for call in calls
+    )
+
+
 def _response(text: str) -> tuple[str, tuple[str, ...]]:
     terms = _terms(text, is_response=True)
     if len(terms) != 1 or len(terms[0]) != 1:
@@ -117,7 +143,7 @@ def parse_formula(text: str) -> Formula:
             shift=tuple(term for term in terms if term not in smooth),
             scale=_terms(scale[0]) if scale else (),
             strata=tuple(dict.fromkeys(codes)),
-            smooths=parse_calls(smooth),
+            smooths=_calls(shift, smooth),
         )
     except ValueError as error:
         raise ValueError(f"Bad formula {text!r}: {str(error).rstrip('.')}.") from error

@@ -139,6 +139,7 @@ def learnt_block(block: LearntBlock) -> None:
     require(
         roots and block.loadings.shape == (roots, count + surface.centres.shape[1], width), wrong
     )
+    require(block.moments.shape == (count, 2**MAX_DEGREE) and finite(block.moments), wrong)
     require(block.precisions.size + block.doubts.size == width, wrong)
     require(len(block.background) == size and (block.background.shape[1] or not size), wrong)
     require(finite(block.loadings, block.background, surface.positions, surface.centres), wrong)

@@ -91,8 +91,8 @@ SHARED_RECORDS = {
     "learnt_block": stored(
         LearntBlock,
         """term:text names:[text] parents:inputs by:inputs? products:products surface:surface
-        loadings:f3 precisions:f1 doubts:f1 background:f2 hidden_df:real search_df:real
-        optimism:real""",
+        loadings:f3 precisions:f1 doubts:f1 moments:f2 background:f2 hidden_df:real
+        search_df:real optimism:real""",
         build=LearntBlock.of,
         check=checks.learnt_block,
         role="columns",
@@ -117,7 +117,7 @@ SHARED_RECORDS = {
     },
     "learnt_cs": stored(
         LearntShift,
-        "parents:[text] by:text? k:int? written:[text]",
+        "parents:[text] by:text? k:int? written:[text] without:[text]",
         build=structures.with_tuples(LearntShift),
         role="call",
     ),

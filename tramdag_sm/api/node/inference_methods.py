@@ -307,7 +307,10 @@ class InferenceMethods(BalanceMethods):
             parent, or both parents, on the scale of the coefficients. It is no test.
         """
         if not any(term.is_learnt for term in self.node.structure.predictors.smooths):
-            raise ValueError(f"{self.node.structure.formula!r} has no cs() of over three parents.")
+            raise ValueError(
+                f"Every cs() of {self.node.structure.formula!r} has at most three parents, "
+                "and so is a spline. Use `smooth_table` and `shift_curve`."
+            )
         return importance_frame(self.node)
 
     def shift_curve(

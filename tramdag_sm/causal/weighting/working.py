@@ -36,6 +36,7 @@ from tramdag_sm.rows.source import RowSource
 _MOST_KNOTS, _MOST_CURVED_COLUMNS = 6, 120
 _HEAP = 0.05  # of the rows
 _UNITS_PER_COLUMN = 10  # independent rows; with fewer, curves would separate the arms by chance
+_SEARCHED_UNITS = 200  # in fewer, so might a search
 
 
 class WorkingKinds(NamedTuple):
@@ -132,7 +133,8 @@ class Adjusters:
         self, kind: Kind, response: Formula, units: float, searches: bool
     ) -> Iterable[Specification]:
         """Yield models of ``response`` on these terms, each simpler than the last."""
-        searched = self.searched * searches
+        is_wide = self.are_many and len(self.columns) > units / _UNITS_PER_COLUMN * 2
+        searched = self.searched if searches and (units >= _SEARCHED_UNITS or is_wide) else ()
         columns = min(_MOST_CURVED_COLUMNS, round(units / _UNITS_PER_COLUMN))
         knots = min(_MOST_KNOTS, 2 + columns // max(len(self.curved), 1))
         curves = tuple(ComplexShift((name,), k=knots) for name in self.curved if knots > 2)

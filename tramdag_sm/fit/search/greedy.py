@@ -117,8 +117,8 @@ class Greedy:
         for k, (term, _, ramps) in enumerate(products):
             rivals = math.log(max(len(sizes[term]) * len(self.scopes[term].roots), 5))
             knots = sum(ramp.shape != LINEAR and sizes[term][ramp.input] > 2 for ramp in ramps)
-            costs[k] = 2 * rivals + 2 + (4 + 2 * knots if knots else 0)
-            costs[k] += rivals + 3 * len(ramps) - 1 if len(ramps) > 1 else 0
+            costs[k] = 2 * rivals + 2 + (3 + 3 * knots if knots else 0)
+            costs[k] += (rivals + 2) * (len(ramps) - 1) + 3 if len(ramps) > 1 else 0
             if products[k] in twins:
                 costs[k] = _TWIN_COSTS[self.scopes[term].main is not None]
         return costs if count == 1 else stats.chi2.isf(stats.chi2.sf(costs, 1), count)
@@ -196,7 +196,8 @@ class Greedy:
             scope = self.scopes[root.term]
             x = scope.grid.values.clip(-4, 4)
             sums = [(x * (pull * scope.roots[root.root])) @ x.T for pull in pulls]
-            gains = np.triu(np.square(sums).sum(axis=0), 1)
+            gains = np.triu(np.square(sums).sum(axis=0))
+            gains[np.diag_indices(len(x))] *= (scope.grid.sizes > 2) / 2  # a square varies more
             for place in np.argsort(-gains.ravel(), kind="stable")[
                 : min(_PAIRS, np.count_nonzero(gains))
             ]:
@@ -287,7 +288,7 @@ class Greedy:
         stepwise = Stepwise.of(matrix, np.arange(len(pool)) < len(chosen), base.squares, base.count)
         costs = self.costs(pool, chosen, len(base.residuals))
         if residuals is not None:
-            costs *= self._inflation(columns, residuals)
+            costs *= self._inflation(columns, residuals) * base.dispersion
             stepwise.climb(costs, self.most)
         chosen = [product for product, is_in in zip(pool, stepwise.chosen, strict=True) if is_in]
         return Choice(chosen, pool, stepwise, costs, lengths)

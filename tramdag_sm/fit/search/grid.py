@@ -14,6 +14,7 @@ from tramdag_sm.formula.terms.expansion import MAX_DEGREE, Inputs, Products
 from tramdag_sm.rows.table import name_order
 
 _FEWEST_BINS, _MOST_BINS, _ROWS_PER_BIN = 32, 128, 8
+_TAIL, _FENCE = 0.01, 2.0  # an outlier lies over twice the central range beyond it
 _BACKGROUND_ROWS = 512
 
 #: A line, a hinge that rises after its knot or falls to it, and a step up or down after it.
@@ -93,8 +94,17 @@ class Grid:
 
     @cached_property
     def ends(self) -> Array:
-        """Each input's least and greatest value."""
-        return np.column_stack([self.values.min(axis=1), self.values.max(axis=1)])
+        """Each input's least and greatest value, short of any that lie far from all the rest."""
+        low, high = np.quantile(self.values, [_TAIL, 1 - _TAIL], axis=1)
+        reach = np.where((self.sizes > 2) & (high > low), _FENCE * (high - low), np.inf)
+        least, most = self.values.min(axis=1), self.values.max(axis=1)
+        return np.column_stack([np.maximum(least, low - reach), np.minimum(most, high + reach)])
+
+    def spread_knots(self, j: int, count: int) -> list[int]:
+        """Return inner bins of an input, evenly spread and reaching into the tails."""
+        levels = special.ndtr(np.linspace(-1.7, 1.7, count))
+        bins = np.unique(self.shares[j].cumsum().searchsorted(levels))
+        return bins[(bins > 0) & (bins < self.sizes[j] - 1)].tolist()
 
     def _line(self, ramp: Ramp, is_alone: bool) -> tuple[float, float, float, float]:
         """Return a ramp as `multiply_ramps` takes it. Only a lone one goes on beyond the data."""
@@ -103,9 +113,9 @@ class Grid:
             return 1.0, 0.0, low, high
         knot = self.means[ramp.input, ramp.knot]
         if ramp.shape == RISING:
-            return 1.0, -knot, 0.0, high - knot
+            return 1.0, -knot, 0.0, max(high - knot, 0.0)
         if ramp.shape == FALLING:
-            return -1.0, knot, 0.0, knot - low
+            return -1.0, knot, 0.0, max(knot - low, 0.0)
         # A step climbs from one bin to the next, so that the shift stays continuous.
         slope = 1 / (self.means[ramp.input, ramp.knot + 1] - knot)
         is_up = ramp.shape == UP
@@ -159,7 +169,8 @@ class Grid:
         drawn = (vectors * np.sqrt(values.clip(0))) @ vectors.T @ (left @ right).T
         levels = (drawn.argsort(axis=1).argsort(axis=1) + 0.5) / count
         bins = [np.searchsorted(*pair) for pair in zip(below, levels, strict=True)]
-        return np.take_along_axis(self.means[inputs], np.array(bins), axis=1)
+        values = np.take_along_axis(self.means[inputs], np.array(bins), axis=1)
+        return values.clip(self.ends[inputs, :1], self.ends[inputs, 1:])
 
     @cached_property
     def background(self) -> Array:

@@ -12,52 +12,68 @@ from dataclasses import replace
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fit.search.greedy import Choice, Greedy, Product
+from tramdag_sm.fit.search.greedy import Greedy, Product
+from tramdag_sm.fit.search.grid import RISING, Ramp, is_line
 from tramdag_sm.fit.search.regression import SPANNED, Regression
 from tramdag_sm.fit.search.selection import Selection
-from tramdag_sm.formula.terms.expansion import Surface
 
-_ROWS_PER_LINE = 5  # with fewer, the lines are shrunk as the outcome's are
-_SWEEPS = 3
+_ROWS_PER_LINE = 2  # with fewer, the lines are shrunk as the outcome's are
+_ROWS_PER_HINGE, _HINGES = 20, 6
+_SWEEPS = 4
+_FEWEST_ROWS = 25  # in fewer, some product may match a treatment by chance
 
 
-def guard_products(greedy: Greedy, choice: Choice, linear: Regression) -> list[Product]:
-    """Return the outcome's products without ``by``, and those that a linear term adds to them."""
+def _independent_rows(fit: Regression) -> float:
+    return fit.df / fit.dispersion
+
+
+def guard_products(greedy: Greedy, linear: Regression) -> list[Product]:
+    """Return the products without ``by`` that explain a linear term.
+
+    Here a little bias costs more than a little noise, so each input that bends gets more hinges.
+    """
+    if _independent_rows(linear) < _FEWEST_ROWS:
+        return []
     plain = replace(greedy, scopes=[scope for scope in greedy.scopes if scope.main is None])
-    chosen = [product for product in choice.chosen if product.term < len(plain.scopes)]
-    return chosen + plain.search(linear.with_free(greedy.columns(chosen)), (), _SWEEPS).chosen
+    own = plain.search(linear, (), _SWEEPS).chosen
+    bent = ((p.term, ramp.input) for p in own if not is_line(p.ramps) for ramp in p.ramps)
+    hinges = [
+        Product(term, 0, (Ramp(j, RISING, knot),))
+        for term, j in dict.fromkeys(bent)
+        for knot in greedy.scopes[term].grid.spread_knots(j, _HINGES)
+    ]
+    return own + hinges[: int(_independent_rows(linear) / _ROWS_PER_HINGE)]
 
 
 def guards(selection: Selection, linear: Mapping[str, tuple[Regression, list[Product]]]) -> Array:
-    """Regress each linear term on its products, on every line, and on the outcome's surface.
+    """Regress each linear term on its products, on every line, and on the outcome's shrunk parts.
 
     The terms come with their regression on the model's other terms. Returns two sets of
     functions: the parts that have no prior, and those that have the outcome's.
     """
-    features = selection.features
-    is_main = np.array([scope.main is None for scope in features.greedy.scopes])[features.terms]
+    features, greedy = selection.features, selection.features.greedy
+    is_main = np.array([scope.main is None for scope in greedy.scopes])[features.terms]
     priors = np.full(is_main.size, np.inf)
     priors[selection.used] = selection.precisions
-    for k, part in enumerate(features.shrunk):
-        if (
-            not isinstance(part.source, Surface)
-            and _ROWS_PER_LINE * len(part.source) < features.base.df
-        ):
-            priors[features.parts == k] = 0.0
+    of_lines = [k for k, part in enumerate(features.shrunk) if part.is_linear]
+    are_lines = np.isin(features.parts, of_lines) & is_main
     found = [np.zeros((2, is_main.size, 0))]
     for name, (fit, products) in linear.items():
         precisions = np.where(is_main, priors, np.inf)
+        if _ROWS_PER_LINE * (are_lines.sum() + len(products)) < _independent_rows(fit):
+            precisions[are_lines] = 0.0
         precisions[[features.products.index(product) for product in products]] = 0.0
         used, (gram, scores) = np.isfinite(precisions), features.given(fit)
         gram, scores = gram[np.ix_(used, used)], scores[used]
         floor = SPANNED * np.square(features.columns[used]).sum(axis=1) + 1e-100
         slopes = np.linalg.solve(gram + np.diag(precisions[used] + floor), scores)
-        if (
-            (slopes * scores).sum(axis=0) > (1 - 1e-7) * np.square(fit.residuals).sum(axis=1)
-        ).any():
+        explained = (slopes * scores).sum(axis=0) / np.square(fit.residuals).sum(axis=1).clip(
+            1e-200
+        )
+        if explained.max() > 1 - 1e-7:
             raise ValueError(
                 f"{name!r} is an exact function of the parents in cs(), so its effect cannot be "
-                "told from theirs. Leave out the columns from which it was computed."
+                "told from theirs. Leave out any columns from which it was computed."
             )
         found.append(np.zeros((2, used.size, slopes.shape[1])))
         found[-1][(precisions[used] > 0).astype(int), used.nonzero()[0]] = slopes

@@ -90,14 +90,18 @@ class Posterior:
         columns = self.features.columns[selection.used]
         columns = columns[:, rows] - (columns @ base.basis.T) @ base.basis[:, rows]
         leverages = np.square(selection.root.T @ columns).sum(axis=0)
-        leverages *= self.df.sum() / max(selection.df.sum(), 1e-9)
+        leverages *= base.dispersion * self.df.sum() / max(selection.df.sum(), 1e-9)
         squares = np.square(base.residuals[:, rows] - selection.mean.T @ columns).sum(axis=0)
         return squares + 1e-200, (1 - leverages.clip(0, _MOST_LEVERAGE)) ** -2
 
     @property
     def optimism(self) -> float:
-        """The squared residuals of new rows, over those of the fitted ones."""
-        return float(np.average(self._squares[1], weights=self._squares[0]))
+        """The size of new rows' residuals over that of the fitted ones, squared.
+
+        Mean squares would follow a few remote rows, and make every other row's interval too wide.
+        """
+        squares, growth = self._squares
+        return float(np.average(np.sqrt(growth), weights=np.sqrt(squares)) ** 2)
 
     @cached_property
     def variance(self) -> float:
@@ -150,6 +154,7 @@ class Posterior:
         products = 1.0 * np.equal.outer(np.arange(own.size), chosen)
         functions = np.hstack([products, smooth, free])
         along, size = functions.T @ (gram @ mean), mean.T @ gram @ mean
+        along[len(penalty) :] = 0.0  # a penalty on a guard would bias its linear term
         rest = np.clip(wanted, 0, np.trace(size) / 2) / max(np.square(size).sum(), 1e-300)
         return functions, np.pad(penalty, (0, free.shape[1])) + rest * along @ along.T
 

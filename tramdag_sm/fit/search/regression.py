@@ -10,6 +10,7 @@ from scipy import sparse
 from tramdag_sm.arrays import Array
 
 SPANNED = 1e-9  # the share of a column's square that is left if others span it
+_MOST_DEFLATION = 100.0  # of a cluster's mean square, which `dispersion` makes up for
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,8 +18,6 @@ class Whitening:
     """Weighs the rows, and takes out some of each group's mean."""
 
     roots: Array
-    #: Kish's design effect of the sample weights, which are not the rows' precisions.
-    dispersion: float = 1.0
     #: For each grouping, its groups' unit vectors as rows, and the share that each loses.
     groupings: Sequence[tuple[sparse.csr_array, Array]] = ()
 
@@ -33,23 +32,30 @@ class Whitening:
         units, totals = self._groups(codes)
         return replace(self, groupings=[*self.groupings, (units, np.ones(totals.size))])
 
-    def clustered(self, codes: Array, residuals: Array) -> "Whitening":
-        """Allow for a random intercept, whose variance the whitened ``residuals`` show."""
+    def clustered(self, codes: Array, residuals: Array | None) -> "Whitening":
+        """Note some clusters, and allow for any random intercept in whitened ``residuals``."""
         units, totals = self._groups(codes)
         if not 1 < totals.size < codes.size:
             return self
+        if residuals is None:
+            return replace(self, groupings=[*self.groupings, (units, np.zeros(totals.size))])
         squares = np.square(units @ residuals.T).mean(axis=1)
         within = (np.square(residuals).mean(axis=0).sum() - squares.sum()) / (
             codes.size - totals.size
         )
         ratio = max((squares - within).sum(), 0.0) / totals.sum() / max(within, 1e-12)
-        shares = 1 - 1 / np.sqrt(1 + ratio * totals)
+        shares = 1 - 1 / np.sqrt(1 + np.minimum(ratio * totals, _MOST_DEFLATION))
         return replace(self, groupings=[*self.groupings, (units, shares)])
 
     @property
     def df(self) -> int:
         """The number of means that are taken out in full."""
         return sum(int((shares == 1).sum()) for _, shares in self.groupings)
+
+    def dispersion(self, residuals: Array) -> float:
+        """Return how many rows count as one, if whitened ``residuals`` still agree in clusters."""
+        squares = (np.square(units @ residuals.T).mean() for units, _ in self.groupings)
+        return max([1.0, *(square / (np.square(residuals).mean() + 1e-200) for square in squares)])
 
     def design_effects(self, columns: Array) -> Array:
         """Return how much more each raw column would seem to tell, were the clusters ignored."""
@@ -82,11 +88,16 @@ class Regression:
     residuals: Array
     #: The residual degrees of freedom of each response.
     df: float
+    #: How many rows count as one: because their residuals agree, and under uneven sample weights.
+    dispersion: float = 1.0
+    unevenness: float = 1.0
+    #: Noise that the model implies and the residuals do not show, as a sum of squares.
+    unseen: float = 1e-200
 
     @cached_property
     def squares(self) -> float:
         """The sum of the squared residuals."""
-        return float(np.square(self.residuals).sum()) + 1e-200
+        return float(np.square(self.residuals).sum()) + self.unseen
 
     @property
     def count(self) -> float:
@@ -110,4 +121,5 @@ class Regression:
         kept = values > SPANNED / 100
         units = (vectors[:, kept] / np.sqrt(values[kept])).T @ columns
         residuals = self.residuals - (self.residuals @ units.T) @ units
-        return Regression(np.vstack([self.basis, units]), residuals, self.df - len(units))
+        basis = np.vstack([self.basis, units])
+        return replace(self, basis=basis, residuals=residuals, df=self.df - len(units))

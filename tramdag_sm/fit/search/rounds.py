@@ -63,8 +63,8 @@ class _Search:
     def after(self, pilot: NodeFit, start: list[Product], sweeps: int) -> _Round:
         """Search for products on the pilot's latent scale."""
         room = self.rows.problem.structure.spare_columns - (DRAWS + 8) * len(self.terms.scopes)
-        most = max(min(_MOST_PRODUCTS, self.rows.places.size // _ROWS_PER_PRODUCT, room), 1)
         whitening, base = self.rows.working(pilot)
+        most = max(min(_MOST_PRODUCTS, int(base.df / base.dispersion / _ROWS_PER_PRODUCT), room), 1)
         greedy = Greedy(self.terms.scopes, whitening, most)
         self.tick()
         return _Round(_score(pilot), greedy, base, greedy.search(base, start, sweeps))
@@ -112,7 +112,7 @@ class _Search:
     def blocks(self, last: _Round) -> list[LearntBlock]:
         """Complete the terms. Surfaces are tuned again if they move the pilot or lack room."""
         linear = self.rows.linear_terms(last.greedy.whitening)
-        own = {name: guard_products(last.greedy, last.choice, fit) for name, fit in linear.items()}
+        own = {name: guard_products(last.greedy, fit) for name, fit in linear.items()}
         others, processes = [*chain(*own.values())], Process.first(*last[1:])
         found = self._with_surfaces(last, processes, others)
         if (df := found.by_part(found.df)[: len(processes)]).sum() > _FEW_DF:

@@ -1,5 +1,6 @@
 """The rows from which terms are learnt, and the least-squares problem that a pilot fit poses."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -11,15 +12,17 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.fit.search.regression import Regression, Whitening
+from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.terms.design import Block
 from tramdag_sm.rows.dependence import Dependence
 from tramdag_sm.rows.partitions.rows import PartitionedRows
 from tramdag_sm.rows.sample import Sample
-from tramdag_sm.rows.table import name_order
+from tramdag_sm.rows.table import Table, name_order
 
 MOST_ROWS = 50_000
 _COPIES = 0.2  # of the differences in outcome that chance would give
-_WEIGHT_BINS = 10
+_FEW_CELLS, _WEIGHT_BINS = 30, 10
+_LEAST_INFORMATION = 1e-3  # of the mean
 _LAGS_PER_CLUSTER = 4
 
 
@@ -36,21 +39,26 @@ def gathered(rows: PartitionedRows, dependence: Dependence) -> tuple[Sample, Dep
     return sample, replace(dependence, groups=np.array(codes) if codes else None)
 
 
-def _keys(problem: Problem) -> tuple[Array, Array]:
-    """Return a number that tells the rows' covariates apart in any units, and the outcome."""
-    sample, structure = problem.sample, problem.structure
-    key = np.zeros(sample.table.n_rows)
-    for k, factor in enumerate(sorted(structure.predictors.factors, key=lambda f: f.name)):
-        values = factor.values(sample.table)
+def _key(factors: Iterable[Factor], table: Table) -> Array:
+    """Return a number that tells the rows' values of some factors apart, in any units."""
+    key = np.zeros(table.n_rows)
+    for k, factor in enumerate(sorted(factors, key=lambda f: f.name)):
+        values = factor.values(table)
         if factor.levels is not None:
             values = name_order(factor.levels).argsort()[values]
         values = np.reshape(values, (key.size, -1)).sum(axis=1, dtype=float)
         if np.isfinite(values).all() and (spread := np.ptp(values)):
             key += np.cos(k + 1) * (values - values.min()) / spread
-    response = structure.outcome.response(sample.table)
+    return key
+
+
+def _outcome(problem: Problem) -> Array:
+    """Return one number for each row's outcome, whatever the order of unordered levels."""
+    structure = problem.structure
+    response = structure.outcome.response(problem.sample.table)
     if not structure.outcome.ordered:
-        return key, name_order(structure.levels).argsort()[response.lower.astype(int)]
-    return key, np.where(np.isfinite(response.lower), response.lower, response.upper)
+        return name_order(structure.levels).argsort()[response.lower.astype(int)]
+    return np.where(np.isfinite(response.lower), response.lower, response.upper)
 
 
 def _are_copies(key: Array, outcome: Array) -> bool:
@@ -68,7 +76,8 @@ def _shuffled(problem: Problem) -> tuple[Array, Array]:
     Copies of a row would pass for outcomes without noise, so each is picked once. Also returns
     the weights.
     """
-    (key, outcome), sample = _keys(problem), problem.sample
+    sample, outcome = problem.sample, _outcome(problem)
+    key = _key(problem.structure.predictors.factors, sample.table)
     order = np.lexsort((key, outcome))
     ends = sample.copies[order].cumsum()
     count = int(np.clip(round(ends[-1]), 1, MOST_ROWS))
@@ -128,25 +137,32 @@ class LearningRows:
         ]
 
     def _regression(
-        self, whitening: Whitening, responses: Array, without: Block | None
+        self, whitening: Whitening, responses: Array, without: Block | None = None
     ) -> Regression:
+        """Regress on the other terms, ``without`` those that share a variable with one."""
         read = set() if without is None else {*without.variables}
         others = [columns for block, columns in self._others if read.isdisjoint(block.variables)]
         free = whitening(np.vstack([np.ones(self.places.size), *others]))
-        return Regression(
-            free[:0], whitening(responses), self.places.size - whitening.df
-        ).with_free(free)
+        fit = Regression(free[:0], whitening(responses), self.places.size - whitening.df)
+        fit, unevenness = fit.with_free(free), np.square(self.weights / self.weights.mean()).mean()
+        return replace(fit, dispersion=whitening.dispersion(fit.residuals), unevenness=unevenness)
 
     def linear_terms(self, whitening: Whitening) -> dict[str, Regression]:
         """Regress each term that may be a treatment on the terms that read other variables."""
-        predictors = self.problem.structure.predictors
-        learnt = [term for term in predictors.smooths if term.is_learnt]
+        learnt = [term for term in self.problem.structure.predictors.smooths if term.is_learnt]
         parents, labels = {k for term in learnt for k in term.variables}, {t.label for t in learnt}
-        return {
-            ":".join(block.variables): self._regression(whitening, columns, block)
-            for block, columns in self._others[::-1]
-            if (not block.is_smooth or block.term in labels) and parents.isdisjoint(block.variables)
-        }
+        factors, found = {factor for term in learnt for factor in term.parents}, {}
+        key = _key(factors, self.problem.sample.table.take(self.places))
+        sizes = np.unique(key, return_counts=True)[1]
+        for block, columns in self._others[::-1]:
+            if (block.is_smooth and block.term not in labels) or parents & {*block.variables}:
+                continue
+            fit = self._regression(whitening, columns, block)
+            # A person's rows may repeat both their parents and their treatment, unclustered.
+            if sizes.size > _FEW_CELLS and _are_copies(key, columns[0]):
+                fit = replace(fit, dispersion=max(fit.dispersion, float(sizes @ sizes) / key.size))
+            found[":".join(block.variables)] = fit
+        return found
 
     def on_own_scale(self, whitening: Whitening) -> Regression | None:
         """Return the regression of the outcome itself, if it is a measurement that is all seen."""
@@ -155,44 +171,47 @@ class LearningRows:
         if structure.has_levels or not response.is_exact:
             return None
         values = response.upper[None, self.places]
-        return self._regression(whitening, (values - values.mean()) / (values.std() or 1.0), None)
+        return self._regression(whitening, (values - values.mean()) / (values.std() or 1.0))
 
-    def working(self, pilot: NodeFit) -> tuple[Whitening, Regression]:
-        """Return the regression whose solution is a step of Fisher scoring from ``pilot``."""
+    def _derivatives(self, pilot: NodeFit) -> tuple[Array, Array, Array]:
+        """Return the rows' shifts and their scores, equations by rows; and their information."""
         structure, likelihood = pilot.structure, pilot.require_rows("").likelihood
         covariates, layout = likelihood.covariates.take(self.places), structure.predictors.layout
-        scores, information = likelihood.shift_derivatives(pilot.params)
-        weights = self.problem.sample.row_weights
         scores, information = (
-            (scores / weights)[:, self.places],
-            (information / weights)[self.places],
+            (values / self.problem.sample.row_weights)[..., self.places]
+            for values in likelihood.shift_derivatives(pilot.params)
         )
-        slopes = pilot.params[: structure.n_outer].reshape(len(scores), -1)
-        shifts = (
-            slopes[:, layout.columns[: layout.n_dense_shift]]
-            @ covariates.dense[: layout.n_dense_shift]
+        slopes, dense = (
+            pilot.params[: structure.n_outer].reshape(len(scores), -1),
+            layout.n_dense_shift,
         )
-        across = structure.equation_contrasts
-        shifts, scores = across @ shifts, np.linalg.solve(across.T, scores)
         if len(scores) == 1:
             total = covariates.shift(layout, pilot.params, slice(0, self.places.size))
             information = _expected(information, total)
-        information = information.clip(max(1e-3 * information.mean(), 1e-9))
+        across = structure.equation_contrasts
+        shifts = across @ slopes[:, layout.columns[:dense]] @ covariates.dense[:dense]
+        least = max(_LEAST_INFORMATION * information.mean(), 1e-9)
+        return shifts, np.linalg.solve(across.T, scores), information.clip(least)
+
+    def working(self, pilot: NodeFit) -> tuple[Whitening, Regression]:
+        """Return the regression whose solution is a step of Fisher scoring from ``pilot``."""
+        shifts, scores, information = self._derivatives(pilot)
         # Several equations are taken in coordinates in which their scores are uncorrelated.
         values, vectors = linalg.eigh(scores @ scores.T + 1e-12 * np.eye(len(scores)))
         root = vectors * np.sqrt(values * len(scores) / values.sum())
-        responses = root.T @ shifts + np.linalg.solve(root, scores) / information
-        whitening = Whitening(
-            np.sqrt(information * self.weights),
-            np.square(self.weights).mean() / self.weights.mean() ** 2,
-        )
-        for codes in [
-            covariates.stratum,
-            *(() if covariates.levels is None else covariates.levels),
-        ]:
-            whitening = whitening if codes is None else whitening.without(codes)
+        steps = np.linalg.solve(root, scores) / information
+        whitening = Whitening(np.sqrt(information * self.weights))
+        covariates = self.problem.likelihood.covariates
+        levels = () if covariates.levels is None else covariates.levels
+        for codes in (codes for codes in (covariates.stratum, *levels) if codes is not None):
+            whitening = whitening.without(codes[self.places])
         for codes in self._clusters:
-            whitening = whitening.clustered(
-                codes, whitening(np.linalg.solve(root, scores) / information)
-            )
-        return whitening, self._regression(whitening, responses, None)
+            # The steps of a few levels vary within a cluster even if its rows all agree.
+            residuals = None if pilot.structure.has_levels else whitening(steps)
+            whitening = whitening.clustered(codes, residuals)
+        fit = self._regression(whitening, root.T @ shifts + steps)
+        steps = whitening(steps)
+        if pilot.structure.has_levels:  # near separation, anything would seem to gain
+            implied = self.weights.mean() * fit.count
+            fit = replace(fit, unseen=max(implied - np.square(steps).sum(), fit.unseen))
+        return whitening, replace(fit, dispersion=whitening.dispersion(steps))

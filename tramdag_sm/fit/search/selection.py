@@ -37,6 +37,13 @@ class Shrunk(NamedTuple):
     #: A start for the prior's variance, over the noise's.
     ratio: float
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether it holds nothing but straight lines."""
+        return isinstance(self.source, list) and all(
+            is_line(p.ramps) for p in self.source if p.ramps
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Features:
@@ -133,7 +140,9 @@ class Selection:
     @property
     def noise(self) -> float:
         """The variance of a unit column's score."""
-        return self.stepwise.variance * self.features.greedy.whitening.dispersion
+        return (
+            self.stepwise.variance * self.features.base.dispersion * self.features.base.unevenness
+        )
 
     def by_part(self, values: Array) -> Array:
         """Add up the used features' ``values`` for each shrunk part."""
@@ -193,8 +202,11 @@ def _standardised(greedy: Greedy, term: int, products: list[Product]) -> Shrunk:
 
 
 def weak_parts(greedy: Greedy, choice: Choice) -> Iterator[Shrunk]:
-    """Yield what may hold many weak effects: a term's lines, and the twins of chosen products."""
+    """Yield what may hold many weak effects: lines, squares, and the twins of chosen products."""
     twins = dict.fromkeys(twin for product in choice.chosen for twin in greedy.twins(product))
-    for term in range(len(greedy.scopes)):
-        for products in filter(None, (greedy.lines(term), [p for p in twins if p.term == term])):
+    for term, scope in enumerate(greedy.scopes):
+        lines, sizes = greedy.lines(term), scope.grid.sizes * (scope.main is None)
+        squares = [p._replace(ramps=p.ramps * 2) for p in lines if sizes[p.ramps[0].input] > 2]
+        squares = [square for square in squares if square not in choice.chosen]
+        for products in filter(None, (lines, squares, [p for p in twins if p.term == term])):
             yield _standardised(greedy, term, products)

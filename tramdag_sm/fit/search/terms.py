@@ -35,7 +35,10 @@ class LearntTerms:
                 bys.append(None)
                 continue
             values, main = {term.by: term.by.values(table)}, parents.index(factors)
-            bys.append(by := learn_inputs([term.by], values, weights))
+            by = learn_inputs([term.by], values, weights)
+            if term.by.levels is not None:  # a rare level's effect varies no more than another's
+                by = replace(by, units=np.ones(by.units.size))
+            bys.append(by)
             scopes.append(Scope(scopes[main].grid, by.matrix(values), main))
         return scopes, bys
 
@@ -50,13 +53,14 @@ class LearntTerms:
         for k, (term, scope, by) in enumerate(zip(self.terms, *self._scopes, strict=True)):
             fields, first = posterior.fields(k, guards, doubts), len(taken.get(term.label, ()))
             names = [f"{term.label}[{first + j}]" for j in range(fields["loadings"].shape[2])]
-            grid = scope.grid
+            grid, shares = scope.grid, self.rows.weights / self.rows.weights.sum()
+            fields |= {"moments": fields["products"].moments(grid.values, shares)}
             block = LearntBlock.of(
                 term.label, names, grid.inputs, by, background=grid.background, **fields
             )
             # With mean zero, it leaves the mean effect of its `by` to that variable's own term.
             functions = block.functions(grid.values)
-            means = functions @ (self.rows.weights / self.rows.weights.sum())
+            means = functions @ shares
             block.loadings[:, 0] -= means
             # The node's likelihood takes rows as independent, so its penalties must be stronger.
             columns = ((functions - means[..., None]) * scope.roots[:, None]).sum(axis=0)

@@ -98,6 +98,8 @@ class LearntShift(TermCall):
 
     #: The parents as they were written, once the dot has been replaced.
     written: tuple[str, ...] = ()
+    #: The code of the terms that the formula subtracts, which the dot leaves out.
+    without: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:

@@ -8,8 +8,10 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.kernels.products import multiply_ramps
+from tramdag_sm.threads import row_blocks
 
 MAX_DEGREE = 4  # of a product
+PLACES = 2 ** np.arange(MAX_DEGREE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,23 @@ class Products:
         out, every = np.empty((count, ones.size)), np.arange(count)
         multiply_ramps(values, self.inputs, self.ramps, ones, 0 * every, every, out)
         return out
+
+    def only(self, places: Array) -> "Products":
+        """Keep the ramps at the ``places`` that are flagged, in all products or in each."""
+        return Products(np.where(places, self.inputs, -1), self.ramps)
+
+    def moments(self, values: Array, weights: Array) -> Array:
+        """Return products by sets of their ramps, coded in binary: the means of their products."""
+        found = np.ones((len(self.inputs), 2**MAX_DEGREE))
+        degrees = (self.inputs >= 0).sum(axis=1)
+        for code in range(1, 2**MAX_DEGREE):
+            some = degrees >= code.bit_length()
+            part = Products(self.inputs[some], self.ramps[some]).only(code & PLACES > 0)
+            found[some, code] = sum(
+                part.at(values[:, rows].copy()) @ weights[rows]
+                for rows in row_blocks(weights.size, 4096)
+            )
+        return found
 
 
 def matern(points: Array, centres: Array) -> tuple[Array, Array]:

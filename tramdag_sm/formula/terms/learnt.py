@@ -45,7 +45,8 @@ class LearntBlock(Block):
     #: The fitted columns' penalties, and the other columns' variances.
     precisions: Array
     doubts: Array
-    #: Simulated inputs with the fitted rows' margins and correlations, for averages over them.
+    #: For averages over the fitted rows: `Products.moments`, and simulated inputs like theirs.
+    moments: Array
     background: Array
     #: The degrees of freedom, beyond the columns' own, that the fit and that a test must count.
     hidden_df: float

@@ -41,7 +41,9 @@ def written(fit: NodeFit, **changes: Any) -> str:
 
     def call(term: TermCall) -> str:
         if isinstance(term, LearntShift):  # its label may be cut short
-            term = ComplexShift(term.written or term.parents, term.by)
+            term = ComplexShift(
+                term.parents if term.without else term.written or term.parents, term.by
+            )
         label = replace(term, parents=tuple(codes(term.parents))).label
         return label if term.k is None else f"{label[:-1]}, k={term.k})"
 
