@@ -137,7 +137,7 @@ def add_local_noise(columns: Array, constant: Array, residuals: Array, noise: Ar
     The columns and the ``constant`` have unit length.
     """
     for k in range(len(columns)):
-        column, mean, slope, total = columns[k], 0.0, 0.0, 0.0
+        column, mean, slope, total, most = columns[k], 0.0, 0.0, 0.0, 0.0
         for i in range(column.size):
             mean += column[i] * constant[i]
             slope += column[i] * residuals[i]
@@ -147,7 +147,9 @@ def add_local_noise(columns: Array, constant: Array, residuals: Array, noise: Ar
             leverage = x * x * inverse
             left_out = (residuals[i] - x * slope * inverse) / max(1 - leverage, 1e-3)
             total += leverage * left_out * left_out
-        noise[k] += total
+            most = leverage if leverage > most else most
+        # A column of one row leaves no residual by which to judge it.
+        noise[k] += total + most * (slope * most) ** 2 * inverse
 
 
 @kernel

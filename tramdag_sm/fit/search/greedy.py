@@ -15,7 +15,7 @@ from scipy import stats
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.search.grid import DOWN, FALLING, LINEAR, RISING, UP, Grid, Ramp, Ramps
-from tramdag_sm.fit.search.regression import Regression, Whitening
+from tramdag_sm.fit.search.regression import SPANNED, Regression, Whitening
 from tramdag_sm.fit.search.stepwise import Stepwise, falls
 from tramdag_sm.formula.terms.expansion import MAX_DEGREE
 from tramdag_sm.kernels.products import (
@@ -125,7 +125,7 @@ class Greedy:
 
     def _times(self, stem: Product, j: int, shape: int, knot: int) -> Iterator[Product]:
         """Yield the stem times each ramp of a screened ``shape``."""
-        size = self.scopes[stem.term].grid.sizes[j]
+        size = int(self.scopes[stem.term].grid.sizes[j])
         ramps = [Ramp(j, UP, knot), Ramp(j, DOWN, knot)]
         if shape == HINGE:
             ramps = [Ramp(j, RISING, knot), Ramp(j, FALLING, knot), Ramp(j, LINEAR)]
@@ -210,7 +210,7 @@ class Greedy:
         main = self.scopes[product.term].main
         for root in self._roots:
             if root.term == main or self.scopes[root.term].main == product.term:
-                yield root._replace(ramps=product.ramps)
+                yield Product(root.term, root.root, product.ramps)
 
     def _neighbours(self, product: Product, own: Array, fit: Regression) -> Iterator[Product]:
         """Yield the product with one ramp dropped, turned or chosen anew; it adds ``own``."""
@@ -232,7 +232,8 @@ class Greedy:
                 continue
             near = [ramp._replace(knot=ramp.knot + move) for move in (-3, -1, 1, 3)]
             near = [other for other in near if 0 <= other.knot < sizes[j] - 1]
-            for other in [*near, ramp._replace(shape=_OPPOSITE[ramp.shape])]:
+            is_inner = ramp.shape in (UP, DOWN) or 0 < ramp.knot < sizes[j] - 1
+            for other in near + [ramp._replace(shape=_OPPOSITE[ramp.shape])] * bool(is_inner):
                 yield stem._replace(ramps=tuple(sorted((*stem.ramps, other))))
 
     def _rivals(
@@ -264,13 +265,29 @@ class Greedy:
         )
         return [candidates[k] for k in np.sort(np.argsort(-net.round(4), kind="stable")[:_RIVALS])]
 
-    def _inflation(self, columns: Array, residuals: Array) -> Array:
-        """Return how much noisier than most are the rows that inform each column, if they are."""
+    def _inflation(
+        self, pool: list[Product], columns: Array, residuals: Array, chosen: list[Product]
+    ) -> Array:
+        """Return how much less each product's statistic means than it seems to.
+
+        Its rows may be few or noisy. With ``by``, it may also pass for its main effect, and so
+        make up a contrast where only one arm has rows.
+        """
         roots = self.whitening.roots / np.linalg.norm(self.whitening.roots)
-        noise = np.zeros(len(columns))
+        noise, passing = np.zeros(len(pool)), np.zeros(len(pool))
+        varying = [
+            k for k, product in enumerate(pool) if self.scopes[product.term].main is not None
+        ]
+        twins = [next(self.twins(pool[k])) for k in varying]
+        mains, columns = self.units(twins)[0], columns.copy()
+        along = np.einsum("ij,ij->i", columns[varying], mains)
+        passing[varying] = along**2 * [twin not in chosen for twin in twins]
+        columns[varying] -= along[:, None] * mains
+        columns[varying] /= np.sqrt(1 - along**2 + SPANNED)[:, None]
         for residual in residuals:
             add_local_noise(columns, roots, residual, noise)
-        return (noise / (np.square(residuals).sum() + 1e-200) * roots.size).clip(1)
+        noise *= roots.size / (np.square(residuals).sum() + 1e-200)
+        return noise.clip(1) / (1 - passing + SPANNED)
 
     def _compete(
         self,
@@ -288,7 +305,7 @@ class Greedy:
         stepwise = Stepwise.of(matrix, np.arange(len(pool)) < len(chosen), base.squares, base.count)
         costs = self.costs(pool, chosen, len(base.residuals))
         if residuals is not None:
-            costs *= self._inflation(columns, residuals) * base.dispersion
+            costs *= self._inflation(pool, columns, residuals, chosen) * base.dispersion
             stepwise.climb(costs, self.most)
         chosen = [product for product, is_in in zip(pool, stepwise.chosen, strict=True) if is_in]
         return Choice(chosen, pool, stepwise, costs, lengths)

@@ -1,7 +1,7 @@
 """The parents of a term in the rows from which it learns: as inputs, in bins, and simulated."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -70,6 +70,8 @@ class Grid:
     means: Array
     shares: Array
     sizes: Array
+    #: For a term with ``by``: the range of each input, beyond which its ramps stay level.
+    limits: Array | None = None
     _layouts: dict[Ramps, Array] = field(default_factory=dict)
 
     @classmethod
@@ -100,6 +102,14 @@ class Grid:
         least, most = self.values.min(axis=1), self.values.max(axis=1)
         return np.column_stack([np.maximum(least, low - reach), np.minimum(most, high + reach)])
 
+    def within_overlap(self, arms: Array) -> "Grid":
+        """Limit the ramps to the values that two ``arms`` reach: no contrast is seen beyond."""
+        each = [self.values[:, arms == arm] for arm in np.unique(arms)]
+        lows, highs = (np.sort([end(x, axis=1) for x in each], axis=0) for end in (np.min, np.max))
+        limits = np.column_stack([lows[:2][-1], highs[-2:][0]])
+        limits = np.sort(limits, axis=1).clip(self.ends[:, :1], self.ends[:, 1:])
+        return replace(self, limits=limits, _layouts={})
+
     def spread_knots(self, j: int, count: int) -> list[int]:
         """Return inner bins of an input, evenly spread and reaching into the tails."""
         levels = special.ndtr(np.linspace(-1.7, 1.7, count))
@@ -109,6 +119,7 @@ class Grid:
     def _line(self, ramp: Ramp, is_alone: bool) -> tuple[float, float, float, float]:
         """Return a ramp as `multiply_ramps` takes it. Only a lone one goes on beyond the data."""
         low, high = (-np.inf, np.inf) if is_alone else self.ends[ramp.input]
+        low, high = (low, high) if self.limits is None else self.limits[ramp.input]
         if ramp.shape == LINEAR:
             return 1.0, 0.0, low, high
         knot = self.means[ramp.input, ramp.knot]

@@ -17,6 +17,7 @@ from tramdag_sm.formula.terms.expansion import FLAT, Surface
 DRAWS = 32  # of the structures that might have been found
 _PRODUCT_COST = 2.0  # rows' worth: one for the residual variance, and one for new rows
 _HIDDEN, _DF_PER_PRODUCT = 4.0, 8.0
+_MOST_COST = 60.0  # that chance could gain; a higher cost only keeps a product out
 _WEAKEST = 1e-4  # a penalty that only keeps a coefficient finite
 _LEVERAGE_ROWS, _MOST_LEVERAGE = 2000, 0.7
 
@@ -71,7 +72,7 @@ class Posterior:
         selection, features = self.selection, self.features
         df, chosen = self._spread(selection.df), selection.stepwise.chosen.nonzero()[0]
         # A product that barely passed may be chance, and then it took its whole statistic.
-        costs = selection.costs[chosen]
+        costs = selection.costs[chosen].clip(0, _MOST_COST)
         searched = costs / 2 * special.expit(2 - 2 * selection.stepwise.statistics / costs)
         for k, product in enumerate(features.products[k] for k in chosen):
             sizes = features.greedy.scopes[product.term].grid.sizes
@@ -181,6 +182,6 @@ class Posterior:
             "precisions": precisions.clip(_WEAKEST),
             "doubts": variances[kept],
             "hidden_df": max(float(count * self.df[own].sum() - counted), 0.0),
-            "search_df": max(float(costs.sum() + 2 * smooth_df - counted), 0.0),
+            "search_df": max(float(costs.clip(0, _MOST_COST).sum() + 2 * smooth_df - counted), 0.0),
             "optimism": self.optimism,
         }

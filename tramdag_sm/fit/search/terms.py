@@ -39,7 +39,9 @@ class LearntTerms:
             if term.by.levels is not None:  # a rare level's effect varies no more than another's
                 by = replace(by, units=np.ones(by.units.size))
             bys.append(by)
-            scopes.append(Scope(scopes[main].grid, by.matrix(values), main))
+            roots = by.matrix(values)
+            arms = values[term.by] if term.by.levels is not None else (roots > 0).any(axis=0)
+            scopes.append(Scope(scopes[main].grid.within_overlap(arms), roots, main))
         return scopes, bys
 
     @property
