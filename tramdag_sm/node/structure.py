@@ -138,6 +138,11 @@ class Structure(Survey, ABC):
         return self.atoms.size
 
     @property
+    def spread_information(self) -> float:
+        """What one exact row tells of the log spread of the noise."""
+        return 2.0
+
+    @property
     def spare_columns(self) -> int:
         """How many more columns the design may have."""
         return MAX_PARAMS - self.n_outer

@@ -70,7 +70,7 @@ class Grid:
     means: Array
     shares: Array
     sizes: Array
-    #: For a term with ``by``: the range of each input, beyond which its ramps stay level.
+    #: For a term with ``by``: the range of each input, beyond which products stay level.
     limits: Array | None = None
     _layouts: dict[Ramps, Array] = field(default_factory=dict)
 
@@ -103,11 +103,13 @@ class Grid:
         return np.column_stack([np.maximum(least, low - reach), np.minimum(most, high + reach)])
 
     def within_overlap(self, arms: Array) -> "Grid":
-        """Limit the ramps to the values that two ``arms`` reach: no contrast is seen beyond."""
+        """Limit products to one standard deviation beyond the values that two ``arms`` reach."""
         each = [self.values[:, arms == arm] for arm in np.unique(arms)]
         lows, highs = (np.sort([end(x, axis=1) for x in each], axis=0) for end in (np.min, np.max))
         limits = np.column_stack([lows[:2][-1], highs[-2:][0]])
-        limits = np.sort(limits, axis=1).clip(self.ends[:, :1], self.ends[:, 1:])
+        limits = (np.sort(limits, axis=1) + np.array([-1, 1])).clip(
+            self.ends[:, :1], self.ends[:, 1:]
+        )
         return replace(self, limits=limits, _layouts={})
 
     def spread_knots(self, j: int, count: int) -> list[int]:
@@ -118,8 +120,8 @@ class Grid:
 
     def _line(self, ramp: Ramp, is_alone: bool) -> tuple[float, float, float, float]:
         """Return a ramp as `multiply_ramps` takes it. Only a lone one goes on beyond the data."""
-        low, high = (-np.inf, np.inf) if is_alone else self.ends[ramp.input]
-        low, high = (low, high) if self.limits is None else self.limits[ramp.input]
+        ends = self.ends if self.limits is None else self.limits
+        low, high = (-np.inf, np.inf) if is_alone else ends[ramp.input]
         if ramp.shape == LINEAR:
             return 1.0, 0.0, low, high
         knot = self.means[ramp.input, ramp.knot]

@@ -54,6 +54,8 @@ class Posterior:
     """What a selection leaves known and unknown. A function is a column of weights on features."""
 
     selection: Selection
+    #: As `Structure.spread_information`.
+    information: float
 
     @property
     def features(self) -> Features:
@@ -149,7 +151,10 @@ class Posterior:
         # On h a penalty acts like so many rows fewer. What the others leave of the optimism falls
         # on the term's size, so that the node's spread is that of new rows.
         wanted = (
-            base.count * (1 - 1 / self.optimism) * self.df[own].sum() / max(self.df.sum(), 1e-9)
+            base.count
+            * (1 - self.optimism ** (-self.information / 2))
+            * self.df[own].sum()
+            / max(self.df.sum(), 1e-9)
         )
         wanted -= _PRODUCT_COST * count * chosen.size + np.trace(held[:count, :count])
         products = 1.0 * np.equal.outer(np.arange(own.size), chosen)

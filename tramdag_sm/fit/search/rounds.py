@@ -52,12 +52,15 @@ class _Search:
     def rows(self) -> LearningRows:
         return self.terms.rows
 
+    def _posterior(self, selection: Selection) -> Posterior:
+        return Posterior(selection, self.rows.problem.structure.spread_information)
+
     def pilot(self, selection: Selection | None) -> NodeFit:
         """Fit the node roughly, with what has been selected."""
         blocks = []
         if selection is not None:
             nothing = np.zeros((2, selection.features.terms.size, 0))
-            blocks = self.terms.blocks(Posterior(selection), nothing, nothing[0])
+            blocks = self.terms.blocks(self._posterior(selection), nothing, nothing[0])
         return estimate(self.rows.problem.with_blocks(blocks).with_ridge(WEAK_PRIOR), _PILOT)
 
     def after(self, pilot: NodeFit, start: list[Product], sweeps: int) -> _Round:
@@ -124,7 +127,7 @@ class _Search:
                 ]
                 found = self._with_surfaces(last, processes, others)
                 linear = self.rows.linear_terms(last.greedy.whitening)
-        posterior, regressions = Posterior(found), {k: (linear[k], own[k]) for k in own}
+        posterior, regressions = self._posterior(found), {k: (linear[k], own[k]) for k in own}
         return self.terms.blocks(posterior, guards(found, regressions), posterior.doubts())
 
 

@@ -25,6 +25,7 @@ from tramdag_sm.rows.source import RowCounts
 
 _FEW_LEVELS = 30  # an ordinal node with more is a measurement, which may be set to any number
 _MANY_CUTPOINTS = 20
+_SPREAD_INFORMATION = {"probit": 2.0, "logit": 1.43, "cloglog": 1.82, "loglog": 1.82}
 
 
 # What exp(coefficient) is, by link and sign.
@@ -110,6 +111,10 @@ class TramStructure(Structure):
     @property
     def is_discrete(self) -> bool:
         return all(baseline.axis.is_discrete for baseline in self.baselines)
+
+    @property
+    def spread_information(self) -> float:
+        return _SPREAD_INFORMATION[self.family.link.name]
 
     def with_predictors(self, predictors: Predictors, coordinates: Coordinates) -> Structure:
         family = replace(self.family, layout=predictors.layout)
