@@ -100,7 +100,7 @@ def test_skewed_parent_with_an_outlier(seed):
     ("terms", "message"),
     [
         ("cs(x):t", "terms of their own"),
-        ("cs(x, z, v, t)", "1 to 3 parents"),
+        ("ci(x, z, v, t)", "1 to 3 named parents"),
         ("cs()", "1 to 3 parents"),
         ("ci(x, by=t)", "takes unquoted parents"),
         ("cs(x, by=x)", "also a parent"),

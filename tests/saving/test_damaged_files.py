@@ -40,6 +40,7 @@ def files(rows, tmp_path_factory):
         (Coxph("Surv(time, event) | t ~ C(site) + bs(u, df=4) | x", rows).fit(), False),
         (Coxph("Surv(time, event) | t ~ x", rows, partial=True).fit(), False),
         (Colr("y ~ cs(u, by=t) + ci(x, g)", rows).fit(), True),
+        (Colr("y ~ cs(u, x, g, k, by=t)", rows).fit(), True),
         (Colr("zeros | u ~ g", rows).fit(cov_type="cluster", cov_kwds={"groups": "site"}), False),
         (Polr("y ~ x", rows).fit(cov_type="HC0"), False),
         (TramDAG(["t ~ x", "k ~ t + center(x)"]).fit(rows, cov_type="HC1"), True),

@@ -40,6 +40,7 @@ REBUILT = {
     "expression": "columns scope",
     "margin": "coefficients",
     "smooth_block": "factors contrasts reference omitted omitted_places",
+    "learnt_block": "factors contrasts reference omitted omitted_places",
     "specification": "namespace choose_kind",
     "dependence": "count",
     "transformation_kind": "choice",
@@ -189,6 +190,25 @@ def test_files_of_format_4_open(name):
     folder = FIXTURES.with_name("format_4")
     found = answers_of_format_4(name, load(folder / f"{name}.tram"))
     assert_recorded(found, folder, name, rtol=1e-6)
+
+
+def answers_of_format_5(results):
+    """Errors, tests, rankings, a curve and row effects, under terms of many parents."""
+    rows = datasets.gbsg2()[::60]
+    effects = results.conditional_effects("time <= 1000", "horTh", population=rows)
+    return {
+        "errors": results.bse.tolist(),
+        "tests": results.smooth_table().to_numpy().tolist(),
+        "importance": results.importance()["importance"][:5].tolist(),
+        "curve": results.shift_curve("pnodes", [1, 5, 20]).to_numpy().tolist(),
+        "effects": effects[["estimate", "std_err"]].to_numpy().tolist(),
+    }
+
+
+@pytest.mark.parametrize("name", ["learnt", "learnt_with_rows"])
+def test_files_of_format_5_open(name):
+    folder = FIXTURES.with_name("format_5")
+    assert_recorded(answers_of_format_5(load(folder / f"{name}.tram")), folder, name, rtol=1e-6)
 
 
 def test_a_file_of_format_1_knows_its_rows_and_asks_for_their_clusters():

@@ -174,3 +174,22 @@ def test_a_sample_gives_the_form_and_all_rows_the_fit(design, monkeypatch, parti
     results = Lm("y ~ t + cs(.)", rows).fit()
     assert results.nobs == 12_000
     assert abs(results.params["t"] - 1) < 3 * results.bse["t"] < 0.09  # the sample's would be 0.17
+
+
+def test_a_subtracted_column_stays_out_of_the_dot(small, plain):
+    rows = small.assign(mediator=small.y + small.a, serial=np.arange(400))
+    assert_allclose(Lm(f"{FORMULA} - (mediator + serial)", rows).fit().params, plain.params)
+
+
+def test_the_dot_names_the_columns_that_cost_rows(small):
+    with pytest.warns(UserWarning, match="drops 300 of 400 rows, for blanks in 'e'"):
+        Lm("y ~ cs(.)", small.assign(e=small.e[:100])).fit()
+
+
+def test_a_two_valued_parent_has_two_points_on_its_curve(small):
+    assert Lm("y ~ cs(.)", small).fit().shift_curve("t").index.tolist() == [0, 1]
+
+
+def test_an_outcome_of_too_many_levels_is_refused(small):
+    with pytest.raises(ValueError, match="past the limit on parameters"):
+        Multinom("y ~ cs(.)", small.assign(y=np.arange(400) % 40)).fit()

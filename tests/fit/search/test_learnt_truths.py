@@ -48,7 +48,7 @@ def outcomes(rows, shift, random):
 def test_every_class_removes_a_confounding_interaction(design, model, left, name, truth):
     rows = outcomes(*design(1800, 1))
     learnt, right = (model(f"{left} ~ t + {k}", rows).fit() for k in (PARENTS, RIGHT))
-    assert abs(learnt.params[name] - truth) < 3 * learnt.bse[name] < 0.45
+    assert abs(learnt.params[name] - truth) < 3 * learnt.bse[name] < 4 * right.bse[name]
     assert abs(learnt.params[name] - right.params[name]) < 0.7 * right.bse[name]
     pairs = learnt.importance().query("kind == 'interaction'").index.get_level_values("parents")
     assert pairs[0] in ("a:b", "b:a")
@@ -171,3 +171,51 @@ def test_a_rare_event_stays_finite_and_calibrated():
     results = Polr("y ~ cs(.)", rows[:1000]).fit()
     best = stats.bernoulli.logpmf(1 * rows.y, chance)[1000:].mean()
     assert results.loglikeobs(rows[1000:]).mean() > best - 0.012
+
+
+@pytest.mark.parametrize("n_sites", [40, 250])
+@pytest.mark.filterwarnings("error")
+def test_a_treatment_of_whole_clusters_is_not_memorised(n_sites):
+    random = np.random.default_rng(10)
+    sites = (
+        pd.DataFrame(random.normal(size=(n_sites, 6))).add_prefix("x").rename(columns={"x5": "u"})
+    )
+    sites["t"] = random.permutation(np.arange(n_sites) % 2)
+    rows = sites.loc[sites.index.repeat(12)].reset_index(names="site")
+    rows["y"] = rows.x0 + rows.t + rows.pop("u") + random.normal(size=len(rows))
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": "site"}}
+    ols = smf.ols("y ~ t + x0 + x1 + x2 + x3 + x4", rows).fit(
+        "pinv", "cluster", {"groups": rows.site}
+    )
+    for estimator in ("model", "auto"):
+        effect = Lm("y ~ t + cs(.)", rows).fit(**options).effect("t", estimator=estimator)
+        assert abs(effect.estimate - ols.params["t"]) < 0.5 * ols.bse["t"]
+        assert 0.8 < effect.bse / ols.bse["t"] < 1.4
+
+
+def test_a_dose_under_curved_confounding_agrees_with_the_right_model():
+    random = np.random.default_rng(11)
+    rows = pd.DataFrame(random.normal(size=(1500, 8))).add_prefix("x")
+    confounder = np.sin(2 * rows.x0) + rows.x1 * rows.x2
+    rows["t"] = confounder + 0.5 * random.normal(size=1500)
+    rows["y"] = 2 * confounder + 0.5 * rows.t + random.normal(size=1500)
+    ols = smf.ols("y ~ t + np.sin(2 * x0) + x1:x2", rows).fit()
+    found = Lm("y ~ t + cs(.)", rows).fit().outcome_params["t"]
+    assert abs(found - ols.params["t"]) < 0.6 * ols.bse["t"]
+
+
+def test_partial_dependence_keeps_the_dependence_between_other_parents():
+    random = np.random.default_rng(12)
+    rows = pd.DataFrame(random.normal(size=(2000, 3)), columns=list("abc"))
+    rows["g"] = random.choice(list("pqrs"), 2000)
+    rows["v"] = 4 * rows.g.isin(["q", "s"]) + 0.5 * random.normal(size=2000)
+    slope = rows.v * rows.g.isin(["q", "s"])
+    results = Lm("y ~ cs(.)", rows.assign(y=rows.a * slope + random.normal(size=2000))).fit()
+    rise = np.diff(results.shift_curve("a", [0, 1]).estimate) * results.outcome_params["scale"]
+    assert_allclose(rise, slope.mean(), atol=0.12)  # independent parents would give half
+
+
+def test_one_wild_value_sways_no_ranking(cohort, fitted):
+    rows = cohort.assign(a=np.where(cohort.index == 7, 9999.0, cohort.a))
+    found = Lm("y ~ t + cs(.) + cs(., by=t)", rows).fit().importance()["importance"]["cs(.)"]
+    assert_allclose(found[[*"bcg"]], fitted.importance()["importance"]["cs(.)"][[*"bcg"]], rtol=0.5)

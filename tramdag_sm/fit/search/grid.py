@@ -58,6 +58,13 @@ def learn_inputs(
     return Inputs(list(factors), owners.astype(int), codes.astype(int), origins, units)
 
 
+def _range(column: Array) -> tuple[float, float]:
+    """Return the least and greatest value, short of any that lie far from all the rest."""
+    low, high = np.quantile(column, [_TAIL, 1 - _TAIL], method="nearest")
+    reach = _FENCE * (high - low) or np.inf
+    return max(column.min(), low - reach), min(column.max(), high + reach)
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     """Inputs by rows, and the bins of about equal counts into which they fall."""
@@ -70,6 +77,8 @@ class Grid:
     means: Array
     shares: Array
     sizes: Array
+    #: Each input's `_range`.
+    ends: Array
     #: For a term with ``by``: the range of each input, beyond which products stay level.
     limits: Array | None = None
     _layouts: dict[Ramps, Array] = field(default_factory=dict)
@@ -84,7 +93,8 @@ class Grid:
         most = int(np.clip(weights.size // _ROWS_PER_BIN, _FEWEST_BINS, _MOST_BINS))
         bins = np.empty(matrix.shape[::-1], np.uint8)
         means, shares = np.zeros((2, len(matrix), most))
-        for j, column in enumerate(matrix):
+        ends = np.reshape([_range(column) for column in matrix], (-1, 2))
+        for j, column in enumerate(map(np.clip, matrix, *ends.T)):
             _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
             if counts.size > most:
                 middles = (2 * counts.cumsum() - counts) * most // (2 * column.size)
@@ -92,15 +102,7 @@ class Grid:
             bins[:, j], totals = codes, np.bincount(codes, weights)
             means[j, : totals.size] = np.bincount(codes, column * weights) / totals
             shares[j, : totals.size] = totals / totals.sum()
-        return cls(inputs, matrix, bins, means, shares, np.count_nonzero(shares, axis=1))
-
-    @cached_property
-    def ends(self) -> Array:
-        """Each input's least and greatest value, short of any that lie far from all the rest."""
-        low, high = np.quantile(self.values, [_TAIL, 1 - _TAIL], axis=1)
-        reach = np.where((self.sizes > 2) & (high > low), _FENCE * (high - low), np.inf)
-        least, most = self.values.min(axis=1), self.values.max(axis=1)
-        return np.column_stack([np.maximum(least, low - reach), np.minimum(most, high + reach)])
+        return cls(inputs, matrix, bins, means, shares, np.count_nonzero(shares, axis=1), ends)
 
     def within_overlap(self, arms: Array) -> "Grid":
         """Limit products to one standard deviation beyond the values that two ``arms`` reach."""
@@ -182,8 +184,7 @@ class Grid:
         drawn = (vectors * np.sqrt(values.clip(0))) @ vectors.T @ (left @ right).T
         levels = (drawn.argsort(axis=1).argsort(axis=1) + 0.5) / count
         bins = [np.searchsorted(*pair) for pair in zip(below, levels, strict=True)]
-        values = np.take_along_axis(self.means[inputs], np.array(bins), axis=1)
-        return values.clip(self.ends[inputs, :1], self.ends[inputs, 1:])
+        return np.take_along_axis(self.means[inputs], np.array(bins), axis=1)
 
     @cached_property
     def background(self) -> Array:

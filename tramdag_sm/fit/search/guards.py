@@ -15,10 +15,11 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.fit.search.greedy import Greedy, Product
 from tramdag_sm.fit.search.grid import RISING, Ramp, is_line
 from tramdag_sm.fit.search.regression import SPANNED, Regression
-from tramdag_sm.fit.search.selection import Selection
+from tramdag_sm.fit.search.selection import Features, Selection
 
 _ROWS_PER_LINE = 2  # with fewer, the lines are shrunk as the outcome's are
 _ROWS_PER_HINGE, _HINGES = 20, 6
+_ROWS_PER_DF, _UNDERSMOOTHING = 10, 10.0  # with as many rows, the shrunk parts are freed too
 _SWEEPS = 4
 _FEWEST_ROWS = 25  # in fewer, some product may match a treatment by chance
 
@@ -45,36 +46,46 @@ def guard_products(greedy: Greedy, linear: Regression) -> list[Product]:
     return own + hinges[: int(_independent_rows(linear) / _ROWS_PER_HINGE)]
 
 
-def guards(selection: Selection, linear: Mapping[str, tuple[Regression, list[Product]]]) -> Array:
-    """Regress each linear term on its products, on every line, and on the outcome's shrunk parts.
+def _slopes(features: Features, sums: tuple[Array, Array], precisions: Array) -> Array:
+    """Solve a ridge regression. An infinite precision leaves its feature out."""
+    used, slopes = np.isfinite(precisions), np.zeros(sums[1].shape)
+    ridge = precisions[used] + SPANNED * np.square(features.columns[used]).sum(axis=1) + 1e-100
+    slopes[used] = np.linalg.solve(sums[0][np.ix_(used, used)] + np.diag(ridge), sums[1][used])
+    return slopes
 
-    The terms come with their regression on the model's other terms. Returns two sets of
-    functions: the parts that have no prior, and those that have the outcome's.
-    """
-    features, greedy = selection.features, selection.features.greedy
-    is_main = np.array([scope.main is None for scope in greedy.scopes])[features.terms]
-    priors = np.full(is_main.size, np.inf)
-    priors[selection.used] = selection.precisions
-    of_lines = [k for k, part in enumerate(features.shrunk) if part.is_linear]
-    are_lines = np.isin(features.parts, of_lines) & is_main
-    found = [np.zeros((2, is_main.size, 0))]
-    for name, (fit, products) in linear.items():
-        precisions = np.where(is_main, priors, np.inf)
-        if _ROWS_PER_LINE * (are_lines.sum() + len(products)) < _independent_rows(fit):
-            precisions[are_lines] = 0.0
-        precisions[[features.products.index(product) for product in products]] = 0.0
-        used, (gram, scores) = np.isfinite(precisions), features.given(fit)
-        gram, scores = gram[np.ix_(used, used)], scores[used]
-        floor = SPANNED * np.square(features.columns[used]).sum(axis=1) + 1e-100
-        slopes = np.linalg.solve(gram + np.diag(precisions[used] + floor), scores)
-        explained = (slopes * scores).sum(axis=0) / np.square(fit.residuals).sum(axis=1).clip(
-            1e-200
+
+def _guard(selection: Selection, name: str, fit: Regression, products: list[Product]) -> Array:
+    """Regress a linear term on its products, on every line, and on the outcome's shrunk parts."""
+    features, rows, sums = selection.features, _independent_rows(fit), selection.features.given(fit)
+    precisions = np.full(features.terms.size, np.inf)
+    precisions[selection.used] = selection.precisions * (features.parts[selection.used] >= 0)
+    precisions[[features.products.index(product) for product in products]] = 0.0
+    is_main = np.array([scope.main is None for scope in features.greedy.scopes])[features.terms]
+    are_lines = np.isin(
+        features.parts, [k for k, part in enumerate(features.shrunk) if part.is_linear]
+    )
+    if _ROWS_PER_LINE * ((are_lines & is_main).sum() + len(products)) < rows:
+        precisions[are_lines] = 0.0
+    precisions[~is_main], is_ample = np.inf, _ROWS_PER_DF * selection.df.sum() < rows
+    slopes = _slopes(features, sums, precisions / (_UNDERSMOOTHING if is_ample else 1.0))
+    explained = (slopes * sums[1]).sum(axis=0) / np.square(fit.residuals).sum(axis=1).clip(1e-200)
+    if explained.max() > 1 - 1e-7:
+        raise ValueError(
+            f"{name!r} is an exact function of the parents in cs(), so its effect cannot be "
+            "told from theirs. Leave out any columns from which it was computed."
         )
-        if explained.max() > 1 - 1e-7:
-            raise ValueError(
-                f"{name!r} is an exact function of the parents in cs(), so its effect cannot be "
-                "told from theirs. Leave out any columns from which it was computed."
-            )
-        found.append(np.zeros((2, used.size, slopes.shape[1])))
-        found[-1][(precisions[used] > 0).astype(int), used.nonzero()[0]] = slopes
-    return np.concatenate(found, axis=2)
+    if not is_ample:
+        return slopes * np.array([precisions == 0, precisions > 0])[..., None]
+    # A shrunk fit is no projection. As one column it would spoil that on the other features.
+    flat = _slopes(features, sums, np.where(precisions == 0, 0.0, np.inf))
+    free = np.hstack([flat, slopes - flat])
+    return np.array([free, 0 * free])
+
+
+def guards(selection: Selection, linear: Mapping[str, tuple[Regression, list[Product]]]) -> Array:
+    """Return two sets of functions: those to leave free, and those that get the outcome's prior.
+
+    Each linear term comes with its regression on the model's other terms, and its products.
+    """
+    found = (_guard(selection, name, *given) for name, given in linear.items())
+    return np.concatenate([np.zeros((2, selection.features.terms.size, 0)), *found], axis=2)

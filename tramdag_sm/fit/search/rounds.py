@@ -21,13 +21,15 @@ from tramdag_sm.fit.search.rows import LearningRows, gathered
 from tramdag_sm.fit.search.selection import Features, Selection, select, weak_parts
 from tramdag_sm.fit.search.terms import LearntTerms
 from tramdag_sm.formula.terms.learnt import LearntBlock
+from tramdag_sm.node.predictors import MAX_CELLS
 from tramdag_sm.progress import progress_bar
 from tramdag_sm.rows.dependence import Dependence
 from tramdag_sm.rows.partitions.rows import PartitionedRows
+from tramdag_sm.rows.sample import Sample
 
 _MOST_ROUNDS, _FIRST_SWEEPS, _SWEEPS = 8, 3, 15
 _LITTLE = 0.05  # a gain in log-likelihood per row that hardly moves the latent scale
-_MOST_PRODUCTS, _ROWS_PER_PRODUCT = 150, 6
+_FEWEST_PRODUCTS, _MOST_PRODUCTS, _ROWS_PER_PRODUCT = 10, 150, 6
 _PILOT = SolverOptions(maxiter=30, tol=1e-3)
 _FEW_DF = 10  # of surfaces, which then need no second try
 
@@ -46,6 +48,7 @@ class _Search:
     """The steps of learning some terms. Each step calls ``tick``."""
 
     terms: LearntTerms
+    room: int
     tick: Callable[[], object]
 
     @property
@@ -65,9 +68,10 @@ class _Search:
 
     def after(self, pilot: NodeFit, start: list[Product], sweeps: int) -> _Round:
         """Search for products on the pilot's latent scale."""
-        room = self.rows.problem.structure.spare_columns - (DRAWS + 8) * len(self.terms.scopes)
         whitening, base = self.rows.working(pilot)
-        most = max(min(_MOST_PRODUCTS, int(base.df / base.dispersion / _ROWS_PER_PRODUCT), room), 1)
+        most = max(
+            min(_MOST_PRODUCTS, int(base.df / base.dispersion / _ROWS_PER_PRODUCT), self.room), 1
+        )
         greedy = Greedy(self.terms.scopes, whitening, most)
         self.tick()
         return _Round(_score(pilot), greedy, base, greedy.search(base, start, sweeps))
@@ -131,6 +135,24 @@ class _Search:
         return self.terms.blocks(posterior, guards(found, regressions), posterior.doubts())
 
 
+def _room(problem: Problem, n_terms: int) -> int:
+    """Return how many products the model has room for, beside each term's other columns."""
+    structure, others = problem.structure, (DRAWS + 8) * n_terms
+    room = structure.spare_columns - others
+    if isinstance(problem.rows, Sample):
+        room = min(
+            room,
+            MAX_CELLS // problem.counts.used - structure.predictors.layout.columns.size - others,
+        )
+    if room < _FEWEST_PRODUCTS:
+        raise ValueError(
+            f"{structure.formula!r} would be past the limit on parameters or on memory, once its "
+            "terms of many parents have their columns. Use fewer levels or terms, or for very many "
+            "rows a Dask DataFrame."
+        )
+    return room
+
+
 def _score(fit: NodeFit) -> float:
     return fit.loglik / fit.counts.nobs
 
@@ -151,6 +173,7 @@ def with_learnt_terms(
     if not terms:
         return problem
     pilot, dependence = (problem := problem.with_blocks([])), dependence or Dependence()
+    room = _room(problem, len(terms))
     if isinstance(problem.rows, PartitionedRows):
         sample, dependence = gathered(problem.rows, dependence)
         pilot = rebind(problem.specification, sample)
@@ -158,7 +181,7 @@ def with_learnt_terms(
     with progress_bar(
         f"Learning the terms of {problem.structure.outcome.name}", unit="step"
     ) as bar:
-        search = _Search(LearntTerms(terms, LearningRows.of(pilot, dependence)), bar.update)
+        search = _Search(LearntTerms(terms, LearningRows.of(pilot, dependence)), room, bar.update)
         fit = enough if enough is not None and pilot is problem else search.pilot(None)
         first = search.after(fit, [], _FIRST_SWEEPS)
         if enough is not None and not first.choice.chosen:

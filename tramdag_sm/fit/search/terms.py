@@ -40,7 +40,7 @@ class LearntTerms:
                 by = replace(by, units=np.ones(by.units.size))
             bys.append(by)
             roots = by.matrix(values)
-            arms = values[term.by] if term.by.levels is not None else (roots > 0).any(axis=0)
+            arms = values[term.by] if term.by.levels is not None else (roots > 0).sum(axis=0)
             scopes.append(Scope(scopes[main].grid.within_overlap(arms), roots, main))
         return scopes, bys
 
