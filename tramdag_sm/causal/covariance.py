@@ -38,7 +38,7 @@ def _scores(network: Network, fit: NodeFit, directions: Array | None = None) -> 
     assert network.rows is not None and network.dependence is not None
     encoder = fit.require_problem("A robust variance").encoder(network.rows)
     correction = network.dependence.correction(fit.counts.nobs, fit.df_spent)
-    factor = np.sqrt(correction * fit.structure.predictors.optimism)
+    factor = np.sqrt(correction * fit.structure.predictors.overfit)
     additions = _leverage_terms(fit, directions) if fit.cov_type == "jackknife" else None
     return Scores(encoder, fit.params, directions, factor, additions)
 

@@ -181,7 +181,7 @@ class NodeFit(NodeEstimate):
 
     @property
     def df_spent(self) -> float:
-        """The parameters that small-sample factors count. `Predictors.optimism` covers the rest."""
+        """The parameters that small-sample factors count. `Predictors.overfit` covers the rest."""
         return self.structure.df_spent(
             self.df - self.structure.predictors.hidden_df, self.counts.nobs
         )
@@ -241,8 +241,8 @@ class NodeFit(NodeEstimate):
                 products, n_clusters = jackknife.products, max(round(jackknife.copies.sum()), 2)
             else:
                 products = problem.score_variance(self.params, dependence, self.df_spent)
-            if (optimism := self.structure.predictors.optimism) > 1:
-                products = [(left, optimism * right) for left, right in products]
+            if (overfit := self.structure.predictors.overfit) > 1:
+                products = [(left, overfit * right) for left, right in products]
             if (bias := self.regularizer.bias_variance(self.params)) is not None:
                 select = np.eye(len(bias), self.params.size)
                 products.append((select, bias @ select))

@@ -84,9 +84,9 @@ class Predictors:
         return sum(block.hidden_df for block, _ in self.learnt)
 
     @property
-    def optimism(self) -> float:
-        """The factor by which they have shrunk the squared residuals of the fitted rows."""
-        return max((block.optimism for block, _ in self.learnt), default=1.0)
+    def overfit(self) -> float:
+        """The noise's variance over that of the residuals they leave: half way to new rows'."""
+        return math.sqrt(max((block.optimism for block, _ in self.learnt), default=1.0))
 
     @property
     def n_curves(self) -> int:

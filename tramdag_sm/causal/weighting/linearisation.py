@@ -141,7 +141,7 @@ class _Passes:
         A residual counts as it would with its row left out; with the jackknife, its cluster.
         """
         plan, is_augmented = self.estimator.estimand.plan, self.estimator.name == "augmented"
-        optimism = plan.structures[plan.outcome].predictors.optimism if is_augmented else 1.0
+        overfit = plan.structures[plan.outcome].predictors.overfit if is_augmented else 1.0
         pieces = [(np.empty(0), np.empty(0, int), np.empty(0, int))]
         for (cell, in_arm), terms in self._terms(self._weighted(part)).items():
             if not terms.rows.size:
@@ -156,7 +156,7 @@ class _Passes:
             elif part.repeats is not None:
                 leverages = shares / np.maximum(part.repeats[terms.rows], 1.0)
             if in_arm:
-                shares = shares * np.sqrt(optimism) / (1 - np.minimum(leverages, _MOST_LEVERAGE))
+                shares = shares * np.sqrt(overfit) / (1 - np.minimum(leverages, _MOST_LEVERAGE))
             values = (terms.values - (total[:-1] / total[-1])[:, None]) * shares
             for places in layout[: 1 + in_arm, cell[0], :, cell[1]]:
                 rows, columns = np.broadcast_arrays(terms.rows, places[:, None])

@@ -203,7 +203,11 @@ def working_fit(
     )
     for specification in richer:
         with suppress(ValueError):
-            return _fit(specification, rows, dependence)
+            fit = _fit(specification, rows, dependence)
+            if adjusters.are_many and fit.penalties is not None:
+                # The outcome's doubts already meet whatever imbalance these weights leave.
+                fit = replace(fit, penalties=replace(fit.penalties, doubts=None))
+            return fit
     return _fit(simplest, rows, dependence)
 
 
