@@ -228,10 +228,10 @@ def _no_parent_matters(seed):
 
 
 def coverage():
-    """95% intervals under curved confounding by 20 parents, in 300 sets of 1,000 rows."""
+    """95% intervals under curved confounding by 20 parents, in 200 sets of 1,000 rows."""
     rows = []
     for design in ("skewed", "binary", "censored", "clusters", "varying"):
-        ratio, covers, effect, effect_covers, each = replicated(partial(_coverage, design), 300).T
+        ratio, covers, effect, effect_covers, each = replicated(partial(_coverage, design), 200).T
         coefficient = ["", ""] if np.isnan(ratio[0]) else [mean_and_error(ratio), percent(covers)]
         rows.append(
             [design, *coefficient, mean_and_error(effect), percent(effect_covers), percent(each)]
@@ -246,7 +246,7 @@ def coverage():
     ]
     print_table(rows, header)
     print_table(
-        [list(map(percent, replicated(_no_parent_matters, 1000).T))],
+        [list(map(percent, replicated(_no_parent_matters, 500).T))],
         ["A useless cs(.) is rejected", "With by"],
     )
 

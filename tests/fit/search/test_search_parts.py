@@ -21,8 +21,8 @@ def test_stepwise_ends_where_no_move_helps(seed):
     x = random.normal(size=(60, 7)) + random.normal(size=(60, 1))
     x /= np.linalg.norm(x, axis=0)
     y = x[:, :3] @ random.normal(0, 8, (3, 2)) + random.normal(size=(60, 2))
-    both, costs = np.hstack([x, y]), random.uniform(2, 9, 7)
-    found = Stepwise.of(both.T @ both, random.random(7) < 0.4, np.square(y).sum(), 120)
+    costs = random.uniform(2, 9, 7)
+    found = Stepwise.of(x.T @ x, x.T @ y, random.random(7) < 0.4, np.square(y).sum(), 120)
     found.climb(costs, 7)
 
     def loss(flags):

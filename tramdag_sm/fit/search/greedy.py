@@ -260,7 +260,7 @@ class Greedy:
             )
 
         blocks = row_blocks(len(candidates), _BLOCK_CELLS // known.shape[1] + 1)
-        net = np.concatenate(list(thread_map(gains, blocks))) - self.costs(
+        net = np.concatenate(list(map(gains, blocks))) - self.costs(
             candidates, choice.chosen, len(fit.residuals)
         )
         return [candidates[k] for k in np.sort(np.argsort(-net.round(4), kind="stable")[:_RIVALS])]
@@ -271,7 +271,7 @@ class Greedy:
         """Return how much less each product's statistic means than it seems to.
 
         Its rows may be few or noisy. With ``by``, it may also pass for its main effect, and so
-        make up a contrast where only one arm has rows.
+        make up a contrast where only one arm has rows. The ``columns`` are overwritten.
         """
         roots = self.whitening.roots / np.linalg.norm(self.whitening.roots)
         noise, passing = np.zeros(len(pool)), np.zeros(len(pool))
@@ -279,7 +279,7 @@ class Greedy:
             k for k, product in enumerate(pool) if self.scopes[product.term].main is not None
         ]
         twins = [next(self.twins(pool[k])) for k in varying]
-        mains, columns = self.units(twins)[0], columns.copy()
+        mains = self.units(twins)[0]
         along = np.einsum("ij,ij->i", columns[varying], mains)
         passing[varying] = along**2 * [twin not in chosen for twin in twins]
         columns[varying] -= along[:, None] * mains
@@ -299,10 +299,11 @@ class Greedy:
         """Choose stepwise. A product in noisy rows must gain more, as the ``residuals`` show."""
         pool = [*chosen, *rivals]
         columns, lengths = self.units(pool)
-        stacked, along = np.vstack([columns, base.residuals]), columns @ base.basis.T
-        matrix = stacked @ stacked.T
-        matrix[: len(pool), : len(pool)] -= along @ along.T
-        stepwise = Stepwise.of(matrix, np.arange(len(pool)) < len(chosen), base.squares, base.count)
+        along, scores = columns @ base.basis.T, columns @ base.residuals.T
+        gram = columns @ columns.T - along @ along.T
+        stepwise = Stepwise.of(
+            gram, scores, np.arange(len(pool)) < len(chosen), base.squares, base.count
+        )
         costs = self.costs(pool, chosen, len(base.residuals))
         if residuals is not None:
             costs *= self._inflation(pool, columns, residuals, chosen) * base.dispersion

@@ -19,7 +19,7 @@ _PRODUCT_COST = 2.0  # rows' worth: one for the residual variance, and one for n
 _HIDDEN, _DF_PER_PRODUCT = 4.0, 8.0
 _MOST_COST = 60.0  # that chance could gain; a higher cost only keeps a product out
 _WEAKEST = 1e-4  # a penalty that only keeps a coefficient finite
-_LEVERAGE_ROWS, _MOST_LEVERAGE = 2000, 0.7
+_LEVERAGE_ROWS, _MOST_LEVERAGE = 1000, 0.7
 
 
 def _expansion(features: Features, term: int, functions: Array) -> dict[str, Any]:
@@ -90,8 +90,8 @@ class Posterior:
     def _squares(self) -> tuple[Array, Array]:
         """The first rows' squared residuals, and their growth if each row were left out."""
         selection, base, rows = self.selection, self.features.base, slice(_LEVERAGE_ROWS)
-        columns = self.features.columns[selection.used]
-        columns = columns[:, rows] - (columns @ base.basis.T) @ base.basis[:, rows]
+        every, used = self.features.columns, selection.used
+        columns = every[used, rows] - (every @ base.basis.T)[used] @ base.basis[:, rows]
         leverages = np.square(selection.root.T @ columns).sum(axis=0)
         leverages *= base.dispersion * self.df.sum() / max(selection.df.sum(), 1e-9)
         squares = np.square(base.residuals[:, rows] - selection.mean.T @ columns).sum(axis=0)

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
-from scipy.linalg import lapack
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.search.greedy import Choice, Greedy
 from tramdag_sm.fit.search.grid import Grid, is_line
-from tramdag_sm.fit.search.regression import Regression
-from tramdag_sm.fit.search.selection import Shrunk, inverse_root
-from tramdag_sm.formula.terms.expansion import FLAT, Surface, matern
-from tramdag_sm.threads import row_blocks, thread_map
+from tramdag_sm.fit.search.regression import Regression, inverse_root
+from tramdag_sm.fit.search.selection import Shrunk
+from tramdag_sm.formula.terms.expansion import FLAT, Surface
+from tramdag_sm.kernels.matern import matern
+from tramdag_sm.threads import row_blocks
 
-_ROWS = 500  # from which the length scales are learnt
+_ROWS, _ROWS_WITH_BY = 500, 400  # from which the length scales are learnt
 _RATE_SD = 1.5  # of the prior on a log inverse length scale
 _EVALUATIONS = 16  # of the marginal likelihood
 _MOST_INPUTS = 16
@@ -28,19 +28,25 @@ def _loss(logs: Array, points: Array, shared: Array, responses: Array) -> tuple[
     """Return minus the log posterior of the log rates and the log signal-to-noise ratio."""
     scaled, n_rows = points * np.exp(logs[:-1, None]), points.shape[1]
     covariance, slopes = matern(scaled, scaled)
-    covariance *= (strength := shared * np.exp(logs[-1]))
-    factor = lapack.dpotrf(covariance + np.eye(n_rows), lower=True)[0]
-    inverse = lapack.dpotri(factor, lower=True)[0]
-    inverse += np.tril(inverse, -1).T
-    solved = responses @ inverse
+    covariance *= shared
+    covariance *= np.exp(logs[-1])
+    covariance[np.diag_indices(n_rows)] += 1
+    root = inverse_root(covariance)
+    excess = root @ root.T
+    solved, df = responses @ excess, n_rows - excess.trace()
     variance = (solved * responses).mean()
-    excess = solved.T @ solved / variance - len(responses) * inverse
-    slopes *= excess * strength
-    by_rate = (scaled * (scaled * slopes.sum(axis=1) - scaled @ slopes)).sum(axis=1)
-    loss = responses.size * np.log(variance) / 2 + len(responses) * np.log(factor.diagonal()).sum()
+    by_strength = len(responses) * df - (solved * (responses - solved)).sum() / variance
+    excess *= -len(responses)
+    excess += (solved.T / variance) @ solved
+    slopes *= excess
+    slopes *= shared
+    by_rate = np.exp(logs[-1]) * (scaled * (scaled * slopes.sum(axis=1) - scaled @ slopes)).sum(
+        axis=1
+    )
+    loss = responses.size * np.log(variance) / 2 - len(responses) * np.log(root.diagonal()).sum()
     # Only large rates are held back: a useless input may go to any length.
     apart = (logs[:-1] + np.log(len(points)) / 2).clip(0) / _RATE_SD
-    gradient = np.append(by_rate + apart / _RATE_SD, -(excess * covariance).sum() / 2)
+    gradient = np.append(by_rate + apart / _RATE_SD, by_strength / 2)
     return loss + apart @ apart / 2, gradient
 
 
@@ -76,9 +82,7 @@ class Process:
             if (inputs := _relevant(choice, term, scope.main)).size:
                 logs = np.append(np.full(inputs.size, -np.log(inputs.size + 1) / 2), 1.0)
                 found.append(cls(term, inputs, logs, int(count)))
-        return list(
-            thread_map(lambda start: start._tuned(greedy, base, choice, _EVALUATIONS), found)
-        )
+        return [start._tuned(greedy, base, choice, _EVALUATIONS) for start in found]
 
     def is_cramped(self, df: float) -> bool:
         """Whether it has too few bumps for the degrees of freedom that it takes."""
@@ -97,7 +101,8 @@ class Process:
         self, greedy: Greedy, base: Regression, choice: Choice, evaluations: int
     ) -> "Process":
         """Raise the exact marginal likelihood of the first rows, less the other terms' products."""
-        scope, rows = greedy.scopes[self.term], slice(_ROWS)
+        scope = greedy.scopes[self.term]
+        rows = slice(_ROWS if scope.main is None else _ROWS_WITH_BY)
         others = [product for product in choice.chosen if product.term != self.term]
         responses = base.with_free(greedy.columns(others)).residuals
         roots = scope.roots[:, rows] * greedy.whitening.roots[rows]
@@ -130,8 +135,6 @@ class Process:
             values = mixing @ surface.at(grid.values[:, rows])
             return (roots[:, None, rows] * values).reshape(-1, values.shape[1])
 
-        columns = whitening.centred(
-            np.hstack(list(thread_map(block, row_blocks(roots.shape[1], 256))))
-        )
+        columns = whitening.centred(np.hstack(list(map(block, row_blocks(roots.shape[1], 512)))))
         ratio = np.exp(self.logs[-1]) / np.square(roots).sum(axis=0).mean()
         return Shrunk(self.term, columns, surface, mixing, ratio)

@@ -123,3 +123,21 @@ class Regression:
         residuals = self.residuals - (self.residuals @ units.T) @ units
         basis = np.vstack([self.basis, units])
         return replace(self, basis=basis, residuals=residuals, df=self.df - len(units))
+
+
+def _inverse_triangle(upper: Array) -> Array:
+    if (half := len(upper) // 2) < 32:
+        return np.linalg.inv(upper)
+    inverse = np.zeros(upper.shape)
+    first = inverse[:half, :half] = _inverse_triangle(upper[:half, :half])
+    last = inverse[half:, half:] = _inverse_triangle(upper[half:, half:])
+    inverse[:half, half:] = -first @ upper[:half, half:] @ last
+    return inverse
+
+
+def inverse_root(matrix: Array) -> Array:
+    """Return an upper triangle R such that R R' is the inverse of ``matrix``.
+
+    It keeps to numpy: scipy has a BLAS of its own, and in turns their threads halve the speed.
+    """
+    return _inverse_triangle(np.linalg.cholesky(matrix).T)

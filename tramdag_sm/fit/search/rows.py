@@ -6,7 +6,6 @@ from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.node_fit import NodeFit
@@ -197,7 +196,7 @@ class LearningRows:
         """Return the regression whose solution is a step of Fisher scoring from ``pilot``."""
         shifts, scores, information = self._derivatives(pilot)
         # Several equations are taken in coordinates in which their scores are uncorrelated.
-        values, vectors = linalg.eigh(scores @ scores.T + 1e-12 * np.eye(len(scores)))
+        values, vectors = np.linalg.eigh(scores @ scores.T + 1e-12 * np.eye(len(scores)))
         root = vectors * np.sqrt(values * len(scores) / values.sum())
         steps = np.linalg.solve(root, scores) / information
         whitening = Whitening(np.sqrt(information * self.weights))

@@ -11,17 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import lapack
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.search.greedy import Choice, Greedy, Product
 from tramdag_sm.fit.search.grid import is_line
-from tramdag_sm.fit.search.regression import SPANNED, Regression
+from tramdag_sm.fit.search.regression import SPANNED, Regression, inverse_root
 from tramdag_sm.fit.search.stepwise import Stepwise
 from tramdag_sm.formula.terms.expansion import Surface
 
 _MOST_UPDATES, _MOST_RATIO = 12, 1e8
-_SETTLED = 0.1  # a change in a log variance, times the root of its degrees of freedom
+_SETTLED = 0.25  # a change in a log variance, times the root of its degrees of freedom
 _STRONG = 6.0  # times its cost
 _NEGLIGIBLE = 0.3  # degrees of freedom
 
@@ -96,11 +95,6 @@ class Features:
         return self.given(self.base)
 
 
-def inverse_root(matrix: Array) -> Array:
-    """Return an upper triangle R such that R R' is the inverse of ``matrix``."""
-    return lapack.dtrtri(linalg.cholesky(matrix))[0] if matrix.size else matrix
-
-
 @dataclass(frozen=True, eq=False)
 class Selection:
     """The products that were chosen at some ``costs``, under the shrunk parts' ``ratios``."""
@@ -109,6 +103,8 @@ class Selection:
     stepwise: Stepwise
     costs: Array
     ratios: Array
+    #: The `inverse_root` of the shrunk features' information.
+    shrunk_root: Array
 
     @cached_property
     def used(self) -> Array:
@@ -124,8 +120,13 @@ class Selection:
     @cached_property
     def root(self) -> Array:
         """A root of their posterior covariance, over the variance of the noise."""
-        gram = self.features.sums[0][np.ix_(self.used, self.used)]
-        return inverse_root(gram + np.diag(self.precisions))
+        gram, count = self.features.sums[0], self.stepwise.chosen.sum()
+        chosen, shrunk = self.used[:count], self.used[count:]
+        along = self.shrunk_root.T @ gram[np.ix_(shrunk, chosen)]
+        left = gram[np.ix_(chosen, chosen)] + np.diag(self.precisions[:count]) - along.T @ along
+        root = linalg.block_diag(inverse_root(left), self.shrunk_root)
+        root[count:, :count] = -self.shrunk_root @ (along @ root[:count, :count])
+        return root
 
     @cached_property
     def mean(self) -> Array:
@@ -155,19 +156,17 @@ def _chosen(features: Features, choice: Choice, start: Array, ratios: Array) -> 
     priors = np.append(ratios, 0.0)[features.parts]
     shrunk = priors.nonzero()[0]
     root = inverse_root(gram[np.ix_(shrunk, shrunk)] + np.diag(1 / priors[shrunk]))
-    along = root.T @ np.hstack([gram[shrunk, :size], scores[shrunk]])
-    matrix = np.block(
-        [[gram[:size, :size], scores[:size]], [scores[:size].T, np.zeros((scores.shape[1],) * 2)]]
-    )
-    squares = max(base.squares - np.square(along[:, size:]).sum(), 1e-14 * base.squares)
-    stepwise = Stepwise.of(matrix - along.T @ along, start, squares, base.count)
+    along, pulls = root.T @ gram[shrunk, :size], root.T @ scores[shrunk]
+    squares = max(base.squares - np.square(pulls).sum(), 1e-14 * base.squares)
+    left = gram[:size, :size] - along.T @ along, scores[:size] - along.T @ pulls
+    stepwise = Stepwise.of(*left, start, squares, base.count)
     if shrunk.size:
         # A strong line stays. A shrunk part that took it over would have to be rough.
         is_kept = np.array([is_line(product.ramps) for product in choice.pool], bool)
         is_kept &= (was_chosen := choice.stepwise.chosen)
         is_kept[was_chosen] &= choice.stepwise.statistics > _STRONG * choice.costs[was_chosen]
         stepwise.climb(choice.costs * ~is_kept, features.greedy.most)
-    return Selection(features, stepwise, choice.costs, ratios)
+    return Selection(features, stepwise, choice.costs, ratios, root)
 
 
 def select(features: Features, choice: Choice) -> Selection:

@@ -39,9 +39,12 @@ class Stepwise:
     count: float
 
     @classmethod
-    def of(cls, matrix: Array, start: Array, squares: float, count: float) -> "Stepwise":
+    def of(
+        cls, gram: Array, scores: Array, start: Array, squares: float, count: float
+    ) -> "Stepwise":
         """Choose the columns that ``start`` flags, but for those that earlier ones span."""
-        spent = start.sum() * (len(matrix) - start.size)
+        matrix = np.block([[gram, scores], [scores.T, np.zeros((scores.shape[1],) * 2)]])
+        spent = start.sum() * scores.shape[1]
         stepwise = cls(matrix, np.zeros(start.size, bool), squares, max(count - spent, 1.0))
         for k in start.nonzero()[0].tolist():
             if matrix[k, k] > SPANNED:

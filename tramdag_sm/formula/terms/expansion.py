@@ -7,6 +7,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.factors import Factor
+from tramdag_sm.kernels.matern import matern
 from tramdag_sm.kernels.products import multiply_ramps
 from tramdag_sm.threads import row_blocks
 
@@ -69,21 +70,6 @@ class Products:
                 for rows in row_blocks(weights.size, 4096)
             )
         return found
-
-
-def matern(points: Array, centres: Array) -> tuple[Array, Array]:
-    """Return the Matérn 5/2 covariances, centres by points; and their fall with half of d^2."""
-    distances = centres.T @ (-10 * points)
-    distances += 5 * np.square(points).sum(axis=0)
-    distances += 5 * np.square(centres).sum(axis=0)[:, None]
-    np.sqrt(np.maximum(distances, 0.0, out=distances), out=distances)
-    decay = np.exp(-distances)
-    slopes = (1 + distances) * decay
-    distances *= distances
-    distances *= decay / 3
-    distances += slopes
-    slopes *= 5 / 3
-    return distances, slopes
 
 
 @dataclass(frozen=True, eq=False)

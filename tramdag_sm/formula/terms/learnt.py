@@ -10,7 +10,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.terms.design import Block, Roughness
 from tramdag_sm.formula.terms.expansion import Inputs, Products, Surface
-from tramdag_sm.threads import row_blocks, thread_map
+from tramdag_sm.threads import row_blocks
 
 _BLOCK_CELLS = 200_000  # functions times rows
 
@@ -72,7 +72,7 @@ class LearntBlock(Block):
             return total + loadings[:, count:] @ self.surface.at(part)
 
         blocks = row_blocks(inputs.shape[1], _BLOCK_CELLS // (loadings.shape[1] + 1) + 1)
-        found = np.hstack(list(thread_map(block, blocks)))
+        found = np.hstack(list(map(block, blocks)))
         return found.reshape(*self.loadings.shape[::2], inputs.shape[1])
 
     def multipliers(self, values: Mapping[Factor, Array]) -> Array:
