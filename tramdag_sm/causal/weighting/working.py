@@ -144,18 +144,12 @@ class Adjusters:
         )
         formula = replace(response, shift=(*response.shift, *self.terms))
         if searched and self.are_many:
-            read = {
-                k for code in searched[0].parents for k in self.factors[code].expression.variables
-            }
-            rest = (
-                t
-                for t in self.terms
-                if t[0] in self.factors
-                and (len(t) > 1 or not read.issuperset(self.factors[t[0]].expression.variables))
-            )
+            reads = {code: {*f.expression.variables} for code, f in self.factors.items()}
+            read = {name for code in searched[0].parents for name in reads[code]}
+            rest = (t for t in self.terms if len(t) > 1 or not reads.get(t[0], {*t}) <= read)
             yield model(replace(response, shift=(*response.shift, *rest), smooths=searched))
-        if curves or searched:
-            yield model(replace(formula, smooths=(*curves, *searched)))
+        for smooths in filter(None, dict.fromkeys([(*curves, *searched), curves])):
+            yield model(replace(formula, smooths=smooths))
         yield model(formula)
 
 

@@ -12,10 +12,11 @@ from dataclasses import replace
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fit.search.greedy import Greedy, Product
+from tramdag_sm.fit.search.greedy import search
 from tramdag_sm.fit.search.grid import RISING, Ramp, is_line
 from tramdag_sm.fit.search.regression import SPANNED, Regression
 from tramdag_sm.fit.search.selection import Features, Selection
+from tramdag_sm.fit.search.space import Product, Space
 
 _ROWS_PER_LINE = 2  # with fewer, the lines are shrunk as the outcome's are
 _ROWS_PER_HINGE, _HINGES = 20, 6
@@ -28,20 +29,20 @@ def _independent_rows(fit: Regression) -> float:
     return fit.df / fit.dispersion
 
 
-def guard_products(greedy: Greedy, linear: Regression) -> list[Product]:
+def guard_products(space: Space, linear: Regression) -> list[Product]:
     """Return the products without ``by`` that explain a linear term.
 
     Here a little bias costs more than a little noise, so each input that bends gets more hinges.
     """
     if _independent_rows(linear) < _FEWEST_ROWS:
         return []
-    plain = replace(greedy, scopes=[scope for scope in greedy.scopes if scope.main is None])
-    own = plain.search(linear, (), _SWEEPS).chosen
+    plain = replace(space, scopes=[scope for scope in space.scopes if scope.main is None])
+    own = search(plain, linear, (), _SWEEPS).chosen
     bent = ((p.term, ramp.input) for p in own if not is_line(p.ramps) for ramp in p.ramps)
     hinges = [
         Product(term, 0, (Ramp(j, RISING, knot),))
         for term, j in dict.fromkeys(bent)
-        for knot in greedy.scopes[term].grid.spread_knots(j, _HINGES)
+        for knot in space.scopes[term].grid.spread_knots(j, _HINGES)
     ]
     return own + hinges[: int(_independent_rows(linear) / _ROWS_PER_HINGE)]
 
@@ -60,7 +61,7 @@ def _guard(selection: Selection, name: str, fit: Regression, products: list[Prod
     precisions = np.full(features.terms.size, np.inf)
     precisions[selection.used] = selection.precisions * (features.parts[selection.used] >= 0)
     precisions[[features.products.index(product) for product in products]] = 0.0
-    is_main = np.array([scope.main is None for scope in features.greedy.scopes])[features.terms]
+    is_main = np.array([scope.main is None for scope in features.space.scopes])[features.terms]
     are_lines = np.isin(
         features.parts, [k for k, part in enumerate(features.shrunk) if part.is_linear]
     )

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import linalg, special
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fit.search.greedy import Product
 from tramdag_sm.fit.search.grid import LINEAR, is_line
 from tramdag_sm.fit.search.regression import SPANNED
 from tramdag_sm.fit.search.selection import Features, Selection
+from tramdag_sm.fit.search.space import Product
 from tramdag_sm.formula.terms.expansion import FLAT, Surface
 
 DRAWS = 32  # of the structures that might have been found
@@ -24,7 +24,7 @@ _LEVERAGE_ROWS, _MOST_LEVERAGE = 1000, 0.7
 
 def _expansion(features: Features, term: int, functions: Array) -> dict[str, Any]:
     """Write a term's ``functions`` in its products and bumps. The constant comes first."""
-    scope, count = features.greedy.scopes[term], functions.shape[1]
+    scope, count = features.space.scopes[term], functions.shape[1]
     weights: list[tuple[Product, Array]] = [
         *zip(
             features.products,
@@ -77,7 +77,7 @@ class Posterior:
         costs = selection.costs[chosen].clip(0, _MOST_COST)
         searched = costs / 2 * special.expit(2 - 2 * selection.stepwise.statistics / costs)
         for k, product in enumerate(features.products[k] for k in chosen):
-            sizes = features.greedy.scopes[product.term].grid.sizes
+            sizes = features.space.scopes[product.term].grid.sizes
             searched[k] += sum(r.shape != LINEAR and sizes[r.input] > 3 for r in product.ramps)
         df[chosen] += searched / len(features.base.residuals)
         for k, part in enumerate(features.shrunk):
@@ -128,7 +128,7 @@ class Posterior:
         for draw in range(moves.shape[1]):
             stepwise = selection.stepwise.copy()
             noisy = np.maximum(costs + 2 * random.logistic(size=costs.size), 1.0)
-            stepwise.climb(noisy, self.features.greedy.most)
+            stepwise.climb(noisy, self.features.space.most)
             moves[: costs.size, draw] = stepwise.slopes * ~selection.stepwise.chosen[:, None]
         moves = moves.reshape(len(moves), moves.shape[1] * count)
         noise = random.normal(size=(selection.used.size, moves.shape[1]))

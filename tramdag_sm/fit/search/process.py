@@ -7,10 +7,11 @@ import numpy as np
 from scipy import optimize
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fit.search.greedy import Choice, Greedy
+from tramdag_sm.fit.search.greedy import Choice
 from tramdag_sm.fit.search.grid import Grid, is_line
 from tramdag_sm.fit.search.regression import Regression, inverse_root
 from tramdag_sm.fit.search.selection import Shrunk
+from tramdag_sm.fit.search.space import Space
 from tramdag_sm.formula.terms.expansion import FLAT, Surface
 from tramdag_sm.kernels.matern import matern
 from tramdag_sm.threads import row_blocks
@@ -75,37 +76,35 @@ class Process:
     n_bumps: int
 
     @classmethod
-    def first(cls, greedy: Greedy, base: Regression, choice: Choice) -> list["Process"]:
+    def first(cls, space: Space, base: Regression, choice: Choice) -> list["Process"]:
         """Tune one for each term, on the inputs that the greedy search found to matter."""
         found, count = [], np.clip(np.sqrt(_FIRST_WORK / base.residuals.shape[1]), *_FIRST_BUMPS)
-        for term, scope in enumerate(greedy.scopes):
+        for term, scope in enumerate(space.scopes):
             if (inputs := _relevant(choice, term, scope.main)).size:
                 logs = np.append(np.full(inputs.size, -np.log(inputs.size + 1) / 2), 1.0)
                 found.append(cls(term, inputs, logs, int(count)))
-        return [start._tuned(greedy, base, choice, _EVALUATIONS) for start in found]
+        return [start._tuned(space, base, choice, _EVALUATIONS) for start in found]
 
     def is_cramped(self, df: float) -> bool:
         """Whether it has too few bumps for the degrees of freedom that it takes."""
         return _BUMPS_PER_DF * df > 3 * self.n_bumps
 
-    def again(self, greedy: Greedy, base: Regression, choice: Choice, df: float) -> "Process":
+    def again(self, space: Space, base: Regression, choice: Choice, df: float) -> "Process":
         """Tune it on another latent scale, with bumps for so many degrees of freedom."""
         count = int(np.clip(_BUMPS_PER_DF * df, _FIRST_BUMPS[0] // 2, _MOST_BUMPS))
-        return replace(self, n_bumps=count)._tuned(greedy, base, choice, _EVALUATIONS // 2)
+        return replace(self, n_bumps=count)._tuned(space, base, choice, _EVALUATIONS // 2)
 
     def _surface(self, grid: Grid) -> Surface:
         knots, positions = map(np.array, zip(*map(grid.warp, self.inputs), strict=True))
         return replace(FLAT, inputs=self.inputs, knots=knots, positions=positions)
 
-    def _tuned(
-        self, greedy: Greedy, base: Regression, choice: Choice, evaluations: int
-    ) -> "Process":
+    def _tuned(self, space: Space, base: Regression, choice: Choice, evaluations: int) -> "Process":
         """Raise the exact marginal likelihood of the first rows, less the other terms' products."""
-        scope = greedy.scopes[self.term]
+        scope = space.scopes[self.term]
         rows = slice(_ROWS if scope.main is None else _ROWS_WITH_BY)
         others = [product for product in choice.chosen if product.term != self.term]
-        responses = base.with_free(greedy.columns(others)).residuals
-        roots = scope.roots[:, rows] * greedy.whitening.roots[rows]
+        responses = base.with_free(space.columns(others)).residuals
+        roots = scope.roots[:, rows] * space.whitening.roots[rows]
         shared = roots.T @ roots / max(np.square(roots).sum(axis=0).mean(), 1e-300)
         points = self._surface(scope.grid).points(scope.grid.values[:, rows])
         found = optimize.minimize(
@@ -119,9 +118,9 @@ class Process:
         )
         return replace(self, logs=found.x)
 
-    def part(self, greedy: Greedy) -> Shrunk:
+    def part(self, space: Space) -> Shrunk:
         """Place the bumps, and combine them so that their coefficients are independent."""
-        scope, whitening = greedy.scopes[self.term], greedy.whitening
+        scope, whitening = space.scopes[self.term], space.whitening
         grid, surface, roots = scope.grid, self._surface(scope.grid), scope.roots * whitening.roots
         surface = replace(surface, positions=surface.positions * np.exp(self.logs[:-1, None]))
         count = max(min(self.n_bumps // len(roots), _MOST_CELLS // roots.size), _FEWEST_BUMPS)

@@ -12,13 +12,14 @@ from tramdag_sm.fit.estimate import SolverOptions, estimate
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.penalties import WEAK_PRIOR
 from tramdag_sm.fit.problem import Problem
-from tramdag_sm.fit.search.greedy import Choice, Greedy, Product
+from tramdag_sm.fit.search.greedy import Choice, search
 from tramdag_sm.fit.search.guards import guard_products, guards
 from tramdag_sm.fit.search.posterior import DRAWS, Posterior
 from tramdag_sm.fit.search.process import Process
 from tramdag_sm.fit.search.regression import Regression
 from tramdag_sm.fit.search.rows import LearningRows, gathered
 from tramdag_sm.fit.search.selection import Features, Selection, select, weak_parts
+from tramdag_sm.fit.search.space import Product, Space
 from tramdag_sm.fit.search.terms import LearntTerms
 from tramdag_sm.formula.terms.learnt import LearntBlock
 from tramdag_sm.node.predictors import MAX_CELLS
@@ -38,7 +39,7 @@ class _Round(NamedTuple):
     """A pilot's log-likelihood per row, the least-squares problem that it poses, and its answer."""
 
     score: float
-    greedy: Greedy
+    space: Space
     base: Regression
     choice: Choice
 
@@ -69,19 +70,17 @@ class _Search:
     def after(self, pilot: NodeFit, start: list[Product], sweeps: int) -> _Round:
         """Search for products on the pilot's latent scale."""
         whitening, base = self.rows.working(pilot)
-        most = max(
-            min(_MOST_PRODUCTS, int(base.df / base.dispersion / _ROWS_PER_PRODUCT), self.room), 1
-        )
-        greedy = Greedy(self.terms.scopes, whitening, most)
+        most = min(_MOST_PRODUCTS, self.room, int(base.df / base.dispersion / _ROWS_PER_PRODUCT))
+        space = Space(self.terms.scopes, whitening, max(most, 1))
         self.tick()
-        return _Round(_score(pilot), greedy, base, greedy.search(base, start, sweeps))
+        return _Round(_score(pilot), space, base, search(space, base, start, sweeps))
 
     def _has_moved(self, pilot: NodeFit, last: _Round) -> bool:
         return _score(pilot) > last.score + _LITTLE + 5 / self.rows.places.size
 
     def _pilot_of(self, last: _Round) -> NodeFit:
         return self.pilot(
-            select(Features(last.greedy, last.base, last.choice.pool, []), last.choice)
+            select(Features(last.space, last.base, last.choice.pool, []), last.choice)
         )
 
     def products(self, last: _Round) -> _Round:
@@ -93,9 +92,9 @@ class _Search:
         if not last.choice.chosen:
             return last
         starts = [last]
-        if (own := self.rows.on_own_scale(last.greedy.whitening)) is not None:
+        if (own := self.rows.on_own_scale(last.space.whitening)) is not None:
             starts.append(
-                last._replace(base=own, choice=last.greedy.search(own, [], _FIRST_SWEEPS))
+                last._replace(base=own, choice=search(last.space, own, [], _FIRST_SWEEPS))
             )
         pilot, last = max(((self._pilot_of(start), start) for start in starts), key=_net_score)
         for _ in range(_MOST_ROUNDS):
@@ -110,16 +109,16 @@ class _Search:
         self, last: _Round, processes: list[Process], others: list[Product]
     ) -> Selection:
         """Let weak parts and surfaces compete with the products. The ``others`` only stand by."""
-        _, greedy, base, choice = last
-        shrunk = [*(process.part(greedy) for process in processes), *weak_parts(greedy, choice)]
+        _, space, base, choice = last
+        shrunk = [*(process.part(space) for process in processes), *weak_parts(space, choice)]
         products = list(dict.fromkeys([*choice.pool, *others]))
         self.tick()
-        return select(Features(greedy, base, products, shrunk), choice)
+        return select(Features(space, base, products, shrunk), choice)
 
     def blocks(self, last: _Round) -> list[LearntBlock]:
         """Complete the terms. Surfaces are tuned again if they move the pilot or lack room."""
-        linear = self.rows.linear_terms(last.greedy.whitening)
-        own = {name: guard_products(last.greedy, fit) for name, fit in linear.items()}
+        linear = self.rows.linear_terms(last.space.whitening)
+        own = {name: guard_products(last.space, fit) for name, fit in linear.items()}
         others, processes = [*chain(*own.values())], Process.first(*last[1:])
         found = self._with_surfaces(last, processes, others)
         if (df := found.by_part(found.df)[: len(processes)]).sum() > _FEW_DF:
@@ -130,7 +129,7 @@ class _Search:
                     old.again(*last[1:], used) for old, used in zip(processes, df, strict=True)
                 ]
                 found = self._with_surfaces(last, processes, others)
-                linear = self.rows.linear_terms(last.greedy.whitening)
+                linear = self.rows.linear_terms(last.space.whitening)
         posterior, regressions = self._posterior(found), {k: (linear[k], own[k]) for k in own}
         return self.terms.blocks(posterior, guards(found, regressions), posterior.doubts())
 
@@ -140,10 +139,8 @@ def _room(problem: Problem, n_terms: int) -> int:
     structure, others = problem.structure, (DRAWS + 8) * n_terms
     room = structure.spare_columns - others
     if isinstance(problem.rows, Sample):
-        room = min(
-            room,
-            MAX_CELLS // problem.counts.used - structure.predictors.layout.columns.size - others,
-        )
+        width = structure.predictors.layout.columns.size + others
+        room = min(room, MAX_CELLS // problem.counts.used - width)
     if room < _FEWEST_PRODUCTS:
         raise ValueError(
             f"{structure.formula!r} would be past the limit on parameters or on memory, once its "
@@ -178,12 +175,11 @@ def with_learnt_terms(
         sample, dependence = gathered(problem.rows, dependence)
         pilot = rebind(problem.specification, sample)
     terms.sort(key=lambda term: term.by is not None)
-    with progress_bar(
-        f"Learning the terms of {problem.structure.outcome.name}", unit="step"
-    ) as bar:
-        search = _Search(LearntTerms(terms, LearningRows.of(pilot, dependence)), room, bar.update)
-        fit = enough if enough is not None and pilot is problem else search.pilot(None)
-        first = search.after(fit, [], _FIRST_SWEEPS)
+    label = f"Learning the terms of {problem.structure.outcome.name}"
+    with progress_bar(label, unit="step") as bar:
+        steps = _Search(LearntTerms(terms, LearningRows.of(pilot, dependence)), room, bar.update)
+        fit = enough if enough is not None and pilot is problem else steps.pilot(None)
+        first = steps.after(fit, [], _FIRST_SWEEPS)
         if enough is not None and not first.choice.chosen:
             return problem
-        return problem.with_blocks(search.blocks(search.products(first)))
+        return problem.with_blocks(steps.blocks(steps.products(first)))

@@ -13,9 +13,10 @@ import numpy as np
 from scipy import linalg
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fit.search.greedy import Choice, Greedy, Product
+from tramdag_sm.fit.search.greedy import Choice
 from tramdag_sm.fit.search.grid import is_line
 from tramdag_sm.fit.search.regression import SPANNED, Regression, inverse_root
+from tramdag_sm.fit.search.space import Product, Space
 from tramdag_sm.fit.search.stepwise import Stepwise
 from tramdag_sm.formula.terms.expansion import Surface
 
@@ -48,14 +49,14 @@ class Shrunk(NamedTuple):
 class Features:
     """The ``products`` of unit length, and then the shrunk columns."""
 
-    greedy: Greedy
+    space: Space
     base: Regression
     products: list[Product]
     shrunk: Sequence[Shrunk]
 
     @cached_property
     def _scaled(self) -> tuple[Array, Array]:
-        columns, lengths = self.greedy.units(self.products)
+        columns, lengths = self.space.units(self.products)
         return np.vstack([columns, *(part.columns for part in self.shrunk)]), lengths
 
     @property
@@ -165,7 +166,7 @@ def _chosen(features: Features, choice: Choice, start: Array, ratios: Array) -> 
         is_kept = np.array([is_line(product.ramps) for product in choice.pool], bool)
         is_kept &= (was_chosen := choice.stepwise.chosen)
         is_kept[was_chosen] &= choice.stepwise.statistics > _STRONG * choice.costs[was_chosen]
-        stepwise.climb(choice.costs * ~is_kept, features.greedy.most)
+        stepwise.climb(choice.costs * ~is_kept, features.space.most)
     return Selection(features, stepwise, choice.costs, ratios, root)
 
 
@@ -186,26 +187,26 @@ def select(features: Features, choice: Choice) -> Selection:
     return found
 
 
-def _standardised(greedy: Greedy, term: int, products: list[Product]) -> Shrunk:
+def _standardised(space: Space, term: int, products: list[Product]) -> Shrunk:
     """Take each product about its mean, and per standard deviation."""
-    scope, count = greedy.scopes[term], len(products)
+    scope, count = space.scopes[term], len(products)
     values = scope.grid.products([product.ramps for product in products]).at(scope.grid.values)
     roots = [Product(term, root, ()) for root in range(len(scope.roots))]
     means = (
         np.eye(len(roots))[[product.root for product in products]] * values.mean(axis=1)[:, None]
     )
     mixing = np.hstack([-means, np.eye(count)]) / values.std(axis=1, keepdims=True).clip(1e-9)
-    columns = mixing @ greedy.columns(source := [*roots, *products])
+    columns = mixing @ space.columns(source := [*roots, *products])
     df = min(count, columns.shape[1] / 10)  # to start with
     return Shrunk(term, columns, source, mixing, df / max(np.square(columns).sum(), 1e-100))
 
 
-def weak_parts(greedy: Greedy, choice: Choice) -> Iterator[Shrunk]:
+def weak_parts(space: Space, choice: Choice) -> Iterator[Shrunk]:
     """Yield what may hold many weak effects: lines, squares, and the twins of chosen products."""
-    twins = dict.fromkeys(twin for product in choice.chosen for twin in greedy.twins(product))
-    for term, scope in enumerate(greedy.scopes):
-        lines, sizes = greedy.lines(term), scope.grid.sizes * (scope.main is None)
+    twins = dict.fromkeys(twin for product in choice.chosen for twin in space.twins(product))
+    for term, scope in enumerate(space.scopes):
+        lines, sizes = space.lines(term), scope.grid.sizes * (scope.main is None)
         squares = [p._replace(ramps=p.ramps * 2) for p in lines if sizes[p.ramps[0].input] > 2]
         squares = [square for square in squares if square not in choice.chosen]
         for products in filter(None, (lines, squares, [p for p in twins if p.term == term])):
-            yield _standardised(greedy, term, products)
+            yield _standardised(space, term, products)

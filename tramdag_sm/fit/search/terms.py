@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fit.search.greedy import Scope
 from tramdag_sm.fit.search.grid import Grid, learn_inputs
 from tramdag_sm.fit.search.posterior import Posterior
 from tramdag_sm.fit.search.rows import LearningRows
+from tramdag_sm.fit.search.space import Scope
 from tramdag_sm.formula.terms.expansion import Inputs
 from tramdag_sm.formula.terms.learnt import LearntBlock
 from tramdag_sm.formula.terms.smooth_terms import SmoothTerm
@@ -66,7 +66,7 @@ class LearntTerms:
             block.loadings[:, 0] -= means
             # The node's likelihood takes rows as independent, so its penalties must be stronger.
             columns = ((functions - means[..., None]) * scope.roots[:, None]).sum(axis=0)
-            whitening, precisions = posterior.features.greedy.whitening, block.precisions
+            whitening, precisions = posterior.features.space.whitening, block.precisions
             effects = whitening.design_effects(columns[: precisions.size])
             blocks.append(replace(block, precisions=precisions * effects))
         return blocks
