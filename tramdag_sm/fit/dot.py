@@ -89,6 +89,8 @@ def without_dots(specification: Specification, data: Any, groups: Any) -> Specif
         named = call.parents[1:]
         left_out = used | _reads([*named, *call.without], specification, data)
         names = [name for name in data.columns if name not in left_out]
+        if not is_partitioned(data):  # a stray separator in a file makes an empty column
+            names = [name for name in names if fetch(data, name).notna().any()]
         for name in names:
             if not isinstance(name, str):
                 raise ValueError(

@@ -177,7 +177,7 @@ def test_a_sample_gives_the_form_and_all_rows_the_fit(design, monkeypatch, parti
 
 
 def test_a_subtracted_column_stays_out_of_the_dot(small, plain):
-    rows = small.assign(mediator=small.y + small.a, serial=np.arange(400))
+    rows = small.assign(mediator=small.y + small.a, serial=np.arange(400), blank=np.nan)
     assert_allclose(Lm(f"{FORMULA} - (mediator + serial)", rows).fit().params, plain.params)
 
 
