@@ -178,8 +178,9 @@ def with_learnt_terms(
     label = f"Learning the terms of {problem.structure.outcome.name}"
     with progress_bar(label, unit="step") as bar:
         steps = _Search(LearntTerms(terms, LearningRows.of(pilot, dependence)), room, bar.update)
-        fit = enough if enough is not None and pilot is problem else steps.pilot(None)
-        first = steps.after(fit, [], _FIRST_SWEEPS)
+        if enough is not None and pilot is not problem:
+            enough = estimate(pilot, None, dependence)
+        first = steps.after(enough or steps.pilot(None), [], _FIRST_SWEEPS)
         if enough is not None and not first.choice.chosen:
             return problem
         return problem.with_blocks(steps.blocks(steps.products(first)))
