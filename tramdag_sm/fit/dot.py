@@ -72,8 +72,6 @@ def _warn_of_blanks(data: pd.DataFrame, used: set[str], names: list[str]) -> Non
 def without_dots(specification: Specification, data: Any, groups: Any) -> Specification:
     """Spell out the columns of ``data`` that the dots stand for, given the fit's clusters."""
     formula = specification.formula
-    if not formula.has_dot:
-        return specification
     codes = [*formula.response, *formula.strata, *(code for term in formula.shift for code in term)]
     used = _reads([*codes, *(call.by for call in formula.smooths if call.by)], specification, data)
     clusters = [*cluster_options(groups).values()] if not is_partitioned(groups) else [groups]

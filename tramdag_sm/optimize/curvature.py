@@ -82,11 +82,11 @@ def damped_inverse(matrix: Array, held: Array | None = None) -> tuple[Array, flo
     return _from_factor(factor) * scales * scales[:, None], damping
 
 
-def whitening(matrix: Array) -> Array:
+def whitening(matrix: Array, floor: float = 1e-12) -> Array:
     """Return columns R such that ``R.T @ matrix @ R`` is the identity, for its positive part."""
     scales = np.where(matrix.diagonal() > 0, matrix.diagonal(), np.inf) ** -0.5
     values, vectors = np.linalg.eigh(matrix * scales * scales[:, None])
-    kept = values > 1e-12
+    kept = values > floor
     return scales[:, None] * vectors[:, kept] / np.sqrt(values[kept])
 
 

@@ -137,10 +137,7 @@ class Assignment:
             scaled = terms * power
             for block in row_blocks(rows.size) if scaled.any() else ():
                 some = self.rows.take(rows[block])
-                with np.errstate(all="ignore"):
-                    scores = some.scores(np.full(some.n_rows, self.atoms[k]))
-                scores.data[~np.isfinite(scores.data)] = 0.0  # a chance that underflowed
-                total += scaled[:, block] @ scores
+                total += some.score_sums(np.full(some.n_rows, self.atoms[k]), scaled[:, block])
         return total
 
 

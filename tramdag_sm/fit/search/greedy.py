@@ -32,13 +32,21 @@ class Choice(NamedTuple):
 
 
 def _rivals(
-    space: Space, candidates: list[Product], choice: Choice, base: Regression, fit: Regression
+    space: Space,
+    candidates: list[Product],
+    choice: Choice,
+    own: Array,
+    base: Regression,
+    fit: Regression,
 ) -> list[Product]:
-    """Keep the candidates that come nearest to entering, or to replacing a chosen product."""
+    """Keep the candidates that come nearest to entering, or to replacing a chosen product.
+
+    The chosen have the columns ``own``.
+    """
     stepwise, count = choice.stepwise, len(choice.chosen)
     inside = stepwise.chosen.nonzero()[0]
     inverse, slopes = -stepwise.matrix[np.ix_(inside, inside)], stepwise.slopes[inside]
-    kept = base.left(space.columns(choice.chosen)) / choice.lengths[inside, None]
+    kept = base.left(own) / choice.lengths[inside, None]
     known = np.vstack([kept, base.basis, fit.residuals])
 
     def gains(some: slice) -> Array:
@@ -84,17 +92,17 @@ def search(space: Space, base: Regression, start: Iterable[Product], sweeps: int
     """Find the products that best explain what ``base`` leaves."""
     choice = _compete(space, list(start), [], base, None)
     for sweep in range(sweeps):
-        chosen, fit = choice.chosen, base.with_free(space.columns(choice.chosen))
-        taken = {*chosen}
+        chosen, own = choice.chosen, space.columns(choice.chosen)
+        fit, taken = base.with_free(own), {*chosen}
         slopes = (choice.stepwise.slopes / choice.lengths[:, None])[choice.stepwise.chosen]
         candidates = [
             *screened(space, chosen, fit),
             *(pairs(space, fit) if sweep % 3 == 0 else ()),
         ]
-        for product, slope, column in zip(chosen, slopes, space.columns(chosen), strict=True):
+        for product, slope, column in zip(chosen, slopes, own, strict=True):
             candidates += neighbours(space, product, np.outer(slope, column), fit)
         candidates = [p for p in dict.fromkeys([*candidates, *choice.pool]) if p not in taken]
-        rivals = _rivals(space, candidates, choice, base, fit) if candidates else []
+        rivals = _rivals(space, candidates, choice, own, base, fit) if candidates else []
         before, choice = choice, _compete(space, chosen, rivals, base, fit.residuals)
         gain = fit.count * np.log(before.stepwise.squares / choice.stepwise.squares)
         gain += choice.costs[: len(chosen)].sum() - choice.costs[choice.stepwise.chosen].sum()

@@ -25,16 +25,12 @@ _SWEEPS = 4
 _FEWEST_ROWS = 25  # in fewer, some product may match a treatment by chance
 
 
-def _independent_rows(fit: Regression) -> float:
-    return fit.df / fit.dispersion
-
-
 def guard_products(space: Space, linear: Regression) -> list[Product]:
     """Return the products without ``by`` that explain a linear term.
 
     Here a little bias costs more than a little noise, so each input that bends gets more hinges.
     """
-    if _independent_rows(linear) < _FEWEST_ROWS:
+    if linear.independent_rows < _FEWEST_ROWS:
         return []
     plain = replace(space, scopes=[scope for scope in space.scopes if scope.main is None])
     own = search(plain, linear, (), _SWEEPS).chosen
@@ -44,7 +40,7 @@ def guard_products(space: Space, linear: Regression) -> list[Product]:
         for term, j in dict.fromkeys(bent)
         for knot in space.scopes[term].grid.spread_knots(j, _HINGES)
     ]
-    return own + hinges[: int(_independent_rows(linear) / _ROWS_PER_HINGE)]
+    return own + hinges[: int(linear.independent_rows / _ROWS_PER_HINGE)]
 
 
 def _slopes(features: Features, sums: tuple[Array, Array], precisions: Array) -> Array:
@@ -57,7 +53,7 @@ def _slopes(features: Features, sums: tuple[Array, Array], precisions: Array) ->
 
 def _guard(selection: Selection, name: str, fit: Regression, products: list[Product]) -> Array:
     """Regress a linear term on its products, on every line, and on the outcome's shrunk parts."""
-    features, rows, sums = selection.features, _independent_rows(fit), selection.features.given(fit)
+    features, rows, sums = selection.features, fit.independent_rows, selection.features.given(fit)
     precisions = np.full(features.terms.size, np.inf)
     precisions[selection.used] = selection.precisions * (features.parts[selection.used] >= 0)
     precisions[[features.products.index(product) for product in products]] = 0.0

@@ -13,6 +13,7 @@ from tramdag_sm.fit.search.regression import SPANNED
 from tramdag_sm.fit.search.selection import Features, Selection
 from tramdag_sm.fit.search.space import Product
 from tramdag_sm.formula.terms.expansion import FLAT, Surface
+from tramdag_sm.optimize.curvature import whitening
 
 DRAWS = 32  # of the structures that might have been found
 _PRODUCT_COST = 2.0  # rows' worth: one for the residual variance, and one for new rows
@@ -170,10 +171,7 @@ class Posterior:
         own, (count, n_rows) = features.terms == term, features.base.residuals.shape
         gram, (functions, penalty) = features.sums[0] / n_rows, self._fitted(term, guards)
         # The columns are made uncorrelated, with unit mean squares and a diagonal penalty.
-        products = functions.T @ gram @ functions
-        scales = np.sqrt(products.diagonal().clip(1e-200))
-        values, vectors = np.linalg.eigh(products / scales / scales[:, None])
-        basis = vectors[:, values > SPANNED] / np.sqrt(values[values > SPANNED]) / scales[:, None]
+        basis = whitening(functions.T @ gram @ functions, SPANNED)
         precisions, axes = np.linalg.eigh(basis.T @ penalty @ basis)
         fitted, doubts = functions @ basis @ axes, doubts * own[:, None]
         doubts = doubts - fitted @ (fitted.T @ gram @ doubts)

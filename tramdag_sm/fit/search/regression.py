@@ -105,6 +105,11 @@ class Regression:
         return max(self.df, 1.0) * len(self.residuals)
 
     @property
+    def independent_rows(self) -> float:
+        """How many independent rows the residuals are worth."""
+        return self.df / self.dispersion
+
+    @property
     def variance(self) -> float:
         """The variance of the noise."""
         return self.squares / self.count

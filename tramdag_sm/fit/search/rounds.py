@@ -70,7 +70,7 @@ class _Search:
     def after(self, pilot: NodeFit, start: list[Product], sweeps: int) -> _Round:
         """Search for products on the pilot's latent scale."""
         whitening, base = self.rows.working(pilot)
-        most = min(_MOST_PRODUCTS, self.room, int(base.df / base.dispersion / _ROWS_PER_PRODUCT))
+        most = min(_MOST_PRODUCTS, self.room, int(base.independent_rows / _ROWS_PER_PRODUCT))
         space = Space(self.terms.scopes, whitening, max(most, 1))
         self.tick()
         return _Round(_score(pilot), space, base, search(space, base, start, sweeps))

@@ -57,8 +57,9 @@ class LearntTerms:
             names = [f"{term.label}[{first + j}]" for j in range(fields["loadings"].shape[2])]
             grid, shares = scope.grid, self.rows.weights / self.rows.weights.sum()
             fields |= {"moments": fields["products"].moments(grid.values, shares)}
+            background = self.scopes[k if scope.main is None else scope.main].grid.background
             block = LearntBlock.of(
-                term.label, names, grid.inputs, by, background=grid.background, **fields
+                term.label, names, grid.inputs, by, background=background, **fields
             )
             # With mean zero, it leaves the mean effect of its `by` to that variable's own term.
             functions = block.functions(grid.values)

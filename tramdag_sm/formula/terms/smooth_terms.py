@@ -75,8 +75,7 @@ class SmoothTerm:
         So are those of learnt blocks, which `fit/partial_dependence.py` averages instead.
         """
         table = table.assign({k: np.full(table.n_rows, value) for k, value in held.items()})
-        matrix = np.zeros((len(shift.names), table.n_rows))
-        known = {*self.variables, *held}.intersection(table.columns)
+        matrix, known = np.zeros((len(shift.names), table.n_rows)), {*self.variables, *held}
         for block, places in shift.placed():
             if known.issuperset(block.variables) and not block.is_learnt:
                 values = {factor: factor.values(table) for factor in block.factors}

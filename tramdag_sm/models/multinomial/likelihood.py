@@ -160,16 +160,20 @@ class MultinomialLikelihood(Likelihood):
         )
         return work[2] * self.row_weights
 
-    def shift_derivatives(self, params: Array) -> tuple[Array, Array]:
+    def _chances_and_scores(self, params: Array) -> tuple[Array, Array]:
         chances = self.odds.values(params)
         softmax(chances, self.level, self.row_weights, np.empty((3, self.level.size)))
         observed = self.level == np.arange(self.count)[:, None]
+        return chances, (observed - chances) * self.row_weights
+
+    def shift_derivatives(self, params: Array) -> tuple[Array, Array]:
+        chances, scores = self._chances_and_scores(params)
         # Over all levels, so that the reference does not matter.
         spread = 1 - np.square(chances).sum(axis=0) - (1 - chances.sum(axis=0)) ** 2
-        return (observed - chances) * self.row_weights, spread / 2 / self.count * self.row_weights
+        return scores, spread / 2 / self.count * self.row_weights
 
     def row_scores(self, params: Array) -> sparse.csr_array:
-        return self.odds.row_jacobian(self.shift_derivatives(params)[0])
+        return self.odds.row_jacobian(self._chances_and_scores(params)[1])
 
     def gram(self) -> Array:
         return gram_matrix(
