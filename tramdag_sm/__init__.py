@@ -6,6 +6,7 @@ from tramdag_sm.api.dag.posterior import TramDAGPosterior
 from tramdag_sm.api.dag.results import TramDAGResults
 from tramdag_sm.api.loading import load
 from tramdag_sm.api.multinomial import Multinom, MultinomResults
+from tramdag_sm.api.node.competing import CompetingResults
 from tramdag_sm.api.node.posterior import PosteriorResults
 from tramdag_sm.api.transformation.presets import (
     BoxCox,
@@ -33,6 +34,7 @@ from tramdag_sm.threads import get_num_threads, set_num_threads
 __all__ = [
     "BoxCox",
     "Colr",
+    "CompetingResults",
     "ConvergenceWarning",
     "CounterfactualWarning",
     "Coxph",

@@ -19,7 +19,7 @@ from scipy.special import expit
 
 from tramdag_sm.arrays import Seed
 
-__all__ = ["birthwt", "carefl", "cps1985", "gbsg2", "stroke", "triangle", "vaca", "wine"]
+__all__ = ["birthwt", "carefl", "cps1985", "gbsg2", "mgus2", "stroke", "triangle", "vaca", "wine"]
 
 _Do = Mapping[str, Any] | None
 _Curve = Callable[[np.ndarray], np.ndarray]
@@ -63,6 +63,26 @@ def gbsg2() -> pd.DataFrame:
         horTh=_NO_YES,
         menostat=pd.CategoricalDtype(["Pre", "Post"]),
         tgrade=pd.CategoricalDtype(["I", "II", "III"], ordered=True),
+    )
+
+
+def mgus2() -> pd.DataFrame:
+    """Load 1,384 patients with monoclonal gammopathy (Kyle et al. 2002; R package survival).
+
+    Returns
+    -------
+    DataFrame
+        ``time`` (months to the first event or to the last contact) and its ``cause``: "none",
+        "progression" to a plasma cell malignancy, or "death" without that. They are derived from
+        R's ``ptime``, ``pstat``, ``futime`` and ``death``. Also ``id``, ``age``, ``sex``, ``dxyr``
+        (the year of diagnosis) and, with some blanks, ``hgb`` (haemoglobin), ``creat``
+        (creatinine) and ``mspike`` (the size of the serum spike).
+    """
+    frame = _read("mgus2", sex=pd.CategoricalDtype(["F", "M"]))
+    codes = np.where(frame["pstat"] == 1, 1, 2 * frame["death"])
+    return frame.assign(
+        time=frame["ptime"].where(codes == 1, frame["futime"]),
+        cause=pd.Categorical.from_codes(codes, ["none", "progression", "death"]),
     )
 
 

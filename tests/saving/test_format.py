@@ -35,7 +35,8 @@ FLATTENED = {
     Design: ("predictors", "blocks"),
 }
 REBUILT = {
-    **dict.fromkeys(["transformation", "partial_likelihood"], "family coordinates"),
+    "transformation": "family coordinates",
+    "partial_likelihood": "family coordinates outlived",
     "multinomial": "coordinates",
     "expression": "columns scope",
     "margin": "coefficients",
@@ -44,7 +45,7 @@ REBUILT = {
     "specification": "namespace choose_kind",
     "dependence": "count",
     "transformation_kind": "choice",
-    "dag_posterior": "state specification",  # the last of the four records of `Saved`
+    "dag_posterior": "state specification is_lone",  # the last of the records of `Saved`
 }
 
 
@@ -209,6 +210,23 @@ def answers_of_format_5(results):
 def test_files_of_format_5_open(name):
     folder = FIXTURES.with_name("format_5")
     assert_recorded(answers_of_format_5(load(folder / f"{name}.tram")), folder, name, rtol=1e-6)
+
+
+def answers_of_format_6(results):
+    """Incidences with their errors, and an effect on the time lost, under competing risks."""
+    rows, node = datasets.mgus2(), getattr(results, "nodes", {"time": results})["time"]
+    effect = results.effect("time", "sex", time_lost=120, population=rows, estimator="model")
+    return {
+        "params": node.params.tolist(),
+        "incidence": node.get_prediction(rows[::300], at=120).summary_frame().to_numpy().tolist(),
+        "effect": effect.summary_frame()[["estimate", "std_err"]].to_numpy().tolist(),
+    }
+
+
+@pytest.mark.parametrize("name", ["competing", "competing_dag"])
+def test_files_of_format_6_open(name):
+    folder = FIXTURES.with_name("format_6")
+    assert_recorded(answers_of_format_6(load(folder / f"{name}.tram")), folder, name, rtol=1e-6)
 
 
 def test_a_file_of_format_1_knows_its_rows_and_asks_for_their_clusters():

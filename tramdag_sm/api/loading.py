@@ -6,6 +6,7 @@ from typing import Any
 from tramdag_sm.api.classes import model_of
 from tramdag_sm.api.dag.posterior import TramDAGPosterior
 from tramdag_sm.api.dag.results import TramDAGResults
+from tramdag_sm.api.node.competing import CompetingResults
 from tramdag_sm.api.node.posterior import PosteriorResults
 from tramdag_sm.models import SCHEMA
 from tramdag_sm.saving.archive import Location
@@ -24,7 +25,7 @@ def load(path: Location, namespace: Mapping[str, Any] | None = None) -> Any:
 
     Returns
     -------
-    TransformationResults, TramDAGResults, PosteriorResults or TramDAGPosterior
+    TransformationResults, CompetingResults, TramDAGResults, PosteriorResults or TramDAGPosterior
         Whichever was saved.
 
     Raises
@@ -37,6 +38,9 @@ def load(path: Location, namespace: Mapping[str, Any] | None = None) -> Any:
         raise TypeError("`namespace` must map names to values, as in {'dose': dose}.")
     saved = read_file(SCHEMA, path, namespace or {})
     models = {k: model_of(v.specification) for k, v in saved.nodes.items() if v.specification}
+    if saved.is_lone:
+        each = {key: models[key]._results(fit) for key, fit in saved.state.nodes.items()}
+        return CompetingResults(saved.state, each)
     if saved.nodes:
         return TramDAGResults(saved.state, models) if models else TramDAGPosterior(saved.state)
     if saved.specification is None:

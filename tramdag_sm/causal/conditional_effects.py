@@ -26,7 +26,7 @@ from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.partitioned_population import USE_A_SAMPLE
 from tramdag_sm.causal.plan import Plan
 from tramdag_sm.causal.population import Population, PopulationOptions, select_columns
-from tramdag_sm.causal.targets import Mean, Target, ValuesAndGradient
+from tramdag_sm.causal.targets import CauseRisk, Mean, Target, TimeLost, ValuesAndGradient
 from tramdag_sm.causal.uncertainty import DeltaMethod, Uncertainty
 from tramdag_sm.causal.walk import Walk
 from tramdag_sm.errors import check_choice, check_keywords, warn
@@ -45,7 +45,7 @@ from tramdag_sm.rows.partitions.rows import PartitionedRows
 from tramdag_sm.rows.sample import Selection
 from tramdag_sm.threads import row_blocks, thread_map
 
-_OPTIONS = ("regimes", "quantile", "rmst", "contrast", "do", "population")
+_OPTIONS = ("regimes", "quantile", "rmst", "time_lost", "cause", "contrast", "do", "population")
 _REACH = 4.3  # the normal score of a lone mediator's farthest point
 _RUNS = 8  # of a row's points, whose scatter shows the error of integration
 _CELLS, _MAX_ROWS = 2**22, 2**13  # of a block
@@ -133,7 +133,9 @@ def _blocks(estimand: Estimand, n_draws: int) -> tuple[list[_Block], Array]:
         nodes = [plan.structures[name] for name in plan.needs.drawn]
         # About how many numbers a point's gradient has, and then a row's answers.
         width = sum(len(s.equations) * (s.predictors.layout.columns.size + 16) for s in nodes)
-        if isinstance(estimand.targets[0], Mean):  # its gradient is dense in the baseline
+        if isinstance(
+            estimand.targets[0], Mean | TimeLost | CauseRisk
+        ):  # its gradient is dense in the baseline
             width += nodes[-1].n_params
         answers = len(estimand.targets) * (width + n_draws * len(estimand.scenarios))
         size = min(_CELLS // (width * weights.size * plan.width + answers) + 1, _MAX_ROWS)
@@ -288,11 +290,11 @@ def _read(
     options = EffectOptions(estimator="model", **given)
     query = read_effect(network, outcome, treatment, values, _EveryRow(data), options)
     estimand, name = query.estimand, query.estimand.plan.outcome
-    node = network.nodes[name]
-    if options.quantile is not None and node.structure.is_discrete:
+    structure = network.structures[name]
+    if options.quantile is not None and structure.is_discrete:
         raise ValueError(
             f"{name!r} is discrete, so one row's quantiles move in steps and have no standard "
-            f"error. Ask for its mean, or an event such as '{name} > {node.structure.levels[0]}'."
+            f"error. Ask for its mean, or an event such as '{name} > {structure.levels[0]}'."
         )
 
     def parts() -> Iterator[tuple[Any, None]]:
@@ -300,7 +302,7 @@ def _read(
             yield from ((rows, None) for rows, _ in estimand.parts(scenario, network.params))
 
     # A stratum whose follow-up is too short may matter little to an average, but much to its rows.
-    node.structure.check_horizon(node.rows, query.question.times, parts())
+    structure.check_horizon(network.fit(name).rows, query.question.times, parts())
     return query
 
 
@@ -332,8 +334,8 @@ def conditional_effects(
     query = _read(network := uncertainty.network, outcome, treatment, values, given)
     estimand, draws = query.estimand, uncertainty.draws(query.estimand)[1]
     if isinstance(uncertainty, DeltaMethod):
-        for name in estimand.plan.nodes:
-            network.nodes[name].check_row_intervals()
+        for fit in network.fits(*estimand.plan.nodes).values():
+            fit.check_row_intervals()
         answer = partial(_by_delta_method, query, RowVariances(network, estimand.plan.nodes), alpha)
     else:
         answer = partial(_by_draws, query, draws, alpha)

@@ -52,6 +52,8 @@ class EffectOptions:
 
     quantile: Any = None
     rmst: Any = None
+    time_lost: Any = None
+    cause: Any = None
     contrast: str = "difference"
     by: Any = None
     do: Any = None
@@ -67,6 +69,11 @@ class EffectOptions:
         if self.mediation and self.contrast in ("nnt", "win_odds"):
             raise ValueError(
                 f"contrast={self.contrast!r} does not split into parts, as a mediation needs."
+            )
+        if self.cause is not None and self.time_lost is None:
+            raise TypeError(
+                "`cause` belongs to `time_lost`. For an incidence, name the cause in the event, as "
+                "in 'time <= 5 and cause == 1'."
             )
         if self.through is not None and not self.mediation:
             raise TypeError("`through` belongs to `mediation`.")
@@ -277,7 +284,7 @@ class EffectQuery:
             notes=[*notes, method + f" They {rows}." * self._depends_on_rows],
             estimator=found.estimator,
             n_groups=None if population.labels is None else len(population.labels),
-            n_clusters=self.network.nodes[estimand.plan.outcome].n_clusters,
+            n_clusters=self.network.fit(estimand.plan.outcome).n_clusters,
             arms=Arms(len(self.pairs) + 1, self._all_pairs(levels)) if has_arms else None,
             against_model=self._against_model(found.with_model, contrasts)
             if found.with_model
@@ -295,7 +302,7 @@ class EffectQuery:
 
 def check_horizon(network: Network, estimand: Estimand, times: Array | None) -> None:
     """Check that each average's strata were followed up to ``times``."""
-    node = network.nodes[estimand.plan.outcome]
+    name = estimand.plan.outcome
     for scenario, group in product(estimand.scenarios, estimand.groups):
         parts = estimand.parts(scenario, network.params, group)
-        node.structure.check_horizon(node.rows, times, parts)
+        network.structures[name].check_horizon(network.fit(name).rows, times, parts)

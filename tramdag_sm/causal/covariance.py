@@ -119,13 +119,19 @@ def covariance_of(
 
     ``influence`` gives what a partition's rows add other than through the parameters.
     """
+    return _of_fits(network, network.by_fit(gradients), influence)
+
+
+def _of_fits(
+    network: Network, gradients: Mapping[str, Array], influence: Callable[[Sample], Any] | None
+) -> Array:
     if influence is None and (not network.is_robust or len(gradients) == 1):
         return np.sum([network.nodes[k].variance_of(gradients[k]) for k in gradients], axis=0)
     size = len(next(iter(gradients.values())))
     if influence is None and network.sample is None:
         if network.joint_covariance is None:
             raise ValueError(f"{network.why_no_rows}, and robust errors across nodes need them.")
-        zeros = {name: np.zeros((size, params.size)) for name, params in network.params.items()}
+        zeros = {name: np.zeros((size, fit.params.size)) for name, fit in network.nodes.items()}
         stacked = np.hstack(list({**zeros, **gradients}.values()))
         return stacked @ network.joint_covariance @ stacked.T
     if influence is not None and network.cov_type == "jackknife":
@@ -154,15 +160,15 @@ class RowVariances:
 
     def __init__(self, network: Network, nodes: Sequence[str]) -> None:
         if network.joint_covariance is None:  # the other nodes need not enter it
-            network = replace(network, nodes={name: network.nodes[name] for name in nodes})
-        sizes = [params.size for params in network.params.values()]
+            network = replace(network, nodes=network.fits(*nodes))
+        sizes = [fit.params.size for fit in network.nodes.values()]
         self._network = with_joint_covariance(network) if sum(sizes) <= _MAX_JOINT else network
         places = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
         self._places = dict(zip(network.nodes, places, strict=True))
 
     def __call__(self, jacobians: Mapping[str, Any]) -> Array:
         """Take a sparse or dense Jacobian for each node: functions by parameters."""
-        network = self._network
+        network, jacobians = self._network, self._network.by_fit(jacobians)
         if not network.is_robust or len(jacobians) == 1:
             return np.sum([variances(network.nodes[k], j) for k, j in jacobians.items()], axis=0)
         joint = network.joint_covariance
@@ -173,7 +179,7 @@ class RowVariances:
         for rows in row_blocks(total.size, _FUNCTIONS_AT_ONCE):
             part = {name: _dense(jacobian[rows]) for name, jacobian in jacobians.items()}
             if joint is None:
-                total[rows] = covariance_of(network, part).diagonal()
+                total[rows] = _of_fits(network, part, None).diagonal()
             else:
                 stacked = np.hstack(list(part.values()))
                 total[rows] = (stacked @ joint * stacked).sum(axis=1)

@@ -17,10 +17,11 @@ from tramdag_sm.causal.interventions import Interventions, check_targets
 from tramdag_sm.causal.mixture import Mixture
 from tramdag_sm.causal.plan import Plan
 from tramdag_sm.causal.population import Population, PopulationOptions
-from tramdag_sm.causal.questions import about_node
+from tramdag_sm.causal.questions import about_node, about_time_lost, competing
 from tramdag_sm.causal.targets import Cumulative, Mass, Target
 from tramdag_sm.causal.uncertainty import Uncertainty
 from tramdag_sm.errors import check_choice, unknown
+from tramdag_sm.node.competing.request import BY_CAUSE
 
 _VARIANCE_DRAWS = 40
 
@@ -124,7 +125,41 @@ class Distribution:
             raise ValueError(f"{self.name!r} is continuous, with no point masses. Use pdf.")
         return self._at(self._mixture.pmf, self.levels if at is None else at)
 
-    def _targets(self, which: str, at: list[Any]) -> Sequence[Target | Quantile]:
+    def _by_cause(self, which: str, at: Any, cause: Any) -> Any:
+        structure = competing(self.name, self._structure, f"`{which}`")
+        causes, given = structure.causes, [at] if np.ndim(at) == 0 else list(at)
+        times, places = structure.horizons(given, "`at`"), causes.chosen(cause)
+        check_horizon(self._network, self._estimand, times)
+        curves = self._mixture.incidence(times, integrate=which == "time_lost")
+        columns = pd.Index(causes.labels, name=causes.name)
+        frame = pd.DataFrame(curves.T, pd.Index(given, name=self.name), columns)
+        is_one = cause is not None and not np.ndim(cause)
+        return frame.iloc[slice(None) if np.ndim(at) else 0, places[0] if is_one else places]
+
+    def incidence(self, at: Any, cause: Any = None) -> Any:
+        """For competing risks, return P(Y <= at and that cause); by default a column for each."""
+        return self._by_cause("incidence", at, cause)
+
+    def time_lost(self, at: Any, cause: Any = None) -> Any:
+        """Return the integral of `incidence` up to ``at``: the mean time lost to the cause."""
+        return self._by_cause("time_lost", at, cause)
+
+    def _cause_targets(self, which: str, at: list[Any], cause: Any) -> Sequence[Target | Quantile]:
+        structure = competing(self.name, self._structure, f"which={which!r}")
+        if cause is None or np.ndim(cause):
+            raise ValueError(f"which={which!r} needs one `cause`.")
+        question = about_time_lost(self.name, structure, at, cause)
+        check_horizon(self._network, self._estimand, question.times)
+        lost: Any = question.targets
+        if which == "time_lost":
+            return question.targets
+        return [Cumulative(np.array([each.limit]), each.chosen[:, None]) for each in lost]
+
+    def _targets(self, which: str, at: list[Any], cause: Any = None) -> Sequence[Target | Quantile]:
+        if which in BY_CAUSE:
+            return self._cause_targets(which, at, cause)
+        if cause is not None:
+            raise ValueError(f"which={which!r} takes no `cause`.")
         if which in ("mean", "quantile", "rmst"):
             quantile, rmst = (at if which == kind else None for kind in ("quantile", "rmst"))
             question = about_node(self.name, self._structure, quantile, rmst)
@@ -137,18 +172,20 @@ class Distribution:
         return [Cumulative(np.array([y, np.inf]), factors) for y in self._numbers(at)]
 
     def summary_frame(
-        self, which: str = "mean", at: Any = None, alpha: float = 0.05
+        self, which: str = "mean", at: Any = None, alpha: float = 0.05, *, cause: Any = None
     ) -> pd.DataFrame:
         """Return a feature of the distribution with its delta-method or credible interval.
 
         Parameters
         ----------
-        which : {"mean", "quantile", "cdf", "sf", "pmf", "rmst"}
+        which : {"mean", "quantile", "cdf", "sf", "pmf", "rmst", "incidence", "time_lost"}
             A discrete node's quantiles are interpolated, as in ``effect``.
         at : value or list
             Probabilities for "quantile", else values of the node.
         alpha : float
             The intervals have level ``1 - alpha``.
+        cause : optional
+            The cause of an "incidence" or of the "time_lost".
 
         Returns
         -------
@@ -156,20 +193,21 @@ class Distribution:
             ``estimate``, ``std_err``, ``lower`` and ``upper``, indexed by ``at``. A posterior also
             has ``median``.
         """
-        check_choice("which", which, ("mean", "quantile", "cdf", "sf", "pmf", "rmst"))
+        check_choice("which", which, ("mean", "quantile", "cdf", "sf", "pmf", "rmst", *BY_CAUSE))
         at = (self.levels or None) if which == "pmf" and at is None else at
         if (at is None) != (which == "mean"):
             raise ValueError(f"which={which!r} {'needs' if at is None else 'takes no'} `at`.")
         labels = ["mean"] if at is None else [at] if np.ndim(at) == 0 else list(at)
-        estimand = replace(self._estimand, targets=self._targets(which, labels))
+        estimand = replace(self._estimand, targets=self._targets(which, labels, cause))
         found = self._uncertainty.propagate(self._population, estimand)
-        if which in ("cdf", "sf", "pmf"):
+        if which in ("cdf", "sf", "pmf", "incidence"):
             found = replace(found, values=found.values.clip(0, 1), scale="logit")
         return replace(found, index=pd.Index(labels)).intervals(alpha)
 
     def __repr__(self) -> str:
         targets = ", ".join(self._estimand.scenarios[0].do)
-        return f"<Distribution of {self.name}{f' under do({targets})' if targets else ''}>"
+        what = self.name + self._structure.outcome.proviso
+        return f"<Distribution of {what}{f' under do({targets})' if targets else ''}>"
 
 
 def distribution(
@@ -177,7 +215,7 @@ def distribution(
 ) -> Distribution:
     """Plan the distribution of ``name``, with only the exogenous variables taken from rows."""
     network, graph = uncertainty.network, uncertainty.network.graph
-    do = check_targets(graph, do)
+    do, name = check_targets(graph, do), network.causes.get(name, name)
     if name in graph.exogenous or name in do:
         cause = "set by `do`" if name in do else "exogenous"
         raise ValueError(f"{name!r} is {cause}, so no model gives its distribution.")

@@ -25,12 +25,14 @@ from tramdag_sm.causal.questions import (
     about_events,
     about_levels,
     about_outcome,
+    about_time_lost,
     read_outcome,
 )
 from tramdag_sm.causal.rules import conformed
 from tramdag_sm.causal.uncertainty import Bootstrap, DeltaMethod, Uncertainty
 from tramdag_sm.causal.weighting.working import WorkingKinds
 from tramdag_sm.errors import check_keywords, listing
+from tramdag_sm.node.competing.structure import CompetingStructure
 from tramdag_sm.rows.partitions.passes import counting, is_partitioned
 from tramdag_sm.rows.partitions.recipe import refuse
 from tramdag_sm.rows.partitions.rows import PartitionedRows
@@ -110,11 +112,17 @@ def _question(
 ) -> Question:
     name, contrast = estimand.plan.outcome, options.contrast
     is_plain = options.quantile is None and options.rmst is None
-    if contrast == "win_odds":
+    if options.time_lost is not None:
+        if events or not is_plain or contrast == "win_odds":
+            raise ValueError(
+                f"Ask for time lost alone, as in `effect({name!r}, 't', time_lost=5, cause=1)`."
+            )
+        question = about_time_lost(name, network.structures[name], options.time_lost, options.cause)
+    elif contrast == "win_odds":
         if events or not is_plain:
             raise ValueError("Win odds compare a node's whole distribution, so name only the node.")
         return about_levels(name, network.structures[name])
-    if not events:
+    elif not events:
         question = about_outcome(name, network.structures[name], options.quantile, options.rmst)
     elif not is_plain:
         raise ValueError("`quantile` and `rmst` apply to a node, not to an event.")
@@ -130,7 +138,13 @@ def read_rows(
     network: Network, plan: Plan, do: Interventions, request: PopulationOptions, needs_rows: bool
 ) -> tuple[Population, Estimand]:
     """Read the population that ``plan`` needs. The estimand has one group, and no targets yet."""
-    for node in (network.nodes[name] for name in plan.needs.drawn):
+    for name in plan.steps:
+        if isinstance(plan.structures[name], CompetingStructure):
+            raise ValueError(
+                f"{name!r} has competing risks, so an event or a rule cannot join it with a later "
+                "node. Ask about each in turn, or count the rows of `sample`."
+            )
+    for node in network.fits(*plan.needs.drawn).values():
         node.structure.check_averages(node.counts, node.rows)
     source = request.frame(network)
     # A column that would only help to fill in another may be absent.
@@ -228,7 +242,7 @@ def answer_effect(
 
 def names_for_node(network: Network, outcome: Any, treatment: Any, regimes: Any) -> tuple[Any, Any]:
     """Return a lone node's outcome and treatment. If only one is named, it is the treatment."""
-    (name,) = network.nodes
+    (name,) = network.graph.order
     if treatment is None and regimes is None:
         if not isinstance(outcome, str) or outcome == name:
             raise TypeError("Name the treatment, as in `effect('y > 0', 'x')` or `effect('x')`.")

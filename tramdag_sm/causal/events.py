@@ -60,6 +60,12 @@ class Operation:
         with np.errstate(all="ignore"):
             return self.head(*(term.evaluate(numbers) for term in self.arguments))
 
+    def given(self, name: str, value: float) -> "Operation":
+        """Put a number in the place of a variable."""
+        if self.head == name:
+            return Operation(value)
+        return Operation(self.head, tuple(term.given(name, value) for term in self.arguments))
+
     def thresholds(self, name: str) -> list["Operation"] | None:
         """List what ``name`` is compared with; None if it is also used outside a comparison."""
         if self.head in _COMPARISONS.values():

@@ -13,12 +13,13 @@ from tramdag_sm.causal.covariance import with_joint_covariance
 from tramdag_sm.causal.graph import graph_of
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.simulation import observed_frame
-from tramdag_sm.fit.estimate import SolverOptions
+from tramdag_sm.fit.estimate import SolverOptions, public_vector
 from tramdag_sm.fit.fitting import finished, fit_nodes
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.partitions.people import by_person
 from tramdag_sm.fit.prediction import lazy_frame, row_log_scores
 from tramdag_sm.fit.problem import Problem
+from tramdag_sm.node.competing.structure import members_of
 from tramdag_sm.node.episodes import Episodes
 from tramdag_sm.node.newdata import NewRows
 from tramdag_sm.node.structure import Structure
@@ -28,6 +29,26 @@ from tramdag_sm.rows.partitions.rows import PartitionedRows
 from tramdag_sm.rows.source import RowSource
 
 
+def solvers_of(
+    problems: Mapping[str, Problem], solver: SolverOptions, starts: Mapping[str, Any]
+) -> dict[str, SolverOptions]:
+    """Give each problem its part of its node's starting values."""
+    solvers: dict[str, SolverOptions] = {}
+    for name, keys in members_of(problems).items():
+        parts: Any = [starts.get(name)] * len(keys)
+        if keys != [name] and parts[0] is not None:
+            each = [problems[key].structure for key in keys]
+            names = [
+                [f"{s.outcome.causes.label}:{k}" for k in s.param_names]
+                for s in each
+                if s.outcome.causes
+            ]
+            vector = public_vector(sum(names, []), parts[0], "start_params")
+            parts = np.split(vector, np.cumsum([len(own) for own in names])[:-1])
+        solvers |= {k: replace(solver, start_params=v) for k, v in zip(keys, parts, strict=True)}
+    return solvers
+
+
 def fit_network(
     rows: RowSource,
     problems: Mapping[str, Problem],
@@ -35,9 +56,9 @@ def fit_network(
     options: CovarianceOptions,
 ) -> Network[NodeFit]:
     """Fit every node, in topological order."""
-    graph = graph_of(problems)
+    graph, members = graph_of(problems), members_of(problems)
     with rows.counting("Fitting the DAG") as passes:
-        ordered = {name: problems[name] for name in graph.order}
+        ordered = {key: problems[key] for name in graph.order for key in members[name]}
         dependence = rows.dependence(options)
         fits, dependence = fit_nodes(rows, dependence, ordered, solvers, options.is_default)
         network = Network(graph, fits, rows.counts, rows, dependence)

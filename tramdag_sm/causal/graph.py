@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from tramdag_sm.errors import unordered_error
+from tramdag_sm.node.competing.structure import node_of
 
 
 class Graph:
@@ -72,8 +73,23 @@ def _refuse_codes_as_numbers(structures: Mapping[str, Any]) -> None:
                     raise unordered_error(what, name, f"Write C({name}).")
 
 
+def _refuse_shared_causes(structures: Mapping[str, Any]) -> None:
+    """Events and draws name a cause, so nothing else may have that name."""
+    owners = {
+        name: name for key, s in structures.items() for name in (key, *s.predictors.variables)
+    }
+    for key, structure in structures.items():
+        causes, node = structure.outcome.causes, node_of(key, structure)
+        if causes is not None and owners.setdefault(causes.name, node) != node:
+            raise ValueError(
+                f"{causes.name!r} is the cause of {node!r}, so it cannot also be a parent, a "
+                "node or another node's cause. Give the cause a column of its own."
+            )
+
+
 def graph_of(nodes: Mapping[str, Any]) -> Graph:
     """Return the graph of some problems, fits or posteriors, from what their structures read."""
     structures = {name: node.structure for name, node in nodes.items()}
     _refuse_codes_as_numbers(structures)
-    return Graph({name: structure.predictors.variables for name, structure in structures.items()})
+    _refuse_shared_causes(structures)
+    return Graph({node_of(key, s): s.predictors.variables for key, s in structures.items()})

@@ -70,10 +70,11 @@ def _absent_edges(network: Network) -> list[tuple[str, str]]:
     censored = [k for k in graph.order if network.structures[k].outcome.kind != "plain"]
     causes = [k for k in graph.variables if k not in censored]  # a censored node has no children
     return [
-        (parent, child)
+        (parent, key)
         for child in graph.order
         for parent in (causes if child in censored else causes[: causes.index(child)])
         if parent not in graph.parents[child]
+        for key in network.members[child]
     ]
 
 

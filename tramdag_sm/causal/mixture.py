@@ -52,6 +52,14 @@ class Mixture:
         """Return the density apart from the point masses."""
         return self._average(lambda rows, y: rows.pdf(y), at)
 
+    def incidence(self, at: Array, integrate: bool) -> Array:
+        """Return the cumulative incidences of competing risks, or their integrals, by cause."""
+        total = np.zeros((len(self.structure.members), at.size))
+        for rows, weights in self.parts():
+            for some in row_blocks(rows.n_rows, _CELLS // total.size + 1):
+                total += weights[some] @ rows.take(some).incidence(at, integrate)
+        return total
+
     def variance(self, mean: float) -> float:
         """Return the mean squared distance from ``mean``."""
         if self.structure.is_discrete:
@@ -93,6 +101,9 @@ class Mixture:
         previous = atoms[place - 1] if place else np.nextafter(atoms[0], -np.inf)
         at = np.array([previous, atoms[place]])
         below, above = self.cdf(at)
+        if above < p - 1e-9:  # competing risks leave the survivors beyond every point mass
+            name = self.structure.outcome.name
+            raise ValueError(f"The {p:g} quantile of {name!r} lies beyond its follow-up.")
         part = (p - below) / (above - below)
         neighbours = atoms.take([place - 1, place + 1], mode="clip")
         left, right = (neighbours + atoms[place]) / 2

@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.fit.binding import shared_episodes
 from tramdag_sm.fit.cohort import Cohort
 from tramdag_sm.fit.node_estimate import NodeEstimate
+from tramdag_sm.node.competing.structure import CompetingStructure, members_of
 from tramdag_sm.node.episodes import Episodes
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.blanks import ColumnReader
@@ -25,7 +28,11 @@ Estimate = TypeVar("Estimate", bound=NodeEstimate)
 
 @dataclass(frozen=True, eq=False)
 class Network(Generic[Estimate]):
-    """A graph with a fit or a posterior for each node, in the graph's order."""
+    """A graph with a fit or a posterior for each node, in the graph's order.
+
+    A node of competing risks has a fit for each cause. So ``nodes`` runs by the keys in `members`,
+    while `structures` and `params`, which queries read, run by the graph's nodes.
+    """
 
     graph: Graph
     nodes: Mapping[str, Estimate]
@@ -47,6 +54,40 @@ class Network(Generic[Estimate]):
         graph = Graph({name: node.structure.predictors.variables})
         return cls(graph, {name: node}, node.counts, node.rows, node.dependence)
 
+    @cached_property
+    def members(self) -> dict[str, list[str]]:
+        """Each node's keys in ``nodes``."""
+        return members_of(self.nodes)
+
+    def fits(self, *names: str) -> dict[str, Estimate]:
+        """Return the fits of some of the graph's nodes."""
+        return {key: self.nodes[key] for name in names for key in self.members[name]}
+
+    def fit(self, name: str) -> Estimate:
+        """Return a node's fit, or its first cause's, whose rows and clusters the others share."""
+        return self.nodes[self.members[name][0]]
+
+    def by_fit(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Split parameters, or derivatives in them, from the graph's nodes to their fits."""
+        each = (
+            zip(self.members[k], self.structures[k].split(values[k]), strict=True) for k in values
+        )
+        return {key: part for pairs in each for key, part in pairs}
+
+    def by_node(self, params: Params) -> Params:
+        """Join the parameters of some fits, as `params` are."""
+        members = {name: keys for name, keys in self.members.items() if keys[0] in params}
+        return {name: np.concatenate([params[k] for k in keys]) for name, keys in members.items()}
+
+    def only(self, name: str) -> "Network[Estimate]":
+        """Treat one node as a DAG whose other variables are exogenous."""
+        fits, first, joint = self.fits(name), self.fit(name), self.joint_covariance
+        if joint is not None:
+            is_kept = np.concatenate([[k in fits] * v.params.size for k, v in self.nodes.items()])
+            joint = joint[np.ix_(is_kept, is_kept)]
+        graph = Graph({name: self.graph.parents[name]})
+        return Network(graph, fits, first.counts, first.rows, first.dependence, joint)
+
     @property
     def sample(self) -> Sample | None:
         """The rows, if they are in memory."""
@@ -54,18 +95,30 @@ class Network(Generic[Estimate]):
 
     def draws(self, count: int | None, names: Iterable[str] = (), least: int = 1) -> list[Params]:
         """Return at most ``count`` draws of the nodes ``names``, or of all. A fit has only one."""
-        draws = {name: self.nodes[name].thinned(count, least) for name in list(names) or self.nodes}
-        return [dict(zip(draws, each, strict=True)) for each in zip(*draws.values(), strict=True)]
+        draws = {k: v.thinned(count, least) for k, v in (self.fits(*names) or self.nodes).items()}
+        every = zip(*draws.values(), strict=True)
+        return [self.by_node(dict(zip(draws, each, strict=True))) for each in every]
 
     @cached_property
     def structures(self) -> dict[str, Structure]:
         """Each node's model, which holds no rows."""
-        return {name: fit.structure for name, fit in self.nodes.items()}
+        return {
+            name: self.nodes[name].structure
+            if keys == [name]
+            else CompetingStructure.of([self.nodes[key].structure for key in keys])
+            for name, keys in self.members.items()
+        }
+
+    @property
+    def causes(self) -> dict[str, str]:
+        """The node of each cause variable, which is that node's second output."""
+        every = self.structures.items()
+        return {s.causes.name: name for name, s in every if isinstance(s, CompetingStructure)}
 
     @cached_property
     def params(self) -> Params:
         """Each node's estimate."""
-        return {name: fit.params for name, fit in self.nodes.items()}
+        return self.by_node({key: fit.params for key, fit in self.nodes.items()})
 
     @property
     def is_robust(self) -> bool:
@@ -85,7 +138,7 @@ class Network(Generic[Estimate]):
 
     def t_df(self, names: Iterable[str]) -> float:
         """Return the degrees of freedom of an interval that rests on the nodes ``names``."""
-        return min(self.nodes[name].t_df for name in list(names) or self.nodes)
+        return min(fit.t_df for fit in (self.fits(*names) or self.nodes).values())
 
     @cached_property
     def variables(self) -> list[str]:
@@ -125,7 +178,7 @@ class Network(Generic[Estimate]):
         if self.known_cohort is not None:
             return self.known_cohort
         fit = next(iter(self.nodes.values()))
-        if len(self.nodes) == 1 and self.counts == fit.counts:
+        if len(self.members) == 1 and self.counts == fit.counts:
             return fit.cohort
         assert self.sample is not None
         cohort = Cohort.of(self.sample, self.variables, self.episodes)
@@ -134,5 +187,5 @@ class Network(Generic[Estimate]):
     @cached_property
     def incomplete(self) -> frozenset[str]:
         """The nodes that lacked some rows, under ``missing="nodewise"``."""
-        fewer = [name for name, fit in self.nodes.items() if fit.counts.used < self.counts.used]
+        fewer = [name for name in self.members if self.fit(name).counts.used < self.counts.used]
         return frozenset(fewer if fewer and self.cohort.nodewise else ())

@@ -55,6 +55,9 @@ def rough_parents(structure: Structure) -> set[str]:
 
 def predictor_slopes(structure: Structure, params: Array, table: Table, name: str) -> Array:
     """Differentiate the linear predictors in a parent: equations by rows, or by 1 if constant."""
+    if structure.members != [structure]:
+        causes = zip(structure.members, structure.split(params), strict=True)
+        return np.vstack(np.broadcast_arrays(*(predictor_slopes(*c, table, name) for c in causes)))
     coefficients = params[: structure.n_outer].reshape(len(structure.equations), -1)
     total = np.zeros((len(coefficients), 1))
     for block, places in structure.predictors.blocks:

@@ -1,7 +1,8 @@
 """Reading what an effect is on: a node's mean or quantiles, or events."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.estimand import Quantile
 from tramdag_sm.causal.events import Event, Scales
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.targets import Mass, Mean, Risk, Target
+from tramdag_sm.causal.targets import CauseRisk, Mass, Mean, Risk, Target, TimeLost
+from tramdag_sm.node.competing.conditional import no_horizon
+from tramdag_sm.node.competing.structure import CompetingStructure
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.table import Table, factorize
 
@@ -34,20 +37,20 @@ class Question:
 
 def read_outcome(network: Network, outcome: Any) -> tuple[list[str], list[Event]]:
     """Return the variables that ``outcome`` reads, and its events if it is not a node."""
-    known = network.graph.variables
-    if isinstance(outcome, str) and outcome in known:
-        return [outcome], []
+    nodes = {name: name for name in network.graph.variables} | network.causes
+    if isinstance(outcome, str) and outcome in nodes:
+        return [nodes[outcome]], []
     several = np.iterable(outcome) and not isinstance(outcome, str)
     singles = [name for name, stored in network.types.items() if stored.kind == "float32"]
-    events = [Event(text, known, singles) for text in (outcome if several else [outcome])]
+    events = [Event(text, nodes, singles) for text in (outcome if several else [outcome])]
     if not events:
         raise ValueError("The list of events is empty.")
     for event in events:
         if event.bare_name is not None:
             if several:
                 raise ValueError(f"A list holds events, and {event.text!r} is none. Ask in turn.")
-            return [event.bare_name], []
-    return list(dict.fromkeys(name for event in events for name in event.variables)), events
+            return [nodes[event.bare_name]], []
+    return list(dict.fromkeys(nodes[name] for event in events for name in event.variables)), events
 
 
 def _listed(name: str, given: Any) -> tuple[list[Any], tuple[str, list[Any]] | None]:
@@ -59,6 +62,11 @@ def _listed(name: str, given: Any) -> tuple[list[Any], tuple[str, list[Any]] | N
 
 def about_node(name: str, structure: Structure, quantile: Any, rmst: Any) -> Question:
     """Ask for a node's mean, quantiles or restricted means."""
+    question = _about_location(name, structure, quantile, rmst)
+    return replace(question, words=question.words + structure.outcome.proviso)
+
+
+def _about_location(name: str, structure: Structure, quantile: Any, rmst: Any) -> Question:
     if quantile is not None and rmst is not None:
         raise ValueError("Give `quantile` or `rmst`, not both.")
     structure.require_order("A mean or a quantile")
@@ -81,10 +89,39 @@ def about_node(name: str, structure: Structure, quantile: Any, rmst: Any) -> Que
         structure.warn_beyond_follow_up(limits, "`rmst`")
         words = f"restricted mean of {name}" + ("" if labels else f" up to {limits[0]:g}")
         return Question([Mean(limit) for limit in limits], words, labels, times=limits)
+    if isinstance(structure, CompetingStructure):
+        raise no_horizon(structure.outcome, "The mean")
     structure.warn_beyond_follow_up(np.array(np.inf), "The mean (unlike `rmst=`)")
     if structure.is_discrete and structure.atoms.tolist() == [0, 1]:
         return Question([Mean()], f"P({name} == {structure.levels[1]!r})", is_risk=True)
     return Question([Mean()], f"mean of {name}")
+
+
+def competing(name: str, structure: Structure, what: str) -> CompetingStructure:
+    """Return the structure, unless it lacks the causes that ``what`` needs."""
+    if not isinstance(structure, CompetingStructure):
+        raise ValueError(
+            f"{what} needs all the causes of a Competing(time, cause) node, and {name!r} is none."
+        )
+    return structure
+
+
+def about_time_lost(name: str, structure: Structure, horizon: Any, cause: Any) -> Question:
+    """Ask for the time lost to some causes, by default to each, before some horizons."""
+    structure = competing(name, structure, "`time_lost`")
+    causes, (horizons, labels) = structure.causes, _listed("time_lost", horizon)
+    limits, places = structure.horizons(horizons, "`time_lost`"), causes.chosen(cause)
+    chosen, which = np.eye(len(causes.labels)), [causes.labels[k] for k in places]
+    targets = [
+        TimeLost(limit, structure.outcome, chosen[k]) for k, limit in product(places, limits)
+    ]
+    is_one = cause is not None and not np.ndim(cause)
+    words = f"mean time lost to {f'{causes.name} == {which[0]!r}' if is_one else 'each cause'}"
+    words += "" if labels else f" before {name} = {limits[0]:g}"
+    if not is_one:
+        pairs = [f"{label} by {limit:g}" for label, limit in product(which, limits)]
+        labels = causes.name, pairs if labels else which
+    return Question(targets, words, labels, times=limits)
 
 
 def about_outcome(
@@ -126,20 +163,35 @@ def _scales(network: Network, names: Collection[str], table: Table) -> Scales:
     return scales
 
 
+def risk_words(event: str | None, nodes: Iterable[Structure | None]) -> str:
+    """Name the chance of an event in some ``nodes``, or of each of several."""
+    if proviso := max((node.outcome.proviso for node in nodes if node), default=""):
+        return f"risk of {event or 'each event'}{proviso}"
+    return "probability of each event" if event is None else f"P({event})"
+
+
 def about_events(
     network: Network, name: str, events: Sequence[Event], table: Table, several: bool
 ) -> Question:
     """Ask for the probabilities of ``events``, whose last node is ``name``."""
     scales = _scales(network, {v for event in events for v in event.variables}, table)
+    structure = network.structures[name]
+    if isinstance(structure, CompetingStructure):
+        scales = {**scales, structure.causes.name: (structure.causes.labels, False)}
     terms = [event.compile(scales) for event in events]
     thresholds = [term.thresholds(name) for term in terms]
     fixed = [cut.evaluate({}) for cuts in thresholds for cut in cuts or () if not cut.variables]
-    network.structures[name].warn_beyond_follow_up(np.array(fixed), "The event")
+    risks = [Risk(term, scales, name) for term in terms]
+    if is_competing := isinstance(structure, CompetingStructure):
+        risks = [CauseRisk(term, scales, name, structure.outcome) for term in terms]
+        fixed += [risk.horizon for risk in risks if risk.horizon < np.inf]
+    structure.warn_beyond_follow_up(np.array(fixed), "The event")
+    read = (network.structures.get(k) for event in events for k in event.variables)
     return Question(
-        [Risk(term, scales, name) for term in terms],
-        "probability of each event" if several else f"P({events[0].text})",
+        risks,
+        risk_words(None if several else events[0].text, read),
         ("event", [event.text for event in events]) if several else None,
         is_risk=True,
-        needs_value=None in thresholds,
+        needs_value=None in thresholds and not is_competing,
         times=np.array(fixed),
     )

@@ -15,6 +15,7 @@ from tramdag_sm.fit.binding import NodeNeeds
 from tramdag_sm.fit.cohort import Cohort, Digest, row_hashes, weighing
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.problem import Problem
+from tramdag_sm.node.competing.structure import node_of
 from tramdag_sm.optimize.sums import VALUE
 from tramdag_sm.rows.blanks import Blanks
 from tramdag_sm.rows.dependence import CLUSTERED, CovarianceOptions, cluster_options
@@ -94,7 +95,7 @@ def with_rows(
     """Return ``network`` with the fitted rows, as it was before they were removed."""
     dependence, nodes = rows.dependence(options), {}
     for name, fit in network.nodes.items():
-        problem = Problem.of_structure(fit.structure, by_node[name])
+        problem = Problem.of_structure(fit.structure, by_node[node_of(name, fit.structure)])
         among = rows.among(dependence, problem.rows)
         nodes[name] = replace(fit, problem=problem, dependence=among)
         if network.is_robust:
@@ -139,7 +140,10 @@ class Recognised:
     def has_likelihood_of(self, network: Network) -> bool:
         """Whether the rows give every node the log-likelihood of its fit."""
         rows, fits = self.rows(network)[1], network.nodes
-        likelihoods = {k: fit.structure.fitted_likelihood(rows[k]) for k, fit in fits.items()}
+        likelihoods = {
+            k: fit.structure.fitted_likelihood(rows[node_of(k, fit.structure)])
+            for k, fit in fits.items()
+        }
         found = [likelihoods[k].evaluate(fit.params, VALUE).loglik for k, fit in fits.items()]
         return bool(np.allclose(found, [fit.loglik for fit in fits.values()], 1e-9, 1e-7))
 

@@ -6,6 +6,7 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.plan import Plan
 from tramdag_sm.errors import SeparationWarning, warn
 from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.reporting.wording import cause_notes
 
 
 def mediators_of(plan: Plan, treatments: Collection[str]) -> list[str]:
@@ -54,8 +55,11 @@ def caveats(
         )
     if filled := [name for name in plan.nodes if name in plan.incomplete - plan.modelled]:
         notes.append(f"Where a row lacks {' or '.join(filled)}, that node's model stands in.")
-    for name in plan.nodes:
-        if not isinstance(fit := network.nodes[name], NodeFit):  # a posterior has no such doubts
+    for name in plan.wanted:
+        if name in plan.structures:
+            notes += cause_notes(plan.structures[name].outcome)
+    for name, fit in network.fits(*plan.nodes).items():
+        if not isinstance(fit, NodeFit):  # a posterior has no such doubts
             continue
         if not fit.report["converged"]:
             notes.append(f"The fit of {name} did not converge.")

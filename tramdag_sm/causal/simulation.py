@@ -11,6 +11,7 @@ from tramdag_sm.causal.interventions import Interventions, check_targets
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.errors import CounterfactualWarning, check_count, warn
+from tramdag_sm.node.competing.structure import CompetingStructure
 from tramdag_sm.node.newdata import NewRows
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.blanks import Blanks
@@ -52,12 +53,14 @@ class Simulation:
         series = per_row(pd.DataFrame(index=self.rows.index), values, name)
         return series if self.rows.complete is None else series.iloc[self.rows.complete]
 
-    def run(self, table: Table, draw: Callable[[str, Table], Table]) -> dict[str, Column]:
-        """Return every variable, with the nodes as ``draw`` makes them."""
+    def run(
+        self, table: Table, draw: Callable[[str, Table], Table], causes: Sequence[str] = ()
+    ) -> dict[str, Column]:
+        """Return every variable and any ``causes``, with the nodes as ``draw`` makes them."""
         graph = self.intervened.graph
         needs = self.intervened.trace(graph.variables, graph.order)
         table = self.intervened.propagate(needs, self.do, table, draw)
-        return table.select(graph.variables).columns
+        return table.select([*graph.variables, *filter(table.columns.__contains__, causes)]).columns
 
 
 def _from_population(
@@ -123,10 +126,13 @@ def sample(
 
     def draw(name: str, known: Table) -> Table:
         structure = network.structures[name]
+        if isinstance(structure, CompetingStructure):
+            drawn = structure.conditional(known, network.params[name]).invert(noise[name])
+            return known.assign(structure.outputs(name, drawn))
         numbers = _from_noise(structure, [params[name] for params in draws], known, noise[name])
         return known.assign({name: structure.to_column(numbers)})
 
-    return simulation.rows.frame(simulation.run(simulation.table, draw))
+    return simulation.rows.frame(simulation.run(simulation.table, draw, list(network.causes)))
 
 
 def observed_frame(network: Network, data: Any) -> pd.DataFrame:
@@ -140,6 +146,12 @@ def observed_frame(network: Network, data: Any) -> pd.DataFrame:
 
 def _observed_rows(network: Network, frame: pd.DataFrame) -> NewRows:
     """Read every column of the DAG."""
+    for name in network.causes.values():
+        raise ValueError(
+            f"{name!r} has competing risks, and no data say how the cause of one person's event "
+            "would change under an intervention. So it has no latent value and no counterfactual. "
+            "Use `effect`, `conditional_effects` or `sample`."
+        )
     responses = (v for s in network.structures.values() for v in s.outcome.variables)
     names = dict.fromkeys([*network.graph.exogenous, *responses])
     rows = NewRows.read(frame, names, None, network.readers)
@@ -211,16 +223,7 @@ class Counterfactual(Simulation):
 
     def frame(self, columns: Mapping[str, Column], draws: int | None) -> pd.DataFrame:
         """Label the columns like the rows; ``draws`` adds an inner index level."""
-        rows = self.rows
-        if draws is None:
-            return rows.frame(columns)
-        index, each = rows.index.repeat(draws), np.arange(draws)
-        levels = [index.get_level_values(k) for k in range(index.nlevels)]
-        labels = pd.MultiIndex.from_arrays(
-            [*levels, np.tile(each, len(rows.index))], names=[*index.names, "draw"]
-        )
-        places = None if rows.complete is None else (rows.complete[:, None] * draws + each).ravel()
-        return NewRows(labels, rows.table, places).frame(columns)
+        return (self.rows if draws is None else self.rows.repeated(draws)).frame(columns)
 
 
 def counterfactual(network: Network, data: Any, do: Any, draws: Any, rng: Seed) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from tramdag_sm.fit.curves import smooth_frame
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.wald import statistic_name
 from tramdag_sm.formula.terms.margins import Blend
+from tramdag_sm.node.competing.structure import node_of
 from tramdag_sm.reporting import wording
 from tramdag_sm.reporting.node_summary import (
     coefficient_tables,
@@ -58,14 +59,21 @@ def _terms(fit: NodeFit, alpha: float) -> Iterator[tuple[Iterable[str], str, str
         yield [predictors.offset], predictors.offset, "offset", {}
 
 
+def _child(key: str, fit: NodeFit) -> tuple[str, str]:
+    """Return a fit's node, and the prefix that tells a cause's terms from the others'."""
+    causes = fit.structure.outcome.causes
+    return node_of(key, fit.structure), "" if causes is None else f"{causes.label}:"
+
+
 def edge_frame(nodes: Mapping[str, NodeFit], alpha: float) -> pd.DataFrame:
     """Tabulate each edge's coefficients, also in the direction that raises the child.
 
     A smooth term has one row for each parent, with its test and its degrees of freedom.
     """
     rows = [
-        {"parent": parent, "child": child, "term": term, "kind": kind, **numbers}
-        for child, fit in nodes.items()
+        {"parent": parent, "child": child, "term": prefix + term, "kind": kind, **numbers}
+        for key, fit in nodes.items()
+        for child, prefix in [_child(key, fit)]
         for parents, term, kind, numbers in _terms(fit, alpha)
         for parent in parents
     ]
@@ -93,7 +101,11 @@ def dag_summary(network: Network, alpha: float, details: bool) -> Report:
     """Build the summary: the whole, its nodes, its edges, and each node's table."""
     nodes, graph = network.nodes, network.graph
     first, loglik = next(iter(nodes.values())), sum(fit.loglik for fit in nodes.values())
-    left = [("Nodes", len(nodes)), ("Edges", len(graph.edges)), *wording.row_facts(network.counts)]
+    left = [
+        ("Nodes", len(graph.order)),
+        ("Edges", len(graph.edges)),
+        *wording.row_facts(network.counts),
+    ]
     right = [
         *likelihood_facts(loglik, *network_criteria(network), network.counts.has_sample_weights),
         ("Covariance Type", wording.covariance_label(first.cov_type, first.n_clusters)),
@@ -117,12 +129,19 @@ def dag_summary(network: Network, alpha: float, details: bool) -> Report:
         headers = ["edge", "term", "raises", "std err", test, *interval_headers(alpha)]
         tables.append(TextTable(edge_rows, headers, "Edges (positive raises the child)", "llrrrrr"))
     notes = [f"Exogenous: {', '.join(graph.exogenous)}."] if graph.exogenous else []
+    for name, structure in network.structures.items():
+        if (causes := structure.outcome.causes) is not None:
+            notes.append(
+                f"{name}: {wording.competing_note(causes)} An edge that raises the time lowers "
+                "the hazard of the cause in its term's name."
+            )
     for name, fit in nodes.items():
         structure = fit.structure
         if not (structure.outcome.ordered or details):
             notes.append(f"{name}: {structure.notes()[0]}")
         if details:
             title = f"{structure.kind.name}: {structure.formula}"
+            title += f", for {causes.words}" if (causes := structure.outcome.causes) else ""
             tables += coefficient_tables(fit, alpha, False, title)
             # The first note explains the coefficients, so a node without any skips it.
             notes.append(" ".join([f"{name}:", *structure.notes()[not structure.n_outer :]]))

@@ -10,6 +10,7 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.events import Operation, Scales
 from tramdag_sm.causal.integration import WeightedPoints
+from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.rows.table import Table, is_single, level_codes
 
 #: A target's value at each point, and with ``weights`` their sum's gradient in the outcome's
@@ -24,6 +25,7 @@ class Steps(NamedTuple):
 
     last: float
     at: Array
+    #: For competing risks they may run by cause, and count only where that is the cause.
     drops: Array
 
 
@@ -142,17 +144,87 @@ class Risk:
                 low, high = np.where(is_same, middle, low), np.where(is_same, high, middle)
         return low if low.size else None
 
+    def _truths(self, y: Array) -> Array:
+        return self._truth({self.outcome: y}, y.size)
+
     def steps(self, breaks: Array) -> Steps:
         assert self.fixed_cuts is not None
         at = np.union1d(np.nextafter(self.fixed_cuts, -np.inf), self.fixed_cuts)
-        truth = self._truth({self.outcome: np.append(at, np.inf)}, at.size + 1)
+        truth = self._truths(np.append(at, np.inf))
         drops = -np.diff(truth)
-        return Steps(truth[-1], at[drops != 0], drops[drops != 0])
+        kept = np.atleast_2d(drops).any(axis=0)
+        return Steps(truth.flat[-1], at[kept], drops[..., kept])
 
     @property
     def horizon(self) -> float:
         return np.inf if self.fixed_cuts is None else float(self.fixed_cuts[-1])
 
 
+@dataclass(frozen=True, eq=False)
+class CauseRisk(Risk):
+    """The probability of an event in a time and its cause: a sum of cumulative incidences."""
+
+    response: Outcome
+
+    @cached_property
+    def _causes(self) -> list[Risk]:
+        """The event, given each cause."""
+        causes = self.response.causes
+        assert causes is not None
+        events = (self.event.given(causes.name, float(k)) for k in range(len(causes.labels)))
+        return [Risk(event, self.scales, self.outcome) for event in events]
+
+    def evaluate(self, points: WeightedPoints, weights: Array | None) -> ValuesAndGradient:
+        first, size = self._causes[0].event, points.outcome.n_rows
+        numbers = {k: self._numbers(points.table, k) for k in first.variables if k != self.outcome}
+        cuts, terms = self.fixed_cuts, first.thresholds(self.outcome)
+        if cuts is None and terms is None and numbers:
+            raise ValueError(f"Compare {self.outcome!r} itself with a time, outside arithmetic.")
+        at = [term.evaluate(numbers) for term in terms or ()] if cuts is None else cuts
+
+        def truth(y: Array) -> Array:
+            return np.array([k._truth({**numbers, self.outcome: y}, size) for k in self._causes])
+
+        by_row = np.array([np.broadcast_to(cut, size) for cut in at], float).reshape(-1, size)
+        return points.outcome.probability(truth, by_row, weights)
+
+    def observed(self, table: Table, y: Array) -> Array:
+        each = np.array([cause.observed(table, y) for cause in self._causes])
+        return each[self.response.cause_places(table), np.arange(y.size)]
+
+    @cached_property
+    def fixed_cuts(self) -> Array | None:
+        cuts = [cause.fixed_cuts for cause in self._causes if cause.fixed_cuts is not None]
+        return np.unique(np.concatenate(cuts)) if cuts else None
+
+    def _truths(self, y: Array) -> Array:
+        return np.array([cause._truths(y) for cause in self._causes])
+
+
+@dataclass(frozen=True, eq=False)
+class TimeLost:
+    """The time before ``limit`` that is lost to one cause: its incidence's integral."""
+
+    limit: float
+    response: Outcome
+    #: By cause: one for that cause, and zero for the others.
+    chosen: Array
+
+    def evaluate(self, points: WeightedPoints, weights: Array | None) -> ValuesAndGradient:
+        at, factors = np.array([self.limit]), self.chosen[:, None, None]
+        return points.outcome.incidence_sum(at, factors, weights, integrate=True)
+
+    def observed(self, table: Table, y: Array) -> Array:
+        return np.maximum(self.limit - y, 0.0) * self.chosen[self.response.cause_places(table)]
+
+    def steps(self, breaks: Array) -> Steps:
+        _, at, drops = Mean(self.limit).steps(breaks)
+        return Steps(0.0, at, -self.chosen[:, None] * drops)
+
+    @property
+    def horizon(self) -> float:
+        return self.limit
+
+
 #: A conditional expectation of a function of the outcome.
-Target = Mean | Mass | Cumulative | Risk
+Target = Mean | Mass | Cumulative | Risk | TimeLost

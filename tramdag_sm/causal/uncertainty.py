@@ -74,7 +74,7 @@ class DeltaMethod(Uncertainty):
         return Estimates(values, covariance, network.t_df(nodes))
 
     def describe(self, estimand: Estimand, estimates: Estimates, is_stacked: bool) -> str:
-        fit = self.network.nodes[estimand.plan.outcome]
+        fit = self.network.fit(estimand.plan.outcome)
         basis = covariance_label(fit.cov_type, fit.n_clusters)
         if is_stacked:
             basis = "robust" if fit.cov_type == "nonrobust" else basis
@@ -106,7 +106,7 @@ class Bootstrap(DeltaMethod):
         self, network: Network, nodes: Iterable[str], evaluate: Callable[[Params, Array], Array]
     ) -> Array:
         """Refit ``nodes``, and ``evaluate`` their parameters with the weights of all the rows."""
-        count, fits = check_count("n_boot", self.count, 2), {k: network.nodes[k] for k in nodes}
+        count, fits = check_count("n_boot", self.count, 2), network.fits(*nodes)
         problems = {name: fit.require_rows("The bootstrap") for name, fit in fits.items()}
         sample, dependence = network.sample, network.dependence or Dependence()
         assert sample is not None
@@ -118,12 +118,12 @@ class Bootstrap(DeltaMethod):
                 if (refitted := reweighted_params(fit, weights[places[name]], random)) is None:
                     return None
                 params[name] = refitted
-            return evaluate(params, weights)
+            return evaluate(network.by_node(params), weights)
 
         return replicate(draw, count, self.rng, self.progress)
 
     def describe(self, estimand: Estimand, estimates: Estimates, is_stacked: bool) -> str:
-        units = "cluster" if self.network.nodes[estimand.plan.outcome].n_clusters else "row"
+        units = "cluster" if self.network.fit(estimand.plan.outcome).n_clusters else "row"
         count = len(np.asarray(estimates.draws))
         return f"Intervals are percentiles of {count:,} refits with random {units} weights."
 

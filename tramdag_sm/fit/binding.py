@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from tramdag_sm.fit.dot import without_dots
@@ -9,6 +10,9 @@ from tramdag_sm.fit.learning import learn_problem
 from tramdag_sm.fit.partitions.learning import learn_together
 from tramdag_sm.fit.partitions.people import with_first_rows
 from tramdag_sm.fit.problem import Problem
+from tramdag_sm.formula.causes import Causes, count_codes
+from tramdag_sm.formula.code import column_name
+from tramdag_sm.node.competing.structure import cause_key, members_of
 from tramdag_sm.node.episodes import Episodes
 from tramdag_sm.node.specification import Specification
 from tramdag_sm.node.structure import Structure
@@ -51,7 +55,7 @@ def shared_episodes(every: Iterable[Episodes]) -> Episodes:
     known = sorted(every, key=lambda node: (node.subject is None, not node.parts))
     if len(subjects := {node.subject for node in known} - {None}) > 1:
         raise ValueError(f"A DAG's nodes share their rows, and so one `subject`, not {subjects}.")
-    return Episodes(known[0].subject, next((node.parts for node in known if node.parts), ()))
+    return replace(next((node for node in known if node.parts), known[0]), subject=known[0].subject)
 
 
 def _shared(
@@ -80,10 +84,40 @@ def rows_in_partitions(
     return everyone, rows
 
 
+def _by_cause(name: str, node: Specification, rows: Any, columns: Any) -> dict[str, Specification]:
+    """Split ``Competing`` into a model for each cause that its ``rows`` have."""
+    if not node.is_competing:
+        return {name: node}
+    status = node.expressions(columns)[node.formula.response[-1]]
+    causes = Causes.of(status, rows.reduce(partial(count_codes, status)), node.formula.censored)
+    each = (replace(causes, place=place) for place in range(len(causes.labels)))
+    return {cause_key(name, one): replace(node, causes=one) for one in each}
+
+
+def _rounded_alike(problems: Mapping[str, Problem]) -> dict[str, Problem]:
+    """If the commonest cause shows that the times are rounded, take them so for the others.
+
+    A rare cause has too few ties to show it, and its hazard would then act before theirs.
+    """
+    alike = dict(problems)
+    for keys in members_of(problems).values():
+        causes = problems[keys[0]].structure.outcome.causes
+        main = problems[keys[causes.commonest if causes else 0]]
+        is_partial = isinstance(main.rows, Sample) and not main.likelihood.has_independent_rows
+        for key in keys if main.structure.is_discrete and not is_partial else ():
+            node, rows = problems[key].specification, problems[key].rows
+            if not problems[key].structure.is_discrete:
+                alike[key] = rebind(replace(node, kind=node.kind.for_rounded()), rows)
+    return alike
+
+
 def bind(
     specifications: Mapping[str, Specification], data: Any, selection: Selection, groups: Any = None
 ) -> tuple[RowSource, dict[str, Problem]]:
-    """Select the rows that have a cluster in ``groups``, and learn each node's problem."""
+    """Select the rows that have a cluster in ``groups``, and learn each node's problem.
+
+    A ``Competing`` node has a problem for each cause, under its `cause_key`.
+    """
     data = data if is_partitioned(data) else as_frame(data).copy(deep=False)
     if data.ndim != 2:
         raise TypeError("The data must be a DataFrame, not a Dask Series.")
@@ -96,36 +130,64 @@ def bind(
         bound, per_person = expressions[name], bool(people.subjects) and not episodes[name].columns
         needs[name] = NodeNeeds(node.variables(bound), node.readers(bound), per_person)
     everyone: RowSource
+    rows: Any
     if is_partitioned(data):
         data, recipe = with_clusters(*read_recipe(data, selection), groups)
         everyone, rows = rows_in_partitions(data, recipe.requiring(selection.extra), needs, people)
-        problems = learn_together(specifications, expressions, everyone, rows)
     else:
         _, required, blanks = _shared(needs, people, selection.missing)
         selection = replace(selection, blanks=blanks)
         everyone = select_rows(data, required, selection).with_clusters(groups)
-        samples = {name: node.rows_in(everyone, people) for name, node in needs.items()}
+        rows = {name: node.rows_in(everyone, people) for name, node in needs.items()}
+    models: dict[str, Specification] = {}
+    for name, node in specifications.items():
+        for key, model in _by_cause(name, node, rows[name], data.columns).items():
+            if key != name:  # each cause's terms learn for themselves
+                if key in specifications:
+                    raise ValueError(f"{key!r} names both a node and a cause. Rename the column.")
+                expressions[key] = model.expressions(data.columns)
+            models[key], rows[key], needs[key] = model, rows[name], needs[name]
+    if isinstance(everyone, PartitionedRows):
+        problems = learn_together(models, expressions, everyone, rows)
+    else:
         problems = {}
-        for name, node in specifications.items():
+        for name, node in models.items():
             try:
-                problems[name] = learn_problem(node, expressions[name], samples[name])
+                problems[name] = learn_problem(node, expressions[name], rows[name])
             except ValueError as error:
                 if not needs[name].per_person:
                     raise
                 hint = f"{name!r} is fitted to each person's first row, unless it has `subject=`."
                 raise ValueError(f"{error} {hint}") from error
+    problems = _rounded_alike(problems)
     return everyone, {k: problems[k].among(people.subject, needs[k].per_person) for k in problems}
 
 
-def bind_node(specification: Specification, data: Any, subset: Any, groups: Any = None) -> Problem:
-    """Bind a lone node, which chooses and weighs its own rows. A dot leaves out ``groups``."""
+def _lone(
+    specification: Specification, data: Any, subset: Any, groups: Any
+) -> tuple[Specification, Selection]:
+    """A lone node chooses and weighs its own rows. A dot leaves out ``groups``."""
     if specification.formula.has_dot:
         data = data if is_partitioned(data) else as_frame(data)
         specification = without_dots(specification, data, groups)
     weights = specification.freq_weights, specification.sample_weights
     extra = {} if isinstance(specification.offset, str | None) else {OFFSET: specification.offset}
-    selection = Selection(*weights, specification.missing, subset, extra)
+    return specification, Selection(*weights, specification.missing, subset, extra)
+
+
+def bind_node(specification: Specification, data: Any, subset: Any, groups: Any = None) -> Problem:
+    """Bind a lone node."""
+    specification, selection = _lone(specification, data, subset, groups)
     return bind({"": specification}, data, selection)[1][""]
+
+
+def bind_causes(
+    specification: Specification, data: Any, subset: Any, groups: Any
+) -> tuple[RowSource, dict[str, Problem]]:
+    """Bind a lone ``Competing`` node, as a DAG of one."""
+    specification, selection = _lone(specification, data, subset, groups)
+    code = specification.formula.outcome_code
+    return bind({column_name(code) or code: specification}, data, selection, groups)
 
 
 def rebind(specification: Specification, rows: Any) -> Problem:

@@ -37,7 +37,8 @@ def rows_for(
     if problem is None:
         raise ValueError("The fitted rows were removed from this result. Pass the rows to use.")
     sample = problem.rows.in_memory("This method, without `exog`,")
-    return NewRows(sample.index, sample.table, None, problem.likelihood.covariates)
+    encoded = problem.likelihood.covariates if structure.members == [structure] else None
+    return NewRows(sample.index, sample.table, None, encoded)
 
 
 def lazy_frame(rows: RowSource | None, data: Any) -> Any:
@@ -152,11 +153,10 @@ def design_frame(fit: NodeFit, data: Any) -> Any:
     return _lazily(partial(_design, design), read, frame, columns)
 
 
-def simulate_rows(
-    node: NodeEstimate, vectors: Sequence[Array], data: Any, offset: Any, rng: Seed
-) -> tuple[NewRows, list[Column]]:
-    """Draw each row's outcome under each vector of parameters, beyond any delayed entry."""
-    structure, random = node.structure, np.random.default_rng(rng)
+def rows_to_draw(
+    structure: Structure, problem: Problem | None, data: Any, offset: Any
+) -> tuple[NewRows, Array | None]:
+    """As `rows_for`, with the delayed entries if the rows have them."""
     starts = [name for part in structure.episodes.parts[:1] for name in part.variables]
     has_starts = data is None or (
         not isinstance(data, np.ndarray | list) and all(name in data for name in starts)
@@ -166,8 +166,16 @@ def simulate_rows(
         rows = NewRows.read(data, structure.predictors.variables + starts, offset, readers)
         structure.warn_outside(rows.table)
     else:
-        rows = rows_for(structure, node.problem, data, False, offset)
-    entry = structure.outcome.entry(rows.table) if has_starts else None
+        rows = rows_for(structure, problem, data, False, offset)
+    return rows, structure.outcome.entry(rows.table) if has_starts else None
+
+
+def simulate_rows(
+    node: NodeEstimate, vectors: Sequence[Array], data: Any, offset: Any, rng: Seed
+) -> tuple[NewRows, list[Column]]:
+    """Draw each row's outcome under each vector of parameters, beyond any delayed entry."""
+    structure, random = node.structure, np.random.default_rng(rng)
+    rows, entry = rows_to_draw(structure, node.problem, data, offset)
     covariates = rows.covariates or structure.encode(rows.table)
     draws = (structure.distribution(covariates, params).draw(random, entry) for params in vectors)
     return rows, [structure.to_column(numbers) for numbers in draws]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import listing
+from tramdag_sm.formula.causes import MAX_CAUSES, Causes
 from tramdag_sm.formula.expression import Expression, bare_values
 from tramdag_sm.formula.namespace import Categorized
 from tramdag_sm.rows.blanks import Blanks, ColumnReader
@@ -66,6 +67,28 @@ class Outcome:
     starts_at_zero: bool = False
     #: False for labels that have no order.
     ordered: bool = True
+    #: In ``Competing``, which is a "Surv" whose event is one cause or any.
+    causes: Causes | None = None
+    #: In ``Surv``, the status of which the event leaves several codes censored.
+    status: str | None = None
+
+    @property
+    def censors_causes(self) -> bool:
+        """Whether other causes count as censoring, so that a risk is no probability."""
+        if self.causes is None:
+            return self.status is not None
+        return self.causes.place is not None and len(self.causes.labels) > 1
+
+    @property
+    def proviso(self) -> str:
+        """What must follow the name of a risk, a mean or a quantile."""
+        return " with the other causes censored" * self.censors_causes
+
+    @property
+    def quoted(self) -> str:
+        """The name in a message, with the cause if it is one of several."""
+        is_one = self.causes is not None and self.causes.place is not None
+        return repr(self.name) + (f" for {self.causes.words}" if self.causes and is_one else "")
 
     @property
     def readers(self) -> list[ColumnReader]:
@@ -132,14 +155,27 @@ class Outcome:
             return Response(lower, upper)
         time = _finite(_numbers_of(self.expressions[-2], table), codes[-2])
         event = bare_values(last.evaluate(table))
-        if not np.isin(np.asarray(event), [0, 1]).all():
+        if self.causes is not None:
+            event = self.causes.events(event)
+        elif not np.isin(np.asarray(event), [0, 1]).all():
+            levels, remedy = seen_levels(event)[0], "Write a test, as in `status == 2`."
+            if len(levels) > 2:
+                remedy = (
+                    f"If those are causes that compete, write Competing({', '.join(codes)}). For "
+                    "the time to any of them, write a test, as in `status != 0`."
+                )
             raise ValueError(
                 f"The event indicator {codes[-1]!r} must be 1 for an event and 0 for censoring, "
-                f"but holds {listing(seen_levels(event)[0], 5)}. Write a test, as in `status == 2`."
+                f"but holds {listing(levels, 5)}. {remedy}"
             )
         if (entry := self.entry(table)) is not None:
             _refuse(entry >= time, f"The entry {codes[0]!r} is not before {codes[1]!r}")
         return Response(time, np.where(np.asarray(event) == 1, time, np.inf), entry)
+
+    def cause_places(self, table: Table) -> Array:
+        """Read each row's cause, as `Causes.places`."""
+        assert self.causes is not None
+        return self.causes.places(bare_values(self.expressions[-1].evaluate(table)))
 
     def count_blank_ends(self, table: Table) -> int:
         """Count the ends of an ``Interval`` that are open because they are blank."""
@@ -212,24 +248,39 @@ def _as_numbers(column: Column, name: str) -> Array:
     raise ValueError(f"{name!r} must be numeric, but holds {listing(levels, 3)}.")
 
 
+def _status(expressions: Sequence[Expression], event: Column, table: Table) -> str | None:
+    """Find a status behind an event such as ``cause == 1``, if two of its codes are no event."""
+    times = {name for part in expressions[:-1] for name in part.variables}
+    names = [name for name in expressions[-1].variables if name not in times]
+    for name in () if expressions[-1].is_column or np.ndim(event) > 1 else names:
+        codes, ended = seen_levels(table[name])[0], table[name][np.asarray(event) == 1]
+        if len(codes) <= MAX_CAUSES and len(codes) > max(len(seen_levels(ended)[0]), 1) + 1:
+            return name
+    return None
+
+
 def learn_outcome(
     kind: str,
     expressions: list[Expression],
     table: Table,
     levels: Sequence[Any] | None,
     ordered: bool = True,
+    causes: Causes | None = None,
 ) -> Outcome:
     """Find an outcome's type and, if it is categorical, its levels.
 
     Unless it is ``ordered``, numbers are levels too.
     """
     results = [expression.learn(table) for expression in expressions]
+    kind = "Surv" if kind == "Competing" else kind
     main = expressions[-2 if kind == "Surv" else 0]
     name, column = main.variables[0] if main.is_column else main.code, bare_values(results[0])
     if kind != "plain":
         if levels is not None:
             raise ValueError(f"`levels` does not apply to the censored outcome {name!r}.")
-        outcome = Outcome(kind, expressions, name)
+        outcome = Outcome(kind, expressions, name, causes=causes)
+        if kind == "Surv" and causes is None:
+            outcome = replace(outcome, status=_status(expressions, bare_values(results[-1]), table))
         return replace(outcome, starts_at_zero=outcome.negative_time(table) is None)
     if levels is None and isinstance(results[0], Categorized):
         levels = results[0].levels

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import patsy
 from patsy.parse_formula import parse_formula as parse_tree
 
@@ -15,7 +16,7 @@ from tramdag_sm.formula.habits import QUOTED, refuse_misread_operators
 from tramdag_sm.formula.terms.calls import DOT, LearntShift, TermCall, is_call, parse_calls
 
 _TOKEN = re.compile(QUOTED.pattern + r"|[()\[\]{}~|]")
-_RESPONSES = {"Surv": (2, 3), "Interval": (2,)}
+_RESPONSES = {"Surv": (2, 3), "Competing": (2, 3), "Interval": (2,)}
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Formula:
     """A parsed formula. Intercepts are left out: the baseline takes their place."""
 
     text: str
-    #: "plain", "Surv" or "Interval", with the code of each argument.
+    #: "plain", "Surv", "Competing" or "Interval", with the code of each argument.
     response_kind: str
     response: tuple[str, ...]
     shift: tuple[Term, ...] = ()
@@ -32,6 +33,8 @@ class Formula:
     smooths: tuple[TermCall, ...] = ()
     #: Whether the shift keeps its order, as the columns of ``exog`` do, or takes patsy's.
     keeps_order: bool = False
+    #: The code for no event in ``Competing``.
+    censored: Any = 0
 
     @property
     def covariate_codes(self) -> list[str]:
@@ -46,8 +49,19 @@ class Formula:
 
     @property
     def outcome_code(self) -> str:
-        """The code that names the outcome: for ``Surv``, the time of the event."""
-        return self.response[-2 if self.response_kind == "Surv" else 0]
+        """The code that names the outcome: for an event, its time."""
+        return self.response[-2 if self.response_kind in ("Surv", "Competing") else 0]
+
+    def censored_as(self, code: Any) -> "Formula":
+        """Take a model's option ``censored``."""
+        if self.response_kind != "Competing":
+            raise TypeError(f"`censored` belongs to Competing(time, cause), unlike {self.text!r}.")
+        code = code.item() if isinstance(code, np.generic) else code
+        if not isinstance(code, str | int | float | None) or code != code:
+            raise ValueError(f"`censored` must be one code, a number or text, not {code!r}.")
+        if self.censored not in (0, code):
+            raise ValueError(f"`censored` is {code!r}, but {self.censored!r} in the formula.")
+        return replace(self, censored=code)
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -105,21 +119,33 @@ def _calls(shift: str, terms: list[Term]) -> tuple[TermCall, ...]:
     )
 
 
-def _response(text: str) -> tuple[str, tuple[str, ...]]:
+def _response(text: str) -> Formula:
     terms = _terms(text, is_response=True)
     if len(terms) != 1 or len(terms[0]) != 1:
         raise ValueError("it needs exactly one outcome left of `~`")
     code = terms[0][0]
     kind = code.partition("(")[0].strip()
     if kind not in _RESPONSES or "(" not in code:
-        return "plain", (code,)
+        return Formula(text, "plain", (code,))
     call = parse_code(code)
-    if not isinstance(call, ast.Call) or call.keywords or len(call.args) not in _RESPONSES[kind]:
+    known = ["censored"] * (kind == "Competing")
+    if (
+        not isinstance(call, ast.Call)
+        or len(call.args) not in _RESPONSES[kind]
+        or any(keyword.arg not in known for keyword in call.keywords)
+    ):
         raise ValueError(
-            "write Surv(time, event), Surv(start, stop, event) or Interval(lower, upper)"
+            "write Surv(time, event), Surv(start, stop, event) or Interval(lower, upper); or "
+            "for several causes, Competing(time, cause) or Competing(start, stop, cause)"
         )
     parts = tuple(ast.unparse(argument) for argument in call.args)
-    return kind, parts[1:] if len(parts) == 3 and parts[0] in ("0", "0.0") else parts
+    formula = Formula(text, kind, parts[len(parts) == 3 and parts[0] in ("0", "0.0") :])
+    if not call.keywords:
+        return formula
+    try:
+        return formula.censored_as(ast.literal_eval(call.keywords[0].value))
+    except ValueError:
+        raise ValueError("`censored` must be written out, as a number or text") from None
 
 
 @lru_cache(maxsize=256)
@@ -137,9 +163,9 @@ def parse_formula(text: str) -> Formula:
             raise ValueError("cs() and ci() belong in the shift; ci(x) lets the spread change too")
         terms = _terms(shift)
         smooth = [term for term in terms if any(map(is_call, term))]
-        return Formula(
-            " ".join(text.split("\n")).strip(),
-            *_response(response),
+        return replace(
+            _response(response),
+            text=" ".join(text.split("\n")).strip(),
             shift=tuple(term for term in terms if term not in smooth),
             scale=_terms(scale[0]) if scale else (),
             strata=tuple(dict.fromkeys(codes)),

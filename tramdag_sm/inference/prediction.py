@@ -1,9 +1,9 @@
 """Predictions with standard errors, and intervals that stay in range."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.prediction import rows_for
 from tramdag_sm.fit.wald import critical_value
 from tramdag_sm.node.newdata import NewRows
-from tramdag_sm.node.request import Ends, Request
+from tramdag_sm.node.request import Ends, Request, Variances
 from tramdag_sm.rows.sample import per_row
 from tramdag_sm.rows.table import Table, as_frame, fetch
 from tramdag_sm.threads import row_blocks
@@ -111,7 +111,9 @@ class Predictions(PredictionResultsBase):
             at = self.predicted.columns
             row, column = np.divmod(np.arange(self.predicted.size), at.size)
             levels = [index.get_level_values(k)[row] for k in range(index.nlevels)]
-            index = pd.MultiIndex.from_arrays([*levels, at[column]], names=[*index.names, "at"])
+            levels += [at.get_level_values(k)[column] for k in range(at.nlevels)]
+            names = [*index.names, *(name or "at" for name in at.names)]
+            index = pd.MultiIndex.from_arrays(levels, names=names)
             columns = [part.to_numpy().ravel() for part in parts]
         else:
             columns = [part.array for part in parts]
@@ -145,19 +147,35 @@ def _shares(fit: NodeFit, rows: NewRows, data: Any, agg_weights: Any) -> Array:
     return weights / weights.sum()
 
 
+class Joined(NamedTuple):
+    """Some fits to the same rows, whose parameters a prediction reads end to end."""
+
+    fits: Sequence[NodeFit]
+    params: Array
+    variances: Variances
+
+
 def get_prediction(
-    fit: NodeFit, request: Request, data: Any, offset: Any, average: bool, agg_weights: Any
+    source: NodeFit | Joined,
+    request: Request,
+    data: Any,
+    offset: Any,
+    average: bool,
+    agg_weights: Any,
 ) -> Predictions:
     """Predict for ``data``, or for the fitted rows, one by one or on ``average``."""
-    structure = fit.structure
+    if isinstance(source, NodeFit):
+        source = Joined([source], source.params, partial(variances, source))
+    structure, fit, variances_of = request.structure, source.fits[0], source.variances
     if agg_weights is not None and not average:
         raise ValueError("`agg_weights` needs `average=True`.")
     if average and request.which != "linear":
         structure.check_averages(fit.counts, fit.rows)
     elif request.which != "linear":
-        fit.check_row_intervals()
+        for each in source.fits:
+            each.check_row_intervals()
     new = rows_for(structure, fit.problem, data, request.needs_outcome, offset)
-    rows, variances_of = new.conditional(structure, fit.params), partial(variances, fit)
+    rows = new.conditional(structure, source.params)
     values = request.values(rows, new.table)
     if not average:
         structure.check_horizon(fit.rows, request.times, [(rows, None)])

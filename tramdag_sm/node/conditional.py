@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -129,6 +129,31 @@ class OrderedConditional(Conditional):
     @abstractmethod
     def sf_gradient(self, at: Array, factors: Array) -> Array:
         """Return the gradient of the sum of ``sf(at) * factors``, which are rows by values."""
+
+    @abstractmethod
+    def hazard_jacobian(self, at: Array, factors: Array, weights: Any) -> Array:
+        """Differentiate each row's sum of ``factors`` times its cumulative hazard on a grid.
+
+        The result is ``weights``, which are sums by rows and may be sparse, times that.
+        """
+
+    def remaining(
+        self, at: Array, drops: Array, since: Array
+    ) -> tuple[Array, Callable[[Array], Array]]:
+        """Return the mean of ``sum(drops * (Y <= at))`` given Y > ``since``: rows by ``since``.
+
+        Also return what gives the gradient of its sum under some weights.
+        """
+        ahead = drops[:, None] * (at[:, None] > since)
+        alive = np.maximum(self.sf(since), 1e-200)
+        surviving = self.sf(at) @ ahead / alive
+
+        def gradient(weights: Array) -> Array:
+            weights = weights / alive
+            factors = np.hstack([-weights @ ahead.T, weights * surviving])
+            return self.sf_gradient(np.append(at, since), factors)
+
+        return ahead.sum(axis=0) - surviving, gradient
 
     @abstractmethod
     def pdf(self, at: Array) -> Array:

@@ -10,7 +10,7 @@ import pandas as pd
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.expression import Expression, bare_values
 from tramdag_sm.rows.sample import Sample, complete_rows
-from tramdag_sm.rows.table import Table, fetch, to_column
+from tramdag_sm.rows.table import Table, fetch, find_levels, to_column
 
 _ENOUGH_ROWS = 2000
 
@@ -34,11 +34,13 @@ class Episodes:
 
     subject: str | None = None
     parts: Sequence[Expression] = ()
+    #: The code for no event.
+    censored: Any = 0
 
     @classmethod
-    def of(cls, subject: str | None, response: Sequence[Expression]) -> "Episodes":
+    def of(cls, subject: str | None, response: Sequence[Expression], censored: Any) -> "Episodes":
         """Take them from a model's option and its response."""
-        return cls(subject, tuple(response) if len(response) == 3 else ())
+        return cls(subject, tuple(response) if len(response) == 3 else (), censored)
 
     @property
     def subjects(self) -> list[str]:
@@ -52,19 +54,22 @@ class Episodes:
         return list(dict.fromkeys(names + self.subjects))
 
     def _part(self, k: int, frame: pd.DataFrame) -> Array | None:
-        """Read the start, the stop or the event, if the frame has its columns."""
+        """Read the start, the stop or whether it is censored, if the frame has its columns."""
         if not self.parts or not all(name in frame.columns for name in self.parts[k].variables):
             return None
         columns = {name: to_column(fetch(frame, name)) for name in self.parts[k].variables}
         values = self.parts[k].evaluate(Table(columns, len(frame)), strict=False)
-        return pd.Series(bare_values(values)).to_numpy(float, na_value=np.nan)
+        series = pd.Series(bare_values(values))
+        if k == 2:
+            return find_levels(to_column(series), [self.censored]) == 0
+        return series.to_numpy(float, na_value=np.nan)
 
     def _times(self, frame: pd.DataFrame) -> tuple[Array, Array]:
         """Return the delayed rows' starts and the censored rows' stops; NaN in the others."""
-        start, stop, event = (self._part(k, frame) for k in range(3))
-        if start is None or stop is None or event is None:
+        start, stop, is_censored = (self._part(k, frame) for k in range(3))
+        if start is None or stop is None or is_censored is None:
             return np.full(len(frame), np.nan), np.full(len(frame), np.nan)
-        return np.where(start != 0, start, np.nan), np.where(event == 0, stop, np.nan)
+        return np.where(start != 0, start, np.nan), np.where(is_censored, stop, np.nan)
 
     def counts(self, frame: pd.DataFrame, positions: Array | slice) -> pd.DataFrame:
         """Count, at each time, the delayed rows that start and the censored rows that stop."""

@@ -135,6 +135,16 @@ class NewRows:
         """Return the outcome's `Conditional` distribution in the complete rows."""
         return structure.distribution(self.covariates or structure.encode(self.table), params)
 
+    def repeated(self, draws: int) -> "NewRows":
+        """Lay results out with an inner index level ``draw``."""
+        index, each = self.index.repeat(draws), np.arange(draws)
+        levels = [index.get_level_values(k) for k in range(index.nlevels)]
+        labels = pd.MultiIndex.from_arrays(
+            [*levels, np.tile(each, len(self.index))], names=[*index.names, "draw"]
+        )
+        places = None if self.complete is None else (self.complete[:, None] * draws + each).ravel()
+        return NewRows(labels, self.table, places)
+
     def series(self, values: Any, name: Any = None) -> pd.Series:
         """Label one value per complete row."""
         return self._labelled(pd.Series(values, self.complete, name=name, copy=False))

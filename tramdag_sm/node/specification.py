@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tramdag_sm.errors import check_choice
+from tramdag_sm.formula.causes import Causes
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.outcome import Outcome, response_readers
@@ -39,6 +40,10 @@ class Kind(ABC):
     def label(self) -> str:
         """The model's name in a summary."""
         return self.name
+
+    def for_rounded(self) -> "Kind":
+        """Return the model for an outcome that is known to be rounded, unless the user chose."""
+        return self
 
     @abstractmethod
     def learn_outcome(self, specification: Any, parts: list[Expression], table: Table) -> Outcome:
@@ -79,6 +84,21 @@ class Specification:
     orders: Mapping[str, list[Any]] = field(default_factory=dict)
     #: For a DAG's bare formula, chooses the kind from the outcome's values.
     choose_kind: Callable[[Column, str], Kind] | None = None
+    #: For the model of one cause of ``Competing``: which it is.
+    causes: Causes | None = None
+
+    @property
+    def is_competing(self) -> bool:
+        """Whether it stands for several models, one for each cause."""
+        return self.formula.response_kind == "Competing" and self.causes is None
+
+    def require_one_cause(self, what: str) -> None:
+        """Raise if it stands for several models, as ``what`` cannot."""
+        if self.is_competing:
+            raise ValueError(
+                f"{what} takes one model, and {self.formula.text!r} has one for each cause. Use "
+                "`fit`, whose `res[cause].model` is such a model."
+            )
 
     @property
     def offset_column(self) -> str | None:
@@ -100,7 +120,8 @@ class Specification:
 
     def episodes(self, expressions: Mapping[str, Expression]) -> Episodes:
         """Say how rows belong to people."""
-        return Episodes.of(self.subject, [expressions[code] for code in self.formula.response])
+        response = [expressions[code] for code in self.formula.response]
+        return Episodes.of(self.subject, response, self.formula.censored)
 
     def readers(self, expressions: Mapping[str, Expression]) -> list[ColumnReader]:
         """List what decides whether a row is complete."""

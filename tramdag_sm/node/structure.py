@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -225,6 +226,28 @@ class Structure(Survey, ABC):
         return None
 
     @property
+    def landmarks(self) -> Array:
+        """The least outcome of a continuous distribution, and then the knots; none if discrete."""
+        return np.empty(0)
+
+    @property
+    def closings(self) -> Array:
+        """By stratum, the point mass that only holds those who outlive follow-up, or infinity."""
+        return np.full(self.predictors.strata.cells.size, np.inf)
+
+    @property
+    def members(self) -> Sequence["Structure"]:
+        """The models whose parameters, end to end, are this one's."""
+        return [self]
+
+    def split(self, values: Any) -> list[Any]:
+        """Cut the last axis of parameters, or of derivatives in them, by `members`."""
+        ends = np.cumsum([0, *(member.n_params for member in self.members)])
+        if ends.size == 2:
+            return [values]
+        return [values[a:b] if values.ndim == 1 else values[:, a:b] for a, b in pairwise(ends)]
+
+    @property
     def variables(self) -> list[str]:
         """The data's columns that the fit read."""
         names = [*self.outcome.variables, *self.predictors.variables, *self.episodes.columns]
@@ -244,7 +267,8 @@ class Structure(Survey, ABC):
     @property
     def episodes(self) -> Episodes:
         """How rows belong to people."""
-        return Episodes.of(self.subject, self.outcome.expressions)
+        causes = self.outcome.causes
+        return Episodes.of(self.subject, self.outcome.expressions, causes.censored if causes else 0)
 
     @property
     def has_mean(self) -> bool:

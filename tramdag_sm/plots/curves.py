@@ -37,6 +37,15 @@ TITLES = {
 }
 
 
+def curve_title(which: str, structure: Structure, name: str) -> str:
+    """Name a curve, and call none a probability that has other causes censored."""
+    if not structure.outcome.censors_causes or which == "trafo":
+        return TITLES[which].format(name=text(name))
+    if which.endswith("hazard"):
+        return f"cause-specific {TITLES[which]}"
+    return {"pdf": "density", "sf": "survival"}.get(which, "risk") + structure.outcome.proviso
+
+
 def typical_value(fit: NodeFit, name: str) -> Any:
     """Return a variable's weighted median, or its most common level."""
     sample = fit.require_rows(f"A typical value of {name!r}").sample
@@ -151,7 +160,7 @@ def plot_curves(
             masses = predicted(k, "prob", structure.atoms)[0]
             label_masses(ax, structure.atoms, masses, grid, k, colour)
     label_outcome(ax, structure)
-    ax.set_ylabel(TITLES[which].format(name=text(structure.outcome.name)))
+    ax.set_ylabel(curve_title(which, structure, structure.outcome.name))
     if which == "prob":
         ax.set_ylim(bottom=0)
     elif which != "trafo":  # a band that flares where data are few must not flatten the curves

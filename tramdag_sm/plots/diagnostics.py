@@ -10,6 +10,7 @@ from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.wald import critical_value
 from tramdag_sm.formula.outcome import Response
+from tramdag_sm.plots.curves import curve_title
 from tramdag_sm.reporting.canvas import Axes, axes, dodge, label_outcome, text
 
 DRAWS = 20_000
@@ -87,7 +88,7 @@ def plot_marginal(fit: NodeFit, draws: Array | None, rng: Seed, ax: Axes) -> Axe
     for k, (label, (response, shares)) in enumerate(series.items()):
         if structure.outcome.kind == "Surv":
             _kaplan_meier(ax, response, shares, observed.lower.max(), label)
-            ax.set(ylabel=f"P({text(name)} > y)", ylim=(0, 1.02))
+            ax.set(ylabel=curve_title("sf", structure, name), ylim=(0, 1.02))
         elif structure.is_discrete and atoms.size <= 30:
             heights = np.bincount(np.searchsorted(atoms, response.upper), shares, atoms.size)
             width = 0.35 * np.diff(atoms).min()

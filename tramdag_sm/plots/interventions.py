@@ -13,8 +13,8 @@ from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.causal.uncertainty import DeltaMethod
 from tramdag_sm.errors import check_choice
 from tramdag_sm.plots.curves import (
-    TITLES,
     between_masses,
+    curve_title,
     label_masses,
     outcome_grid,
     plot_estimates,
@@ -34,7 +34,15 @@ from tramdag_sm.rows.table import is_number, seen_levels
 InterventionList = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 
 
-def _name(do: Mapping[str, Any] | None) -> str:
+def listed(do: InterventionList) -> list[Mapping[str, Any] | None]:
+    """Read one intervention or several."""
+    if not (each := [do] if do is None or isinstance(do, Mapping) else list(do)):
+        raise ValueError("`do` must hold at least one intervention.")
+    return each
+
+
+def title_of(do: Mapping[str, Any] | None) -> str:
+    """Name an intervention."""
     if not do:
         return "no intervention"
     shown = {name: "rule" if callable(v) or np.ndim(v) else v for name, v in do.items()}
@@ -52,12 +60,10 @@ def plot_interventions(
 ) -> Axes:
     """Draw one curve for each intervention."""
     check_choice("which", which, ("pdf", "cdf", "sf"))
-    each = [do] if do is None or isinstance(do, Mapping) else list(do)
-    if not each:
-        raise ValueError("`do` must hold at least one intervention.")
+    each = listed(do)
     uncertainty, options = DeltaMethod(network, False), PopulationOptions(population)
     found = [distribution(uncertainty, node, setting, options) for setting in each]
-    structure = network.nodes[node].structure
+    structure = network.structures[found[0].name]
     if which == "pdf":
         structure.require_full_likelihood("A density")
     masses, grid = which == "pdf" and structure.is_discrete, structure.atoms
@@ -67,7 +73,7 @@ def plot_interventions(
     grid = between_masses(structure, grid) if which == "pdf" and not masses else grid
     at = list(grid if structure.outcome.is_quantity else structure.to_column(grid))
     ax = axes(ax)
-    for k, (result, name) in enumerate(zip(found, map(_name, each), strict=True)):
+    for k, (result, name) in enumerate(zip(found, map(title_of, each), strict=True)):
         ends: Array | None = None
         kind = "pmf" if masses else which
         if alpha is not None and kind != "pdf":
@@ -80,7 +86,7 @@ def plot_interventions(
         if kind == "pdf" and structure.atoms.size:
             label_masses(ax, structure.atoms, result.pmf().to_numpy(), grid, k, colour)
     label_outcome(ax, structure)
-    ax.set_ylabel(TITLES["prob" if masses else which].format(name=text(node)))
+    ax.set_ylabel(curve_title("prob" if masses else which, structure, node))
     ax.set_ylim(0, None if which == "pdf" else 1.02)
     ax.legend()
     return ax

@@ -119,4 +119,6 @@ def node_summary(
         right.append((f"{test.method} p-value", f"{test.pvalue:.3g}"))
     head = facts_table(left, right, title or f"{structure.kind.name} Results")
     notes = [f"Formula: {structure.formula}", *structure.notes(), *wording.special_notes(fit)]
+    if structure.outcome.causes is not None:
+        notes += wording.cause_notes(structure.outcome)
     return Report([head, *coefficient_tables(fit, alpha, baseline, names=xname)], notes)

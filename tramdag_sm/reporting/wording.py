@@ -4,6 +4,9 @@ from tramdag_sm.errors import listing
 from tramdag_sm.fit.node_estimate import NodeEstimate
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.penalties import RIDGE
+from tramdag_sm.formula.causes import Causes
+from tramdag_sm.formula.code import spelled
+from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.dependence import FEW_CLUSTERS
 from tramdag_sm.rows.source import RowCounts
@@ -31,6 +34,33 @@ def node_facts(node: NodeEstimate, yname: str | None = None) -> list[tuple[str, 
     return [("Dep. Variable", name), ("Model", model), *row_facts(node.counts)]
 
 
+def competing_note(causes: Causes) -> str:
+    """Say what the coefficients of competing risks mean."""
+    none = "" if causes.censored is None else f" {causes.name} == {causes.censored!r} is no event."
+    return (
+        "Each cause has a model of its own hazard, among those who have had no event. A cause's "
+        "cumulative incidence depends on all the hazards, so a coefficient need not even have the "
+        f"sign of the effect on it; `effect` gives that.{none}"
+    )
+
+
+def cause_notes(outcome: Outcome) -> list[str]:
+    """Warn that a risk with the other causes censored is no probability."""
+    if not outcome.censors_causes:
+        return []
+    if outcome.causes is not None:
+        fact = f"This is the model of {outcome.causes.words} alone. Its risks"
+        remedy = "ask the results of all causes"
+    else:
+        times = ", ".join(part.code for part in outcome.expressions[:-1])
+        fact = f"Several codes of {outcome.status} count as no event. If some are causes, the risks"
+        remedy = f"fit Competing({times}, {spelled(str(outcome.status))})"
+    return [
+        f"{fact} are those with the other causes censored, which overstate the chance of the "
+        f"event. For its cumulative incidence, {remedy}."
+    ]
+
+
 def data_notes(structure: Structure) -> list[str]:
     """Mention what was made of empty levels, aliased columns and blank ends."""
     empty = {factor.name: factor.empty_levels for factor in structure.predictors.factors}
@@ -47,7 +77,7 @@ def data_notes(structure: Structure) -> list[str]:
         notes.append(f"Left out: {listing(block.omitted)}, because {cause}.")
     if count := structure.blank_ends:
         notes.append(f"Blank ends of the intervals, taken as open: {count:,}.")
-    return notes
+    return notes + cause_notes(structure.outcome) * (structure.outcome.causes is None)
 
 
 def special_notes(fit: NodeFit) -> list[str]:

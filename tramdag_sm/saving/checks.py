@@ -8,6 +8,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.cohort import Cohort
+from tramdag_sm.formula.causes import MAX_CAUSES, Causes
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.formula.terms.design import MAX_COLUMNS, Block
@@ -65,10 +66,21 @@ def factor(factor: Factor) -> None:
         require(0 < len(set(levels)) == len(levels), f"{factor.name!r} repeats a level")
 
 
+def causes(causes: Causes) -> None:
+    """Check the codes of competing risks."""
+    codes, wrong = [*causes.labels, causes.censored], "its causes are wrong"
+    require(all(np.ndim(code) == 0 for code in codes) and len(set(codes)) == len(codes), wrong)
+    require(len(causes.counts) == len(causes.labels) <= MAX_CAUSES, wrong)
+    require(all(0 < count < np.inf for count in causes.counts), wrong)
+    require(within(causes.place, len(causes.labels)), wrong)
+
+
 def outcome(outcome: Outcome) -> None:
     """Check an outcome."""
     one_of(outcome.storage, ("float", "int", "bool", "category"))
     require(len(outcome.expressions) in _PARTS.get(outcome.kind, ()), "its response is wrong")
+    if outcome.causes is not None or outcome.status is not None:
+        require(outcome.kind == "Surv" and outcome.labels is None, "its response is wrong")
     if (labels := outcome.labels) is not None:
         require(1 < len(set(labels)) == len(labels), "its outcome's levels are wrong")
 

@@ -1,4 +1,4 @@
-"""The four things that a file can hold: a node or a DAG, each a fit or a posterior."""
+"""What a file can hold: a node or a DAG, each a fit or a posterior; or competing risks."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +10,7 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.fit.cohort import Cohort
 from tramdag_sm.fit.node_estimate import NodeEstimate
 from tramdag_sm.fit.smooth_tests import OVERALL
+from tramdag_sm.node.competing.structure import cause_key, members_of
 from tramdag_sm.node.specification import Specification
 from tramdag_sm.rows.dependence import COV_TYPES
 from tramdag_sm.rows.source import RowCounts
@@ -32,10 +33,14 @@ class Saved:
     #: A fitted node's specification, and a DAG's nodes.
     specification: Specification | None = None
     nodes: Mapping[str, "Saved"] = field(default_factory=dict)
+    #: Whether the ``nodes`` are the causes of one model, and no DAG.
+    is_lone: bool = False
 
     @property
     def record(self) -> str:
         """The name of its record."""
+        if self.is_lone:
+            return "competing"
         if self.nodes:
             return "dag" if next(iter(self.nodes.values())).specification else "dag_posterior"
         return "node" if self.specification else "posterior"
@@ -93,6 +98,9 @@ def build_node(
     fits = fit.cov_type != "jackknife" or ((fit.n_clusters or 0) > 1 and has_groups)
     require(fits, "it lacks its clusters")
     require(type(specification.kind) is type(fit.structure.kind), "its kind is wrong")
+    causes, formula = fit.structure.outcome.causes, specification.formula
+    fits = specification.causes == causes and (formula.response_kind == "Competing") == bool(causes)
+    require(fits and formula.censored == (causes.censored if causes else 0), "its causes are wrong")
     specification = bind_specification(specification, fit.structure)
     if rows is None or fit.dependence is None:
         complete = fit.covariance is not None and fit.known_null is not None
@@ -106,16 +114,38 @@ def build_node(
     return Saved(fit, rows, specification)
 
 
+def _check_causes(name: str, fits: Mapping[str, NodeEstimate]) -> None:
+    """Check that a node has one fit for each of its causes, in order, and that they agree."""
+    first = next(iter(fits.values()))
+    if (causes := first.structure.outcome.causes) is None:
+        require(len(fits) == 1, "its causes are wrong")
+        return
+    each = [replace(causes, place=place) for place in range(len(causes.labels))]
+    found = [(key, fit.structure.outcome.causes) for key, fit in fits.items()]
+    require(found == [(cause_key(name, one), one) for one in each], "its causes are wrong")
+
+    def shared(fit: NodeEstimate) -> tuple[Any, ...]:
+        strata = fit.structure.predictors.strata.names
+        return type(fit), fit.structure.variables, strata, fit.counts, fit.cov_type
+
+    agree = all(shared(fit) == shared(first) for fit in fits.values())
+    require(agree and not isinstance(first, NodePosterior), "its causes' models differ")
+
+
 def _network(
     nodes: Mapping[str, Saved], rows: SavedRows | None, cohort: Cohort | None, **fields: Any
 ) -> Network[Any]:
     """Join fits or posteriors into a DAG."""
     require(nodes and all(node.rows is rows for node in nodes.values()), "its nodes are wrong")
-    outcomes = {name: node.state.structure.outcome for name, node in nodes.items()}
+    states = {key: node.state for key, node in nodes.items()}
+    members = members_of(states)
+    for name, keys in members.items():
+        _check_causes(name, {key: states[key] for key in keys})
+    outcomes = {name: states[keys[0]].structure.outcome for name, keys in members.items()}
     named = (name in (outcome.name, *outcome.variables) for name, outcome in outcomes.items())
     require(all(named), "a node has another's name")
-    graph = graph_of({name: node.state for name, node in nodes.items()})
-    states = {name: nodes[name].state for name in graph.order}
+    graph = graph_of(states)
+    states = {key: states[key] for name in graph.order for key in members[name]}
     sample = None if rows is None else rows.counted(fields["counts"])
     if cohort is None and rows is None:
         cohort = _unrecorded(fields["counts"], states.values(), None)
@@ -137,6 +167,13 @@ def build_dag(nodes: dict[str, Saved], rows: SavedRows | None, **fields: Any) ->
     if rows is not None and dag.dependence is not None:
         rows.check_dependence(dag.dependence, dag.counts)
     return Saved(dag, rows, nodes=nodes)
+
+
+def build_competing(**fields: Any) -> Saved:
+    """Build a lone model of competing risks."""
+    saved = build_dag(**fields)
+    require(len(saved.state.graph.order) == len(saved.state.causes) == 1, "its causes are wrong")
+    return replace(saved, is_lone=True)
 
 
 def view_posterior(saved: Saved, context: Context) -> dict[str, Any]:

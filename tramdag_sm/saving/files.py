@@ -56,7 +56,7 @@ def _with_rows(saved: Saved, rows: SavedRows | None) -> Saved:
         return replace(saved, state=saved.state if rows else saved.state.without_rows(), rows=rows)
     network = with_cohort(saved.state) if rows else without_rows(saved.state)
     nodes = {k: replace(saved.nodes[k], state=node, rows=rows) for k, node in network.nodes.items()}
-    return Saved(network, rows, nodes=nodes)
+    return replace(saved, state=network, rows=rows, nodes=nodes)
 
 
 def _rows(sample: object, nodes: _Nodes, remove_data: bool) -> SavedRows | None:

@@ -1,10 +1,11 @@
-"""Format 5: the records that all model families share. docs/saving.md says what they mean.
+"""Format 6: the records that all model families share. docs/saving.md says what they mean.
 
 Files in this format must open in every later release. To change a record, raise
 ``archive.VERSION`` and add a step to ``upgrades``, which works on plain JSON.
 """
 
 from tramdag_sm.fit.cohort import Cohort, Digest
+from tramdag_sm.formula.causes import Causes
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.outcome import Outcome
@@ -30,10 +31,12 @@ from tramdag_sm.saving.fingerprints import Probe
 from tramdag_sm.saving.rows import SavedRows, StoredColumn
 from tramdag_sm.saving.states import State
 
-ROOT = "node|dag|posterior|dag_posterior"
+ROOT = "node|competing|dag|posterior|dag_posterior"
 _TERM = (
     "label:text parents:[factor] by:factor? by_values:[value] written:flag held:{value} centre:f1"
 )
+_FITS = """nodes:{node} counts:counts joint_covariance:f2? rows:rows? dependence:dependence?
+    cohort:cohort?"""
 #: The fields that every family's record of a structure starts with.
 STRUCTURE_FIELDS = """kind:kind formula:text outcome:outcome predictors:predictors centre:f1
     spread:f1 ranges:{[real]} follow_up:real subject:text? blank_ends:int per_person:flag"""
@@ -56,10 +59,15 @@ SHARED_RECORDS = {
         "expression:expression levels:[value]? width:int empty_levels:[value]",
         check=checks.factor,
     ),
+    "causes": stored(
+        Causes,
+        "name:text labels:[value] counts:[real] censored:value place:int",
+        check=checks.causes,
+    ),
     "outcome": stored(
         Outcome,
         """kind:text expressions:[expression] name:text labels:[value]? storage:text
-        empty_levels:[value] starts_at_zero:flag ordered:flag""",
+        empty_levels:[value] starts_at_zero:flag ordered:flag causes:causes? status:text?""",
         check=checks.outcome,
     ),
     "block": stored(
@@ -124,14 +132,14 @@ SHARED_RECORDS = {
     "formula": stored(
         Formula,
         """text:text response_kind:text response:[text] shift:[[text]] scale:[[text]]
-        strata:[text] smooths:[call] keeps_order:flag""",
+        strata:[text] smooths:[call] keeps_order:flag censored:value""",
         build=structures.with_tuples(Formula),
     ),
     "specification": stored(
         Specification,
         """kind:kind formula:formula levels:[value]? freq_weights:text?
         sample_weights:text? offset:text? missing:text ridge:value subject:text?
-        orders:{[value]}""",
+        orders:{[value]} causes:causes?""",
         view=structures.view_specification,
     ),
     "dense": stored(DenseInverse, "matrix:f2", build=structures.build_dense, role="covariance"),
@@ -182,13 +190,10 @@ SHARED_RECORDS = {
         build=contents.build_node,
         view=contents.view_node,
     ),
-    "dag": stored(
-        contents.Saved,
-        """nodes:{node} counts:counts joint_covariance:f2? rows:rows? dependence:dependence?
-        cohort:cohort?""",
-        build=contents.build_dag,
-        view=contents.view_graph,
+    "competing": stored(
+        contents.Saved, _FITS, build=contents.build_competing, view=contents.view_graph
     ),
+    "dag": stored(contents.Saved, _FITS, build=contents.build_dag, view=contents.view_graph),
     "posterior": stored(
         contents.Saved,
         """structure:structure counts:counts proposed:f2 log_weights:f1 states:i1 method:text

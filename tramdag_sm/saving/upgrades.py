@@ -90,8 +90,21 @@ def _from_4(records: Records) -> Records:
     return [r | {"doubts": None} if r["record"] == "penalties" else r for r in records]
 
 
+#: The fields that format 6 added.
+_ADDED_IN_6: dict[str, dict[str, Any]] = {
+    "outcome": {"causes": None, "status": None},
+    "formula": {"censored": 0},
+    "specification": {"causes": None},
+    "transformation": {"outlived": None},
+}
+
+
+def _from_5(records: Records) -> Records:
+    return [record | _ADDED_IN_6.get(record["record"], {}) for record in records]
+
+
 def upgrade(document: dict[str, Any], version: int) -> dict[str, Any]:
     """Convert a document of the format ``version``, one step at a time."""
-    for step in (_from_1, _from_2, _from_3, _from_4)[version - 1 :]:
+    for step in (_from_1, _from_2, _from_3, _from_4, _from_5)[version - 1 :]:
         document = document | {"records": step(document["records"])}
     return document

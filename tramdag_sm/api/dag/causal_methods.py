@@ -60,7 +60,8 @@ class CausalMethods(BalanceMethods):
         Returns
         -------
         DataFrame
-            A column for each variable. A censored node has its uncensored value.
+            A column for each variable. A censored node has its uncensored value, and one of
+            competing risks also its cause.
         """
         request = PopulationOptions(population, population_weights)
         return simulation.sample(self.network, n, do, request, latent, rng)
@@ -153,6 +154,8 @@ class CausalMethods(BalanceMethods):
         among: Any = None,
         quantile: Any = None,
         rmst: Any = None,
+        time_lost: Any = None,
+        cause: Any = None,
         contrast: str = "difference",
         by: Any = None,
         do: Mapping[str, Any] | None = None,
@@ -170,7 +173,8 @@ class CausalMethods(BalanceMethods):
         ----------
         outcome : str or list of str
             A node, for its mean or, if its levels have no order, the probability of each; an
-            event such as ``"mRS_3m <= 2"``; or a list of events.
+            event such as ``"mRS_3m <= 2"`` or, for a cumulative incidence,
+            ``"time <= 5 and cause == 1"``; or a list of events.
         treatment : str
         values : sequence or dict, optional
             The reference value and those to compare with it; by default the levels of a
@@ -188,6 +192,10 @@ class CausalMethods(BalanceMethods):
             Compare these quantiles of the node.
         rmst : float or list of float, optional
             Compare its restricted means up to these horizons.
+        time_lost : float or list of float, optional
+            For competing risks, compare the mean time lost to a cause before these horizons.
+        cause : code or list of codes, optional
+            The cause of ``time_lost``; by default each.
         contrast : {"difference", "ratio", "odds_ratio", "nnt", "win_odds"}
             "nnt" is 1 over a risk difference. "win_odds" are those of a higher ordinal outcome.
         by : str, Series or list of them, optional
@@ -214,7 +222,8 @@ class CausalMethods(BalanceMethods):
         return answer_effect(
             uncertainty, WORKING_KINDS, outcome, treatment, values,
             regimes=regimes, estimator=estimator, among=among,
-            quantile=quantile, rmst=rmst, contrast=contrast, by=by, do=do, population=population,
+            quantile=quantile, rmst=rmst, time_lost=time_lost, cause=cause,
+            contrast=contrast, by=by, do=do, population=population,
             population_weights=population_weights, population_groups=population_groups,
         )  # fmt: skip
 
@@ -227,6 +236,8 @@ class CausalMethods(BalanceMethods):
         regimes: Mapping[Any, Mapping[str, Any]] | None = None,
         quantile: Any = None,
         rmst: Any = None,
+        time_lost: Any = None,
+        cause: Any = None,
         contrast: str = "difference",
         do: Mapping[str, Any] | None = None,
         population: Any = None,
@@ -242,7 +253,7 @@ class CausalMethods(BalanceMethods):
 
         Parameters
         ----------
-        outcome, treatment, values, regimes, rmst, do
+        outcome, treatment, values, regimes, rmst, time_lost, cause, do
             As for `effect`.
         quantile : float or list of float, optional
             Compare these quantiles of each row's distribution. The node must not be discrete.
@@ -265,8 +276,8 @@ class CausalMethods(BalanceMethods):
         """
         return conditional_effects(
             DeltaMethod(self.network, progress), outcome, treatment, values, alpha,
-            regimes=regimes, quantile=quantile, rmst=rmst, contrast=contrast, do=do,
-            population=population,
+            regimes=regimes, quantile=quantile, rmst=rmst, time_lost=time_lost, cause=cause,
+            contrast=contrast, do=do, population=population,
         )  # fmt: skip
 
     def mediation(

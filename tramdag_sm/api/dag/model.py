@@ -15,7 +15,7 @@ from tramdag_sm.api.node.model import NodeModel
 from tramdag_sm.api.transformation.presets import Colr
 from tramdag_sm.arrays import Seed
 from tramdag_sm.bayes.sampler import SamplerOptions, sample_network
-from tramdag_sm.causal.fitting import fit_network
+from tramdag_sm.causal.fitting import fit_network, solvers_of
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.separation import Names, read_variables
 from tramdag_sm.errors import check_choice, listing, unknown, warn
@@ -252,15 +252,17 @@ class TramDAG(GraphMethods):
         subjects = (Episodes(model.specification.subject) for model in self.nodes.values())
         covariance = CovarianceOptions.read(cov_type, cov_kwds, shared_episodes(subjects).subject)
         solver, starts = SolverOptions.read(method, None, options), self._starts(start_params)
-        solvers = {name: replace(solver, start_params=starts.get(name)) for name in self.nodes}
         if is_partitioned(data):  # before the passes that learn the nodes
             refuse_covariance(covariance.cov_type)
         alpha = None if ridge is None else read_ridge(ridge)
         selection = Selection(freq_weights, sample_weights, missing)
         rows, problems = self._bind(data, selection, covariance.groups)
-        bare = (name for name, model in self.nodes.items() if model.specification.choose_kind)
-        models = self.nodes | {name: model_of(problems[name].specification) for name in bare}
+        stated = {
+            k: model for k, model in self.nodes.items() if not model.specification.choose_kind
+        }
+        models = {k: stated.get(k) or model_of(problems[k].specification) for k in problems}
         problems = {name: problem.with_ridge(alpha) for name, problem in problems.items()}
+        solvers = solvers_of(problems, solver, starts)
         return TramDAGResults(fit_network(rows, problems, solvers, covariance), models)
 
     def fit_bayes(
@@ -292,6 +294,8 @@ class TramDAG(GraphMethods):
         -------
         TramDAGPosterior
         """
+        for model in self.nodes.values():
+            model.specification.require_one_cause("`fit_bayes`")
         options = SamplerOptions(method, prior_sd, draws, progress)
         selection = Selection(freq_weights, sample_weights, missing)
         rows, problems = self._bind(as_frame(data), selection)

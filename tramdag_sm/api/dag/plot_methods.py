@@ -8,24 +8,36 @@ import pandas as pd
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.causal.effect_results import EffectResults
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.questions import about_outcome
+from tramdag_sm.causal.questions import about_outcome, about_time_lost, read_outcome, risk_words
 from tramdag_sm.causal.summary import edge_frame
 from tramdag_sm.inference.comparison import chosen
 from tramdag_sm.plots.curves import plot_forest
 from tramdag_sm.plots.diagnostics import DRAWS, plot_marginal
 from tramdag_sm.plots.graph import plot_graph
-from tramdag_sm.plots.interventions import InterventionList, doses, plot_doses, plot_interventions
+from tramdag_sm.plots.incidence import plot_observed, plot_stacks
+from tramdag_sm.plots.interventions import (
+    InterventionList,
+    doses,
+    listed,
+    plot_doses,
+    plot_interventions,
+    title_of,
+)
 from tramdag_sm.reporting.canvas import Axes, panels
 
 
 def _measure(network: Network, outcome: Any, options: Mapping[str, Any]) -> str:
     """Name what an effect is on."""
     if not isinstance(outcome, str):
-        return "probability"
-    if outcome not in network.nodes:
-        return f"P({outcome})"
-    structure = network.nodes[outcome].structure
-    return about_outcome(outcome, structure, options.get("quantile"), options.get("rmst")).words
+        return risk_words(None, map(network.structures.get, read_outcome(network, outcome)[0]))
+    (*_, name), events = read_outcome(network, outcome)
+    if events:
+        nodes = (network.structures.get(k) for k in events[0].variables)
+        return risk_words(outcome, nodes)
+    structure = network.structures[name]
+    if options.get("time_lost") is not None:
+        return about_time_lost(name, structure, options["time_lost"], options.get("cause")).words
+    return about_outcome(name, structure, options.get("quantile"), options.get("rmst")).words
 
 
 class DAGPlotMethods:
@@ -73,14 +85,48 @@ class DAGPlotMethods:
         -------
         ndarray of matplotlib.axes.Axes
         """
-        fits = self.network.nodes
+        network, structures = self.network, self.network.structures
         if nodes is None:
-            nodes = [k for k in fits if fits[k].structure.outcome.kind != "Interval"] or None
-        names, draws = chosen("node", nodes, fits), self.sample(DRAWS, rng=rng)
+            nodes = [k for k in structures if structures[k].outcome.kind != "Interval"] or None
+        names, draws = chosen("node", nodes, structures), self.sample(DRAWS, rng=rng)
         grid = panels(ax, len(names))
         for name, panel in zip(names, grid, strict=True):
-            plot_marginal(fits[name], fits[name].structure.to_numbers(draws[name]), rng, panel)
+            if name in network.causes.values():
+                plot_observed(network, name, panel)
+            else:
+                plot_marginal(
+                    network.fit(name), structures[name].to_numbers(draws[name]), rng, panel
+                )
         return grid
+
+    def plot_incidence(
+        self,
+        node: str,
+        do: InterventionList = None,
+        at: Sequence[float] | None = None,
+        population: Any = None,
+        ax: Any = None,
+    ) -> Any:
+        """Stack the cumulative incidences of competing risks, under interventions.
+
+        Parameters
+        ----------
+        node : str
+        do : dict or list of dict, optional
+            An intervention for each panel, as for `sample`. None stands for no intervention.
+        at : array_like, optional
+            The times; by default all of the follow-up.
+        population : DataFrame, optional
+            As for `distribution`.
+        ax : matplotlib.axes.Axes or a sequence of them, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            For several interventions, an array of them.
+        """
+        titled = [(title_of(each), each) for each in listed(do)]
+        return plot_stacks(self.network, node, titled, at, population, ax)
 
     def plot_distribution(
         self,

@@ -8,6 +8,7 @@ import pandas as pd
 from tramdag_sm.api.dag.causal_methods import CausalMethods
 from tramdag_sm.api.dag.graph_methods import GraphMethods
 from tramdag_sm.api.dag.plot_methods import DAGPlotMethods
+from tramdag_sm.api.node.competing import CompetingResults
 from tramdag_sm.api.node.model import NodeModel
 from tramdag_sm.api.node.posterior import PosteriorResults
 from tramdag_sm.api.node.results import NodeResults
@@ -23,7 +24,7 @@ from tramdag_sm.inference.checks.table import check_table
 from tramdag_sm.reporting.report import Report
 from tramdag_sm.saving.contents import Saved
 
-Node = TypeVar("Node", NodeResults, PosteriorResults)
+Node = TypeVar("Node", bound=NodeResults | CompetingResults | PosteriorResults)
 
 
 class NodeCollection(ResultsBase, Generic[Node]):
@@ -70,13 +71,13 @@ class NodeCollection(ResultsBase, Generic[Node]):
         return f"<{type(self).__name__} of {', '.join(self.nodes)}; see .summary()>"
 
 
-class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection[NodeResults]):
+class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection[Any]):
     """A fitted DAG. ``fit[name]`` is a node's results.
 
     Attributes
     ----------
     nodes : dict
-        The nodes' results, each after its parents.
+        The nodes' results, each after its parents. Competing risks have `CompetingResults`.
     graph : Graph
         With ``order``, ``parents``, ``edges`` and ``exogenous``.
     llf, aic, bic : float
@@ -88,10 +89,18 @@ class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection
 
     def __init__(self, network: Network, models: Mapping[str, NodeModel]) -> None:
         self.network, self.graph, self.nobs = network, network.graph, network.counts.nobs
-        self.nodes = {name: models[name]._results(fit) for name, fit in network.nodes.items()}
+        self._fits = {key: models[key]._results(fit) for key, fit in network.nodes.items()}
+        self.nodes = self._by_node()
         self.llf = sum(results.llf for results in self.nodes.values())
         self.aic, self.bic = network_criteria(network)
         self.converged = all(results.converged for results in self.nodes.values())
+
+    def _by_node(self) -> dict[str, Any]:
+        network, fits = self.network, self._fits
+        return {
+            name: fits[name] if name in fits else CompetingResults(network.only(name), fits)
+            for name in network.members
+        }
 
     @property
     def pvalues(self) -> pd.Series:
@@ -101,8 +110,8 @@ class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection
     @property
     def mle_retvals(self) -> pd.DataFrame:
         """What the solver did, with a row for each node."""
-        reports = [results.mle_retvals for results in self.nodes.values()]
-        return pd.DataFrame(reports, list(self.nodes))
+        reports = [results.mle_retvals for results in self._fits.values()]
+        return pd.DataFrame(reports, list(self._fits))
 
     def edge_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return a row for each coefficient of each edge.
@@ -148,7 +157,7 @@ class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection
             no test. The verdicts come in the order "fail", "warning", "untested" and "pass".
         """
         require_arms(self.network.nodes.values(), treatment)
-        checks = {name: results._checks(treatment) for name, results in self.nodes.items()}
+        checks = {name: results._checks(treatment) for name, results in self._fits.items()}
         for child, check in missing_edge_checks(self.network):
             checks[child].append(check)
         return check_table(checks, alpha, progress)
@@ -172,6 +181,11 @@ class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection
     def remove_data(self) -> None:
         """Forget the fitted rows. A query that needs rows then asks for ``population``."""
         self.network = without_rows(self.network)
-        for name, results in self.nodes.items():
+        for name, results in self._fits.items():
             results.node = self.network.nodes[name]
             results.remove_data()
+        for name in self.network.causes.values():
+            self[name].network = self.network.only(name)
+
+    def _saved(self) -> Saved:
+        return Saved(self.network, nodes={key: fit._saved() for key, fit in self._fits.items()})

@@ -12,12 +12,14 @@ from scipy import sparse
 from statsmodels.base.model import GenericLikelihoodModel
 
 from tramdag_sm.api.node.arrays_in import frame_and_formula
+from tramdag_sm.api.node.competing import CompetingResults
 from tramdag_sm.api.node.posterior import PosteriorResults
 from tramdag_sm.api.node.results import NodeResults
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.bayes.sampler import SamplerOptions, sample_node
+from tramdag_sm.causal.fitting import fit_network, solvers_of
 from tramdag_sm.errors import check_choice, check_keywords
-from tramdag_sm.fit.binding import bind_node
+from tramdag_sm.fit.binding import bind_causes, bind_node
 from tramdag_sm.fit.estimate import SolverOptions, public_vector
 from tramdag_sm.fit.fitting import fit_node
 from tramdag_sm.fit.node_fit import NodeFit
@@ -25,6 +27,7 @@ from tramdag_sm.fit.prediction import predict_design, predict_rows
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.syntax import parse_formula
+from tramdag_sm.node.competing.structure import members_of
 from tramdag_sm.node.newdata import takes_arrays
 from tramdag_sm.node.specification import ROW_OPTIONS, Kind, Specification, read_ridge
 from tramdag_sm.node.structure import Structure
@@ -54,7 +57,7 @@ class NodeModel(GenericLikelihoodModel):
         **options: Any,
     ) -> None:
         endog = options.pop("formula") if endog is None and "formula" in options else endog
-        check_keywords(type(self).__name__, options, (*self._options, *ROW_OPTIONS))
+        check_keywords(type(self).__name__, options, (*self._options, *ROW_OPTIONS, "censored"))
         missing = {"none": "raise"}.get(options.get("missing", ""), options.get("missing", "drop"))
         check_choice("value of missing", missing, ("drop", "raise"))
         if not isinstance(options.get("subject"), str | None):
@@ -66,15 +69,16 @@ class NodeModel(GenericLikelihoodModel):
             data = exog if data is None else data
         else:
             (data, formula), namespace = frame_and_formula(endog, exog), Namespace()
+        formula = formula.censored_as(options["censored"]) if "censored" in options else formula
         names = ("levels", "freq_weights", "sample_weights", "offset", "subject")
         given: dict[str, Any] = {name: options.get(name) for name in names} | {"missing": missing}
         self.specification = Specification(self._kind(options), formula, namespace, **given)
         self.formula, self._subset = formula.text, subset
         self._problem: Problem | None = None
         self._structure: Structure | None = None
-        # What a dot stands for depends on the clusters, which only `fit` is told.
+        # The causes, and what a dot stands for, depend on the clusters, which only `fit` is told.
         self._waiting = None
-        if data is not None and formula.has_dot:
+        if data is not None and (formula.has_dot or self.specification.is_competing):
             self._waiting = data if is_partitioned(data) else as_frame(data).copy()
         elif data is not None:
             self._attach(self._bound(data))
@@ -112,6 +116,27 @@ class NodeModel(GenericLikelihoodModel):
                 model._attach(fit.problem)
         return self._results_class(model, fit)
 
+    def _of_all_causes(self) -> "NodeModel":
+        """From the model of one cause, make that of all, without data."""
+        return self._of(replace(self._without_data().specification, causes=None))
+
+    def _fit(
+        self, data: Any, solver: SolverOptions, covariance: CovarianceOptions, ridge: Any
+    ) -> Any:
+        if not self.specification.is_competing:
+            problem = self._bound(data, covariance.groups).with_ridge(ridge)
+            return self._results(fit_node(problem, solver, covariance))
+        if (data := self._waiting if data is None else data) is None:
+            raise ValueError(f"{self!r} holds no data. Call `fit(data=...)`.")
+        rows, problems = bind_causes(self.specification, data, self._subset, covariance.groups)
+        problems = {key: problem.with_ridge(ridge) for key, problem in problems.items()}
+        starts = dict.fromkeys(members_of(problems), solver.start_params)
+        network = fit_network(rows, problems, solvers_of(problems, solver, starts), covariance)
+        each = {
+            k: self._of(problems[k].specification)._results(v) for k, v in network.nodes.items()
+        }
+        return CompetingResults(network, each)
+
     def _without_data(self) -> "NodeModel":
         model = copy.copy(self)
         model._problem = model._subset = model._waiting = None
@@ -140,6 +165,7 @@ class NodeModel(GenericLikelihoodModel):
         return self._problem
 
     def _bound(self, data: Any, groups: Any = None) -> Problem:
+        self.specification.require_one_cause("This")
         if (data := self._waiting if data is None else data) is not None:
             return bind_node(self.specification, data, self._subset, groups)
         if self._problem is None:
@@ -186,11 +212,11 @@ class NodeModel(GenericLikelihoodModel):
         Returns
         -------
         TransformationResults
+            For ``Competing(time, cause)``, `CompetingResults`.
         """
         solver = SolverOptions.read(method, start_params, options)
         covariance = CovarianceOptions.read(cov_type, cov_kwds, self.specification.subject)
-        problem = self._bound(data, covariance.groups).with_ridge(None)
-        return self._results(fit_node(problem, solver, covariance))
+        return self._fit(data, solver, covariance, None)
 
     def fit_regularized(
         self,
@@ -225,8 +251,7 @@ class NodeModel(GenericLikelihoodModel):
             raise ValueError("Only the ridge penalty is available, so `L1_wt` must be 0.")
         solver, ridge = SolverOptions.read(method, start_params, options), read_ridge(alpha)
         covariance = CovarianceOptions.read(cov_type, cov_kwds, self.specification.subject)
-        problem = self._bound(data, covariance.groups).with_ridge(ridge)
-        return self._results(fit_node(problem, solver, covariance))
+        return self._fit(data, solver, covariance, ridge)
 
     def fit_bayes(
         self,
@@ -268,6 +293,7 @@ class NodeModel(GenericLikelihoodModel):
         >>> round(float(post.params["smoke"]), 1)
         0.7
         """
+        self.specification.require_one_cause("`fit_bayes`")
         options = SamplerOptions(method, prior_sd, draws, progress)
         problem = self._bound(None if data is None else as_frame(data))
         return PosteriorResults(sample_node(problem, options, rng), progress)

@@ -43,7 +43,9 @@ class TransformationModel(NodeModel):
         (added to x'beta) each take a column's name, a Series, which is matched by index,
         or an array. ``missing`` is ``"drop"`` or ``"raise"``. ``subject`` names the column
         that links the start-stop rows of one person: errors are then clustered on it, and
-        averages count each person once, at their first row. Each subclass adds its own.
+        averages count each person once, at their first row. ``censored`` is the code for no event
+        in ``Competing(time, cause)``: 0 by default, and None if every row has an event. Each
+        subclass adds its own.
     """
 
     _results_class = TransformationResults

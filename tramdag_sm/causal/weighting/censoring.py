@@ -15,7 +15,7 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.network import Network, Params
-from tramdag_sm.causal.targets import Cumulative, Mean, Risk
+from tramdag_sm.causal.targets import Cumulative, Mean, Risk, TimeLost
 from tramdag_sm.causal.weighting.propensity import Propensity, adjusters_of
 from tramdag_sm.causal.weighting.working import Adjusters, remembered, working_fit
 from tramdag_sm.formula.syntax import Formula
@@ -28,6 +28,7 @@ from tramdag_sm.threads import row_blocks
 
 CENSORING = "\0censoring"
 _TIME, _ARM = "\0time", "\0arm"
+_Timed = Mean | Cumulative | Risk | TimeLost
 _BINS = 16
 _FEW = 10  # censored rows: fewer in an arm get no baseline of their own, and in all no covariates
 
@@ -71,7 +72,7 @@ class Censoring:
 
     def pseudo_outcomes(
         self,
-        target: Mean | Cumulative | Risk,
+        target: _Timed,
         rows: Array,
         params: Params,
         weights: Array | None = None,
@@ -89,7 +90,7 @@ class Censoring:
         return values, gradients
 
     def _block(
-        self, target: Mean | Cumulative | Risk, rows: Array, params: Params, weights: Array | None
+        self, target: _Timed, rows: Array, params: Params, weights: Array | None
     ) -> tuple[Array, dict[str, Array]]:
         table, horizon = self.table.take(rows), target.horizon
         response = self.outcome.outcome.response(table)
@@ -107,10 +108,8 @@ class Censoring:
         means = np.full(is_reached.shape, last)
         if self.node in params:
             outcome: Any = self.outcome.conditional(table, params[self.node])
-            ahead = drops[:, None] * (at[:, None] > centres)
-            alive = np.maximum(outcome.sf(centres), 1e-200)
-            surviving = outcome.sf(at) @ ahead / alive
-            means += ahead.sum(axis=0) - surviving
+            remaining, gradient_of = outcome.remaining(at, drops, centres)
+            means += remaining
 
         # 1 / G at the start of each bin that a row reaches, and at its end if that is seen.
         by_bin, at_end = 1.0 * is_reached, 1.0 * is_known
@@ -135,9 +134,7 @@ class Censoring:
             return values, gradients
         by_means = -np.diff(by_bin, axis=1, append=0.0)
         by_means[final] -= at_end
-        by_means *= weights[:, None] / alive
-        factors = np.hstack([-by_means @ ahead.T, by_means * surviving])
-        return values, gradients | {self.node: outcome.sf_gradient(np.append(at, centres), factors)}
+        return values, gradients | {self.node: gradient_of(by_means * weights[:, None])}
 
 
 def with_censoring(
@@ -169,6 +166,6 @@ def with_censoring(
     adjusters = adjusters if counts.sum() >= _FEW else Adjusters.of(network, [], [])
     given = adjusters, replace(sample, table=table), network.dependence or Dependence()
     model = partial(working_fit, kind, formula, *given)
-    fit = remembered(network.nodes[node], (CENSORING, treatment, *adjusters.terms), model)
+    fit = remembered(network.fit(node), (CENSORING, treatment, *adjusters.terms), model)
     censoring = known(structure=fit.structure, table=table, last=last[arms])
     return replace(network, nodes={**network.nodes, CENSORING: fit}), censoring

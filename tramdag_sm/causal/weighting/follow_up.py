@@ -10,7 +10,9 @@ from tramdag_sm.causal.weighting.augmented import Terms
 from tramdag_sm.causal.weighting.censoring import Censoring
 from tramdag_sm.causal.weighting.support import Features
 from tramdag_sm.formula.outcome import Response
+from tramdag_sm.node.competing.conditional import CompetingConditional
 
+_STARTS = 64  # the times from which competing risks are followed on
 _EXPECTED = 3.0  # rows that should have been followed to the horizon, in a region that has none
 
 
@@ -35,10 +37,15 @@ def _survival(response: Response, copies: Array) -> float:
     return float(np.exp(-(events / at_risk)[at_risk > 2].sum()))
 
 
-def _staying(outcome: Any, reach: Array, at: Array) -> Array:
-    """Return the model's survival to ``at`` from each row's ``reach``: rows by times."""
-    alive = outcome.probability(lambda y: 1.0 * (y > reach), reach[None], None)[0]
-    return np.minimum(outcome.sf(at) / np.maximum(alive, 1e-200)[:, None], 1.0)
+def _failing(outcome: Any, reach: Array, at: Array) -> Array:
+    """Return the model's risk by ``at`` from each row's ``reach``: causes by rows by times."""
+    if not isinstance(outcome, CompetingConditional):
+        alive = outcome.probability(lambda y: 1.0 * (y > reach), reach[None], None)[0]
+        return 1 - np.minimum(outcome.sf(at) / np.maximum(alive, 1e-200)[:, None], 1.0)[None]
+    starts = np.unique(np.quantile(reach, np.linspace(0, 1, _STARTS), method="lower"))
+    own = np.arange(reach.size), starts.searchsorted(reach, "right") - 1
+    passed = outcome.incidence(starts)[:, own[0], own[1], None]
+    return np.maximum(outcome.incidence(at) - passed, 0.0) / np.maximum(1 - passed.sum(0), 1e-10)
 
 
 def _error(outcome: Any, target: Any, reach: Array, origin: float) -> Array:
@@ -47,10 +54,11 @@ def _error(outcome: Any, target: Any, reach: Array, origin: float) -> Array:
     At worst they all fail at once. That is phased in with the share of the time that is not seen.
     """
     _, at, drops = target.steps(reach.min(keepdims=True))
-    added = (1 - _staying(outcome, reach, at)) @ drops
-    worst = (at > reach[:, None]) @ drops - added
+    drops = np.atleast_2d(drops)[..., None]
+    added = (_failing(outcome, reach, at) @ drops).sum(axis=0)[:, 0]
+    worst = np.abs(((at > reach[:, None]) @ drops)[..., 0] - added).max(axis=0)
     unseen = np.minimum(2 * (target.horizon - reach) / (target.horizon - origin), 1.0)
-    return np.maximum(np.abs(added), unseen * np.abs(worst) / 1.96)
+    return np.maximum(np.abs(added), unseen * worst / 1.96)
 
 
 def extrapolated(
@@ -73,7 +81,8 @@ def extrapolated(
                 continue
             # The model may not know that a region's rows end in events, so ask the rows.
             some, alive = outcome.take(short), _survival(response.take(short), copies[short])
-            expected = alive * copies[short] @ _staying(some, reach[short], horizons[[t]])[:, 0]
+            staying = 1 - _failing(some, reach[short], horizons[[t]]).sum(axis=0)[:, 0]
+            expected = alive * copies[short] @ staying
             if not reached[t] or expected * followed[t] > _EXPECTED:
                 error = arm.weights[short] @ _error(some, target, reach[short], origin)
                 found[t] = max(found[t], alive * error / arm.weights.sum())

@@ -66,12 +66,12 @@ def _spent(network: Network, estimator: Estimator) -> float:
     """Return the small-sample factor for the coefficients that the covariates take."""
     if network.cov_type == "jackknife" or estimator.name == "model":
         return 1.0
-    nobs, fits, propensity = network.counts.nobs, network.nodes, estimator.propensity
-    spent = fits[propensity.node].df_model
+    nobs, propensity = network.counts.nobs, estimator.propensity
+    spent = network.nodes[propensity.node].df_model
     if estimator.name == "augmented":
-        outcome = fits[estimator.estimand.plan.outcome]
-        count = (len(propensity.levels) - 1) * len(outcome.structure.equations)
-        spent = max(spent, outcome.df_model - count)
+        for fit in network.fits(estimator.estimand.plan.outcome).values():
+            count = (len(propensity.levels) - 1) * len(fit.structure.equations)
+            spent = max(spent, fit.df_model - count)
     return nobs / max(nobs - spent, nobs / 2)
 
 

@@ -190,7 +190,7 @@ def allow_for_gaps(
         every = list(_Check(query, network, kinds).rarities())
     except ValueError as error:
         return estimates, [f"Overlap was not checked. {str(error).split('. ')[0].rstrip('.')}."]
-    units = network.nodes[query.estimand.plan.outcome].n_clusters or network.counts.nobs
+    units = network.fit(query.estimand.plan.outcome).n_clusters or network.counts.nobs
     least = np.clip(FEWEST / units, SMALL_GAP, _MANY_UNDOSED)
     if not (found := [r for r in every if r.share > (least if r.is_level else _MANY_UNDOSED)]):
         return estimates, []

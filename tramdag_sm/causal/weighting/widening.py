@@ -6,6 +6,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.contrasts import EffectQuery
+from tramdag_sm.causal.targets import TimeLost
 from tramdag_sm.causal.uncertainty import Uncertainty
 from tramdag_sm.inference.estimates import Estimates
 
@@ -16,6 +17,8 @@ def reaches(query: EffectQuery, values: Array, outcomes: tuple[float, float]) ->
     highs = np.minimum(
         high, [[getattr(target, "limit", np.inf)] for target in query.estimand.targets]
     )
+    if isinstance(query.estimand.targets[0], TimeLost):
+        low, highs = 0.0, highs - low
     return np.maximum(np.abs(values - low), np.abs(highs - values))
 
 

@@ -48,6 +48,8 @@ def written(fit: NodeFit, **changes: Any) -> str:
         return label if term.k is None else f"{label[:-1]}, k={term.k})"
 
     response = ", ".join(codes(formula.response))
+    if formula.censored != 0:
+        response += f", censored={formula.censored!r}"
     if formula.response_kind != "plain":
         response = f"{formula.response_kind}({response})"
     shift, scale = ([":".join(codes(t)) for t in part] for part in (formula.shift, formula.scale))

@@ -47,11 +47,15 @@ class TramKind(Preset):
     problem_class, fit_class = TramProblem, TramFit
     request_class = TramRequest
 
+    def for_rounded(self) -> "TramKind":
+        is_free = self.choice.ties == "auto"
+        return replace(self, choice=replace(self.choice, ties="interval")) if is_free else self
+
     def learn_outcome(
         self, specification: Specification, parts: list[Expression], table: Table
     ) -> Outcome:
-        response_kind = specification.formula.response_kind
-        outcome = learn_outcome(response_kind, parts, table, specification.levels)
+        response_kind, causes = specification.formula.response_kind, specification.causes
+        outcome = learn_outcome(response_kind, parts, table, specification.levels, causes=causes)
         if self.name in ("Coxph", "Survreg") and (negative := outcome.negative_time(table)):
             raise ValueError(
                 f"{negative[0]!r} has negative times, such as {negative[1]:g}, which {self.name} "

@@ -48,7 +48,12 @@ def smooth_structure(kind: Preset, survey: Survey, marginals: list[Marginal]) ->
             baselines.append(choose_baseline(marginal, choice, link))
         except ValueError as error:
             where = f" in the stratum {stratum}" if stratum else ""
-            raise ValueError(f"The outcome {outcome.name!r}{where} {error}.") from None
+            if outcome.causes is not None and not marginal.events.values.size:
+                raise ValueError(
+                    f"No row{where} has {outcome.causes.words}, so it has no baseline for that "
+                    "cause. Merge strata or causes, or use Coxph with `partial=True`."
+                ) from None
+            raise ValueError(f"The outcome {outcome.quoted}{where} {error}.") from None
     is_penalized = 2 * sum(baseline.is_penalized for baseline in baselines) > len(baselines)
     refuse_small_strata(kind, predictors, marginals, is_penalized)
     n_baseline = n_curves * sum(baseline.size for baseline in baselines)
@@ -66,7 +71,13 @@ def smooth_structure(kind: Preset, survey: Survey, marginals: list[Marginal]) ->
         )
     family = Family(link, Transformation(baselines, n_curves), predictors.layout, tridiagonal)
     follow_up = max(marginals, key=lambda marginal: marginal.last_value).follow_up
-    return TramStructure(**vars(survey), family=family, follow_up=follow_up)
+    outlived = np.array([marginal.follow_up < np.inf for marginal in marginals])
+    return TramStructure(
+        **vars(survey),
+        family=family,
+        follow_up=follow_up,
+        outlived=None if outcome.causes is None else outlived,
+    )
 
 
 def by_stratum(

@@ -117,6 +117,9 @@ def _with_family(baselines: list[Baseline], tridiagonal: bool, **given: Any) -> 
 
 def _build_structure(**given: Any) -> TramStructure:
     require(len(given["baselines"]) <= MAX_STRATA, "its strata are wrong")
+    outlived, wrong = given["outlived"], "its follow-up is wrong"
+    require((outlived is None) == (given["outcome"].causes is None), wrong)
+    require(outlived is None or outlived.size == len(given["baselines"]), wrong)
     return TramStructure(**_with_family(**given))
 
 
@@ -169,7 +172,7 @@ RECORDS = {
     ),
     "transformation": stored(
         TramStructure,
-        f"{STRUCTURE_FIELDS} baselines:[baseline] tridiagonal:flag",
+        f"{STRUCTURE_FIELDS} baselines:[baseline] tridiagonal:flag outlived:b1?",
         build=_build_structure,
         view=_view_structure,
         role="structure",

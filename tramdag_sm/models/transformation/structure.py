@@ -44,10 +44,15 @@ def sign_note(structure: Any, is_binary: bool) -> str:
     latent = f"h(y) {'+' if kind.sign > 0 else '-'} x'b"
     if structure.predictors.layout.n_scale:
         latent = f"({latent}) / exp(z'g)"
-    model = f"P({name} <= y) = F({latent}), with F {structure.family.link.distribution}."
+    risk = f"P({name} <= y)"
+    if structure.outcome.censors_causes:
+        risk = f"The risk of {name} <= y{structure.outcome.proviso}"
+    model = f"{risk} = F({latent}), with F {structure.family.link.distribution}."
     ratio = _RATIOS.get((kind.link, kind.sign), "").format(name=name)
     meaning = f"means {'lower' if kind.sign > 0 else 'higher'} values of {name}"
-    if is_binary:
+    if structure.outcome.censors_causes and kind.link == "cloglog":
+        ratio = ratio.replace("hazard", "cause-specific hazard")
+    if is_binary and not structure.outcome.censors_causes:
         event = f"{name} = {structure.levels[1]!r}"
         meaning = f"makes the event, {event}, {'less' if kind.sign > 0 else 'more'} likely"
         if kind.link == "logit":
@@ -95,6 +100,8 @@ class TramStructure(Structure):
 
     kind: Preset
     family: Family
+    #: For one of several causes: by stratum, whether some row outlived every event.
+    outlived: Array | None = None
     prior_condition = "given that h increases"
     #: What its cutpoints are called, and how to do without them.
     _cutpoint_words = ("cutpoints", "such as Colr's")
@@ -171,6 +178,19 @@ class TramStructure(Structure):
     def example_values(self) -> Array:
         """The first stratum's knots or levels."""
         return self.baselines[0].axis.values
+
+    @property
+    def landmarks(self) -> Array:
+        axes = [baseline.axis for baseline in self.baselines if not baseline.axis.is_discrete]
+        if not axes:
+            return np.empty(0)
+        lowest = min(axis.value_at(np.array([-np.inf]))[0] for axis in axes)
+        return np.append(lowest, np.unique(np.concatenate([axis.values for axis in axes])))
+
+    @cached_property
+    def closings(self) -> Array:
+        ends = [b.axis.values[-1] if b.axis.is_discrete else np.inf for b in self.baselines]
+        return np.where(True if self.outlived is None else self.outlived, ends, np.inf)
 
     def start(self, mean_offset: float) -> Array:
         theta = self.family.transformation.start(self.family.link) - mean_offset

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse, special
@@ -18,6 +19,7 @@ from tramdag_sm.rows.dependence import scale_rows
 from tramdag_sm.threads import row_blocks
 
 _CELLS = 250_000  # rows times nodes of a quadrature, held at once
+_HAZARD_REACH = -700.0, 300.0  # latent values at which a hazard is still finite
 _JUMP_SHARE = 0.02  # of the mean slope of the outcome in its noise
 
 
@@ -132,6 +134,10 @@ class TramConditional(LatentScale, OrderedConditional):
     def sf_gradient(self, at: Array, factors: Array) -> Array:
         by_latent = -self.link.pdf(self.latent_grid(at)) * factors
         return self.grid_jacobian(at, by_latent, np.ones((1, self.n_rows)))[0]
+
+    def hazard_jacobian(self, at: Array, factors: Array, weights: Any) -> Array:
+        u = self.latent_grid(at).clip(*_HAZARD_REACH)
+        return self.grid_jacobian(at, self.link.hazard(u) * factors, weights)
 
     def pdf(self, at: Array) -> Array:
         height = self.link.pdf(self.latent_grid(at))

@@ -36,6 +36,10 @@ class Link(ABC):
         """Return the density."""
         return np.exp(self.logpdf(u))
 
+    def hazard(self, u: Array) -> Array:
+        """Return the density over 1 - F(u), at finite values."""
+        return np.exp(self.logpdf(u) - self.logsf(u))
+
     def isf(self, p: Array) -> Array:
         """Return the latent value with upper tail ``p``."""
         return -self.mirror.ppf(p)
@@ -173,6 +177,9 @@ class MinimumExtreme(_Extreme):
     def logsf(self, u: Array) -> Array:
         with np.errstate(over="ignore"):
             return -np.exp(u)
+
+    def hazard(self, u: Array) -> Array:
+        return np.exp(u)
 
     def ppf(self, p: Array) -> Array:
         with np.errstate(divide="ignore"):

@@ -1,0 +1,303 @@
+"""The results of fitting competing risks."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.api.node.effect_methods import EffectMethods
+from tramdag_sm.api.node.results import NodeResults
+from tramdag_sm.api.results import ResultsBase
+from tramdag_sm.arrays import Seed
+from tramdag_sm.causal.covariance import without_rows
+from tramdag_sm.causal.incidence import (
+    predict_causes,
+    public_covariance,
+    refit_covariance,
+    simulate_causes,
+)
+from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.questions import competing
+from tramdag_sm.causal.summary import network_criteria
+from tramdag_sm.errors import check_choice
+from tramdag_sm.fit.prediction import predict_rows
+from tramdag_sm.inference.checks.arms import require_arms
+from tramdag_sm.inference.checks.table import check_table
+from tramdag_sm.inference.prediction import Predictions
+from tramdag_sm.node.competing.request import CompetingRequest
+from tramdag_sm.plots.curves import plot_forest
+from tramdag_sm.plots.incidence import plot_observed, plot_stacks
+from tramdag_sm.reporting.canvas import Axes, settings
+from tramdag_sm.reporting.competing_summary import competing_summary
+from tramdag_sm.reporting.report import Report
+from tramdag_sm.rows.dependence import CovarianceOptions
+from tramdag_sm.rows.table import as_frame
+from tramdag_sm.saving.contents import Saved
+
+
+class CompetingResults(EffectMethods, ResultsBase):
+    """A fitted ``Competing(time, cause)``. ``res[cause]`` is the results of one cause's hazard.
+
+    Attributes
+    ----------
+    causes : list
+        The causes' codes.
+    events : Series
+        The number of events of each, counting frequency weights.
+    llf, aic, bic : float
+        The sums over the causes.
+    nobs : float
+    converged : bool
+        Whether every cause converged.
+
+    Examples
+    --------
+    >>> from tramdag_sm import Coxph, datasets
+    >>> res = Coxph("Competing(time, cause) ~ age + sex", datasets.mgus2(), censored="none").fit()
+    >>> risks = res.predict(which="incidence", at=240, cause="progression")
+    >>> round(float(risks.mean()), 2)
+    0.1
+    """
+
+    def __init__(self, network: Network, results: Mapping[str, NodeResults]) -> None:
+        (self._name,) = network.graph.order
+        self.network, self._results = network, {key: results[key] for key in network.nodes}
+        self._structure = competing(self._name, network.structures[self._name], "This class")
+        causes = self._structure.causes
+        self.causes = list(causes.labels)
+        self.events = pd.Series(causes.counts, pd.Index(self.causes, name=causes.name))
+        self.llf, self.nobs = sum(fit.loglik for fit in network.nodes.values()), network.counts.nobs
+        self.aic, self.bic = network_criteria(network)
+        self.converged = all(res.converged for res in self._results.values())
+        self.cov_type = network.cov_type
+
+    def __getitem__(self, cause: Any) -> NodeResults:
+        try:
+            return list(self._results.values())[self._structure.causes.find(cause)]
+        except ValueError as error:
+            raise KeyError(str(error)) from None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.causes)
+
+    def __len__(self) -> int:
+        return len(self.causes)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.model!r}; see .summary()>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "causes" not in vars(self) or not hasattr(NodeResults, name):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+        raise AttributeError(f"Each cause has its own `{name}`: res[{self.causes[0]!r}].{name}.")
+
+    def _as_network(self) -> Network:
+        return self.network
+
+    def _saved(self) -> Saved:
+        nodes = {key: results._saved() for key, results in self._results.items()}
+        return Saved(self.network, nodes=nodes, is_lone=True)
+
+    @property
+    def model(self) -> Any:
+        """The model of all causes, without its data."""
+        return self[self.causes[self._structure.causes.commonest]].model._of_all_causes()
+
+    def _each(self, part: Callable[[Any], Any]) -> Any:
+        return pd.concat([part(self[k]).add_prefix(f"{k}:", axis=0) for k in self.causes])
+
+    @property
+    def params(self) -> pd.Series:
+        """Every cause's estimates, under names such as ``"death:age"``."""
+        return self._each(lambda results: results.params)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Their standard errors."""
+        return self._each(lambda results: results.bse)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Their two-sided p-values."""
+        return self._each(lambda results: results.pvalues)
+
+    @property
+    def mle_retvals(self) -> pd.DataFrame:
+        """What the solver did, with a row for each cause."""
+        return pd.DataFrame([self[k].mle_retvals for k in self.causes], self.events.index)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return Wald intervals at level ``1 - alpha``, in columns 0 and 1."""
+        return self._each(lambda results: results.conf_int(alpha))
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return each parameter's estimate, error, z or t, p-value and interval."""
+        return self._each(lambda results: results.summary_frame(alpha))
+
+    def hazard_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return cause-specific hazard ratios with their intervals, for the cloglog link."""
+        return self._each(lambda results: results.hazard_ratios(alpha))
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the covariance of ``params``. Only a robust one links the causes."""
+        names = self.params.index
+        return pd.DataFrame(public_covariance(self.network), names, names)
+
+    def get_robustcov_results(self, cov_type: str = "HC1", **cov_kwds: Any) -> "CompetingResults":
+        """Return these results with another covariance; see `TransformationModel.fit`."""
+        options = CovarianceOptions.read(cov_type, cov_kwds, self._structure.subject)
+        network = refit_covariance(self.network, options)
+        each = {k: res.model._results(network.nodes[k]) for k, res in self._results.items()}
+        return CompetingResults(network, each)
+
+    def predict(
+        self,
+        exog: Any = None,
+        which: str = "incidence",
+        at: Any = None,
+        offset: Any = None,
+        *,
+        cause: Any = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Predict each row's cumulative incidences, or its survival of all causes.
+
+        Parameters
+        ----------
+        exog : DataFrame, optional
+            The rows; by default the fitted ones. One with a missing value gets NaN. A Dask
+            DataFrame gives a lazy Dask result.
+        which : {"incidence", "time_lost", "sf", "cdf", "rmst"}
+            ``"incidence"`` is the chance of an event of the cause by the time ``at``, and
+            ``"time_lost"`` its integral up to then. The others are of the time to any cause.
+        at : float or array_like
+            The times.
+        offset : array_like, optional
+            The rows' offset, if the model's was given as values.
+        cause : code or list of codes, optional
+            By default, all.
+
+        Returns
+        -------
+        Series or DataFrame
+            On the rows' index, with a level of columns for several causes and for several times.
+        """
+        request, network = CompetingRequest.read(self._structure, which, at, cause), self.network
+        problem = network.fit(self._name).problem
+        return predict_rows(request, network.params[self._name], problem, exog, offset)
+
+    def get_prediction(
+        self,
+        exog: Any = None,
+        which: str = "incidence",
+        at: Any = None,
+        offset: Any = None,
+        average: bool = False,
+        agg_weights: Any = None,
+        *,
+        cause: Any = None,
+    ) -> Predictions:
+        """Predict, with standard errors and pointwise intervals that stay in range.
+
+        Parameters
+        ----------
+        exog, which, at, offset, cause
+            As for `predict`.
+        average, agg_weights
+            As for `TransformationResults.get_prediction`.
+
+        Returns
+        -------
+        Predictions
+        """
+        request = CompetingRequest.read(self._structure, which, at, cause)
+        return predict_causes(self.network, request, exog, offset, average, agg_weights)
+
+    def loglikeobs(self, exog: Any = None, offset: Any = None) -> pd.Series:
+        """Return each row's log score, unweighted: the sum of those of the causes."""
+        first, *others = (results.loglikeobs(exog, offset) for results in self._results.values())
+        return sum(others, first)
+
+    def simulate(
+        self, exog: Any = None, draws: int | None = None, rng: Seed = None, offset: Any = None
+    ) -> pd.DataFrame:
+        """Draw a time and its cause for each row.
+
+        A draw that outlives baselines of steps is censored where the follow-up ends.
+
+        Parameters
+        ----------
+        exog, rng, offset
+            As for `TransformationResults.simulate`.
+        draws : int, optional
+            Return this many draws per row, under a further index level ``draw``.
+
+        Returns
+        -------
+        DataFrame
+            The time and the cause.
+        """
+        return simulate_causes(self.network, exog, draws, rng, offset)
+
+    def check(
+        self, treatment: str | None = None, alpha: float = 0.05, progress: bool = True
+    ) -> pd.DataFrame:
+        """Run every check of each cause's model; see `TramDAGResults.check`."""
+        require_arms(self.network.nodes.values(), treatment)
+        checks = {key: results._checks(treatment) for key, results in self._results.items()}
+        return check_table(checks, alpha, progress)
+
+    def summary(
+        self, title: str | None = None, alpha: float = 0.05, baseline: bool = False
+    ) -> Report:
+        """Summarise every cause. The arguments are those of `TransformationResults.summary`."""
+        return competing_summary(list(self.network.nodes.values()), alpha, baseline, title)
+
+    def remove_data(self) -> None:
+        """Forget the fitted rows. Summaries, and predictions for new rows, still work."""
+        self.network = without_rows(self.network)
+        for key, results in self._results.items():
+            results.node = self.network.nodes[key]
+            results.remove_data()
+
+    def plot_incidence(
+        self, exog: Any = None, at: Sequence[float] | None = None, ax: Any = None
+    ) -> Any:
+        """Stack the causes' cumulative incidences. The space above them is the survival.
+
+        Parameters
+        ----------
+        exog : DataFrame or dict, optional
+            Up to 12 rows, such as ``{"sex": ["F", "M"]}``, with a panel each. The curves are
+            averaged over the fitted rows' values of the variables left out.
+        at : array_like, optional
+            The times; by default all of the follow-up.
+        ax : matplotlib.axes.Axes or a sequence of them, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            For several rows, an array of them.
+        """
+        known, frame = self.network.graph.exogenous, as_frame({} if exog is None else exog)
+        if isinstance(exog, dict) or not frame.columns.isin(known).any():
+            for name in frame.columns:
+                check_choice("variable", name, known)
+        rows = frame[[name for name in known if name in frame]].to_dict("records") or [{}]
+        titled = [(settings(row), row) for row in rows]
+        return plot_stacks(self.network, self._name, titled, at, None, ax)
+
+    def plot_marginal(self, ax: Axes = None) -> Axes:
+        """Draw the rows' average incidences beside the Aalen-Johansen estimates."""
+        return plot_observed(self.network, self._name, ax)
+
+    def plot_coefficients(self, alpha: float = 0.05, ax: Axes = None) -> Axes:
+        """Draw a forest plot of every cause's coefficients, at level ``1 - alpha``."""
+        frame = self._each(
+            lambda res: res.summary_frame(alpha).iloc[res.node.structure.linear_places]
+        )
+        verb = "raises" if self._structure.kind.sign > 0 else "lowers"
+        values = np.asarray(frame[["estimate", "lower", "upper"]])
+        return plot_forest(
+            list(frame.index), values, f"coefficient (positive {verb} the hazard)", ax
+        )

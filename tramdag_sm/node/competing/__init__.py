@@ -1,0 +1,1 @@
+"""Competing risks: the models of several causes, joined into one node."""
