@@ -141,8 +141,8 @@ def read_rows(
     for name in plan.steps:
         if isinstance(plan.structures[name], CompetingStructure):
             raise ValueError(
-                f"{name!r} has competing risks, so an event or a rule cannot join it with a later "
-                "node. Ask about each in turn, or count the rows of `sample`."
+                f"{name!r} has competing risks, so no rule can read it, nor an event together with "
+                "other such nodes. Ask about each in turn, or count the rows of `sample`."
             )
     for node in network.fits(*plan.needs.drawn).values():
         node.structure.check_averages(node.counts, node.rows)

@@ -92,4 +92,8 @@ def graph_of(nodes: Mapping[str, Any]) -> Graph:
     structures = {name: node.structure for name, node in nodes.items()}
     _refuse_codes_as_numbers(structures)
     _refuse_shared_causes(structures)
-    return Graph({node_of(key, s): s.predictors.variables for key, s in structures.items()})
+    by_node = {node_of(key, structure): structure for key, structure in structures.items()}
+    graph = Graph({name: structure.predictors.variables for name, structure in by_node.items()})
+    # An average integrates over all its nodes but the last, and cannot over competing risks.
+    graph.order.sort(key=lambda name: by_node[name].outcome.causes is not None)
+    return graph

@@ -63,11 +63,12 @@ def caveats(
             continue
         if not fit.report["converged"]:
             notes.append(f"The fit of {name} did not converge.")
+        remedy = fit.structure.finite_fits[0]
         for block in fit.separated_blocks:
             if set(block.variables) & path:
                 notes.append(
                     f"The effect passes through an infinite coefficient of {block.term} in {name}, "
-                    "so its interval is unreliable. `fit_bayes` gives a valid one."
+                    f"so its interval is unreliable. `{remedy}` gives a valid one."
                 )
                 warn(notes[-1], SeparationWarning)
     return notes

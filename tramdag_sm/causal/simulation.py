@@ -70,7 +70,7 @@ def _from_population(
     graph, source = network.graph, request.frame(network)
     interventions = Interventions(network, [check_targets(graph, do)], source)
     drawn, wanted, _ = interventions.graph.trace(graph.variables, graph.order)
-    for node in (network.nodes[name] for name in drawn):
+    for node in network.fits(*drawn).values():
         node.structure.check_averages(node.counts, node.rows)
     readers = [reader for s in network.structures.values() for reader in s.readers(False)]
     if n is None and (request.data is None or request.weights is not None):

@@ -20,8 +20,13 @@ from tramdag_sm.rows.source import RowSource
 
 
 def _fit(solver: SolverOptions, dependence: Dependence, problem: Problem) -> NodeFit:
-    require_spread_levels(problem, dependence)
-    return estimate(problem, solver, dependence).with_dependence(dependence)
+    try:
+        require_spread_levels(problem, dependence)
+        return estimate(problem, solver, dependence).with_dependence(dependence)
+    except ValueError as error:
+        if (causes := problem.structure.outcome.causes) is not None:
+            error.args = (f"For {causes.words}: {error}",)
+        raise
 
 
 def fit_nodes(

@@ -136,10 +136,10 @@ class NodeFit(NodeEstimate):
 
     def issue_warnings(self) -> None:
         """Warn if a fit did not converge, or has infinite coefficients."""
-        name = self.structure.outcome.name
+        name = self.structure.outcome.quoted
         if not self.report["converged"]:
             warn(
-                f"The fit of {name!r} did not converge ({self.report['stop_reason']}); about "
+                f"The fit of {name} did not converge ({self.report['stop_reason']}); about "
                 f"{self.report['decrement'] / 2:.2g} of log-likelihood is left to gain.",
                 ConvergenceWarning,
             )
@@ -147,7 +147,7 @@ class NodeFit(NodeEstimate):
             remedy = self.structure.finite_fits[0]
             names = [self.structure.param_names[k] for k in self.separated]
             warn(
-                f"Quasi-separation in {name!r}: the estimate of {listing(names)} is infinite. The "
+                f"Quasi-separation in {name}: the estimate of {listing(names)} is infinite. The "
                 f"other coefficients and the predictions take their limiting values. `{remedy}` "
                 "gives finite estimates with intervals.",
                 SeparationWarning,

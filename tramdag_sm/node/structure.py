@@ -56,8 +56,6 @@ class Structure(Survey, ABC):
 
     #: The last censoring time, if some row outlived every event; else infinity.
     follow_up: float = np.inf
-    #: The fits that give finite estimates under separation.
-    finite_fits: ClassVar[tuple[str, ...]] = ("fit_bayes", "fit_regularized")
     #: Ends a summary's sentence on the prior, as in "given that h increases".
     prior_condition: ClassVar[str]
 
@@ -108,6 +106,11 @@ class Structure(Survey, ABC):
     @abstractmethod
     def notes(self) -> tuple[str, str]:
         """Say what the model and a coefficient mean, and what the baseline is."""
+
+    @property
+    def finite_fits(self) -> tuple[str, ...]:
+        """The fits that give finite estimates under separation."""
+        return ("fit_bayes", "fit_regularized")[self.outcome.causes is not None :]
 
     def noise_names(self, name: str) -> list[str]:
         """Name the components of the noise, for the node ``name``."""

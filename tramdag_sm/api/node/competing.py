@@ -60,11 +60,14 @@ class CompetingResults(EffectMethods, ResultsBase):
     0.1
     """
 
-    def __init__(self, network: Network, results: Mapping[str, NodeResults]) -> None:
+    def __init__(
+        self, network: Network, results: Mapping[str, NodeResults], model: Any = None
+    ) -> None:
         (self._name,) = network.graph.order
         self.network, self._results = network, {key: results[key] for key in network.nodes}
         self._structure = competing(self._name, network.structures[self._name], "This class")
         causes = self._structure.causes
+        self.model = model or list(self._results.values())[causes.commonest].model._of_all_causes()
         self.causes = list(causes.labels)
         self.events = pd.Series(causes.counts, pd.Index(self.causes, name=causes.name))
         self.llf, self.nobs = sum(fit.loglik for fit in network.nodes.values()), network.counts.nobs
@@ -88,7 +91,8 @@ class CompetingResults(EffectMethods, ResultsBase):
         return f"<{type(self).__name__} of {self.model!r}; see .summary()>"
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or "causes" not in vars(self) or not hasattr(NodeResults, name):
+        is_built = "causes" in vars(self) and not name.startswith("_")
+        if not (is_built and name in dir(self[self.causes[0]])):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
         raise AttributeError(f"Each cause has its own `{name}`: res[{self.causes[0]!r}].{name}.")
 
@@ -98,11 +102,6 @@ class CompetingResults(EffectMethods, ResultsBase):
     def _saved(self) -> Saved:
         nodes = {key: results._saved() for key, results in self._results.items()}
         return Saved(self.network, nodes=nodes, is_lone=True)
-
-    @property
-    def model(self) -> Any:
-        """The model of all causes, without its data."""
-        return self[self.causes[self._structure.causes.commonest]].model._of_all_causes()
 
     def _each(self, part: Callable[[Any], Any]) -> Any:
         return pd.concat([part(self[k]).add_prefix(f"{k}:", axis=0) for k in self.causes])
@@ -149,7 +148,7 @@ class CompetingResults(EffectMethods, ResultsBase):
         options = CovarianceOptions.read(cov_type, cov_kwds, self._structure.subject)
         network = refit_covariance(self.network, options)
         each = {k: res.model._results(network.nodes[k]) for k, res in self._results.items()}
-        return CompetingResults(network, each)
+        return CompetingResults(network, each, self.model)
 
     def predict(
         self,
@@ -255,7 +254,7 @@ class CompetingResults(EffectMethods, ResultsBase):
 
     def remove_data(self) -> None:
         """Forget the fitted rows. Summaries, and predictions for new rows, still work."""
-        self.network = without_rows(self.network)
+        self.network, self.model = without_rows(self.network), self.model._without_data()
         for key, results in self._results.items():
             results.node = self.network.nodes[key]
             results.remove_data()

@@ -135,7 +135,7 @@ class NodeModel(GenericLikelihoodModel):
         each = {
             k: self._of(problems[k].specification)._results(v) for k, v in network.nodes.items()
         }
-        return CompetingResults(network, each)
+        return CompetingResults(network, each, self)
 
     def _without_data(self) -> "NodeModel":
         model = copy.copy(self)
@@ -158,6 +158,8 @@ class NodeModel(GenericLikelihoodModel):
     @property
     def problem(self) -> Problem:
         """The model's rows and their likelihood."""
+        if self.specification.is_competing:
+            raise AttributeError(f"{self!r} has a model for each cause. Take `res[cause].model`.")
         if self._problem is None and self._waiting is not None:
             self._problem = self._bound(None)
         if self._problem is None:
@@ -165,7 +167,6 @@ class NodeModel(GenericLikelihoodModel):
         return self._problem
 
     def _bound(self, data: Any, groups: Any = None) -> Problem:
-        self.specification.require_one_cause("This")
         if (data := self._waiting if data is None else data) is not None:
             return bind_node(self.specification, data, self._subset, groups)
         if self._problem is None:

@@ -1,13 +1,14 @@
 """A fitted transformation model."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.errors import warn
+from tramdag_sm.errors import listing, warn
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.wald import wald_frame
 from tramdag_sm.models.transformation.inference.nesting import check_nested, gain_with_prior
@@ -28,6 +29,8 @@ from tramdag_sm.optimize.curvature import BorderedInverse, Covariance, whitening
 from tramdag_sm.optimize.regularizer import Regularizer
 from tramdag_sm.optimize.sums import Sums
 from tramdag_sm.rows.dependence import Dependence
+
+_FEW_EVENTS = 10
 
 
 def _at_mean_scale(contrasts: Array, params: Array, inverse: Covariance, layout: Layout) -> Array:
@@ -190,12 +193,35 @@ class TramFit(NodeFit):
             warn(SPLIT_STRATA, UserWarning)
         return fit
 
-    def notes(self) -> list[str]:
+    def _rare_cause_notes(self) -> list[str]:
+        """Say if its cause has few events, or none in some stratum."""
+        structure, notes = self.structure, []
+        if (causes := structure.outcome.causes) is None:
+            return []
+        if (count := causes.counts[causes.place or 0]) < _FEW_EVENTS:
+            notes.append(
+                f"The events with {causes.words} number only {count:g}, so the intervals of its "
+                "coefficients and its incidence are unreliable. Merge it with another cause."
+            )
+        if isinstance(structure, PartialStructure) and not self.has_small_strata:
+            last = structure.n_outer + structure.family.transformation.offsets[1:] - 1
+            names = structure.predictors.strata.names
+            if empty := list(compress(names, np.exp(self.params[last]) == 0)):
+                notes.append(
+                    f"No row of {listing(empty, 5)} has {causes.words}. Its incidence there is "
+                    "estimated as zero, and no interval shows how uncertain that is."
+                )
+        return notes
+
+    def _warnings(self) -> list[str]:
         if isinstance(self.structure, PartialStructure):
-            return [SPLIT_STRATA] if self._splits_strata else []
-        return inflation_notes(self.structure, self.counts, self.rows)
+            return self._rare_cause_notes()
+        return inflation_notes(self.structure, self.counts, self.rows) + self._rare_cause_notes()
+
+    def notes(self) -> list[str]:
+        return [SPLIT_STRATA] * self._splits_strata + self._warnings()
 
     def issue_warnings(self) -> None:
         super().issue_warnings()
-        if not isinstance(self.structure, PartialStructure) and (notes := self.notes()):
-            warn(notes[0], UserWarning)
+        for note in self._warnings():
+            warn(note, UserWarning)
