@@ -4,8 +4,10 @@ import difflib
 import inspect
 import operator
 import os
+import re
+import threading
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,10 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning, PerfectSeparatio
 __all__ = ["ConvergenceWarning"]  # re-exported from statsmodels
 
 _PACKAGE = str(Path(__file__).parent) + os.sep
+_held = threading.local()
+
+#: A warning's message and category.
+Held = tuple[str, type[Warning]]
 
 
 class SeparationError(PerfectSeparationError, ValueError):
@@ -40,6 +46,10 @@ class OverlapWarning(UserWarning):
     """Part of the population has no rows like it under some value of the treatment."""
 
 
+class MissingDataWarning(UserWarning):
+    """Many rows were dropped for missing values, and they differ from the rest."""
+
+
 class FewClustersWarning(UserWarning):
     """There are too few clusters to trust cluster-robust errors."""
 
@@ -50,10 +60,31 @@ class CounterfactualWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the user's own line."""
+    if (held := getattr(_held, "warnings", None)) is not None:
+        held.append((message, category))
+        return
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def collecting_warnings(function: Callable[..., Any], *args: Any) -> tuple[Any, list[Held]]:
+    """Call ``function``, and return the warnings that it would give beside its result."""
+    outer, _held.warnings = getattr(_held, "warnings", None), []
+    try:
+        return function(*args), _held.warnings
+    finally:
+        _held.warnings = outer
+
+
+def warn_once_each(held: Iterable[Held]) -> None:
+    """Give the first of any warnings that differ only in their numbers."""
+    first: dict[Held, Held] = {}
+    for message, category in held:
+        first.setdefault((re.sub(r"[\d.,]+", "", message)[:60], category), (message, category))
+    for warning in first.values():
+        warn(*warning)
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

@@ -13,6 +13,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.errors import warn
 from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.node.likelihood import Likelihood
 from tramdag_sm.optimize.regularizer import Regularizer, with_prior
 from tramdag_sm.optimize.sums import Sums
 from tramdag_sm.progress import progress_bar
@@ -42,6 +43,29 @@ def random_weights(sample: Sample, dependence: Dependence, random: np.random.Gen
     return np.maximum(factors / np.average(factors, weights=sample.weights), 1e-10)
 
 
+def reweighted(
+    fit: NodeFit, likelihood: Likelihood, factors: Array, random: np.random.Generator
+) -> Callable[..., Sums]:
+    """Return the sums with the rows' weights times ``factors``, before the fit's penalties.
+
+    Its prior and penalties get a random centre, so that their bias counts.
+    """
+    prior = None if fit.prior is None else fit.prior.recentred(random)
+    sums_at = with_prior(likelihood.take(slice(None), factors).evaluate, prior)
+    tilt = np.zeros(fit.params.size)
+    if (penalties := fit.penalties) is not None:
+        pulls = random.normal(0, np.sqrt(penalties.pull_variances))
+        tilt[: penalties.size] = pulls @ penalties.contrasts
+
+    def evaluate(params: Array, *order: int) -> Sums:
+        sums = sums_at(params, *order)
+        sums.loglik += float(tilt @ (params - fit.params))
+        sums.score += tilt
+        return sums
+
+    return evaluate
+
+
 def reweighted_params(fit: NodeFit, factors: Array, random: np.random.Generator) -> Array | None:
     """Refit with the rows' weights times ``factors``; None if that does not converge."""
     problem = fit.require_rows("The bootstrap")
@@ -51,21 +75,8 @@ def reweighted_params(fit: NodeFit, factors: Array, random: np.random.Generator)
             f"The small strata of {fit.structure.outcome.name!r} must be resampled whole. Fit with "
             "errors that are clustered on the strata, or use method='delta'."
         )
-    # The prior and the penalties get a random centre, so that their bias counts.
-    prior = None if fit.prior is None else fit.prior.recentred(random)
-    reweighted = with_prior(problem.likelihood.take(slice(None), factors).evaluate, prior)
-    tilt = np.zeros(fit.params.size)
-    if (penalties := fit.penalties) is not None:
-        pulls = random.normal(0, np.sqrt(penalties.pull_variances))
-        tilt[: penalties.size] = pulls @ penalties.contrasts
-
-    def evaluate(params: Array) -> Sums:
-        sums = reweighted(params)
-        sums.loglik += float(tilt @ (params - fit.params))
-        sums.score += tilt
-        return sums
-
-    optimum = Regularizer(penalties).maximize(evaluate, problem.geometry, fit.params, tol=1e-6)
+    evaluate = reweighted(fit, problem.likelihood, factors, random)
+    optimum = Regularizer(fit.penalties).maximize(evaluate, problem.geometry, fit.params, tol=1e-6)
     return problem.likelihood.completed(optimum.params) if optimum.converged else None
 
 

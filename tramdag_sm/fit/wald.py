@@ -56,26 +56,30 @@ def require_enough_clusters(n_clusters: int | None, df: int) -> None:
         )
 
 
-def critical_value(alpha: float, t_df: float = np.inf) -> float:
-    """Return the quantile of a two-sided interval: Student's, or the normal one."""
+def critical_value(alpha: float, t_df: Any = np.inf) -> Any:
+    """Return the quantile of a two-sided interval: Student's, or the normal one.
+
+    Here and below, pooled estimates have a finite ``t_df`` each.
+    """
     if not 0 < alpha < 1:
         raise ValueError(f"`alpha` must lie between 0 and 1, not {alpha!r}.")
-    return float(-special.ndtri(alpha / 2) if np.isinf(t_df) else -special.stdtrit(t_df, alpha / 2))
+    is_normal = statistic_name(t_df) == "z"
+    return float(-special.ndtri(alpha / 2)) if is_normal else -special.stdtrit(t_df, alpha / 2)
 
 
-def two_sided(statistics: Array, t_df: float) -> Array:
+def two_sided(statistics: Array, t_df: Any) -> Array:
     """Return the p-values of z or t statistics."""
     lower = -np.abs(statistics)
-    return 2 * (special.ndtr(lower) if np.isinf(t_df) else special.stdtr(t_df, lower))
+    return 2 * (special.ndtr(lower) if statistic_name(t_df) == "z" else special.stdtr(t_df, lower))
 
 
-def statistic_name(t_df: float) -> str:
+def statistic_name(t_df: Any) -> str:
     """Return the letter that heads a column of Wald statistics."""
-    return "z" if np.isinf(t_df) else "t"
+    return "z" if np.ndim(t_df) == 0 and np.isinf(t_df) else "t"
 
 
 def wald_frame(
-    names: Sequence[str], estimates: Array, errors: Array, alpha: float, t_df: float
+    names: Sequence[str], estimates: Array, errors: Array, alpha: float, t_df: Any
 ) -> pd.DataFrame:
     """Tabulate estimates. One with an infinite error has no test and no interval."""
     finite = np.where(np.isinf(errors), np.nan, errors)

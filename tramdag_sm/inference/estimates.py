@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.fit.rubin import Between
 from tramdag_sm.fit.wald import critical_value, statistic_name, two_sided
 from tramdag_sm.reporting.report import TextTable, credible_table, interval_table, pvalue
 
@@ -38,6 +39,8 @@ class Estimates:
     draws: Array | None = None
     index: Any = None
     scale: str = "identity"
+    #: Of pooled estimates, the part of the covariance that imputation adds.
+    between: Between | None = None
 
     @classmethod
     def of_draws(cls, values: Array, draws: Array) -> "Estimates":
@@ -56,7 +59,13 @@ class Estimates:
             covariance.diagonal(),
         )
         np.fill_diagonal(covariance, np.where(np.abs(variances) < rounding, rounding, variances))
-        return Estimates(function(self.values), covariance, self.t_df)
+        between = self.between and self.between.along(jacobian)
+        return Estimates(function(self.values), covariance, self.t_df, between=between)
+
+    @property
+    def df(self) -> Any:
+        """The degrees of freedom: of all the estimates, or if they are pooled of each."""
+        return self.t_df if self.between is None else self.between.df(self.covariance.diagonal())
 
     @property
     def errors(self) -> Array:
@@ -70,7 +79,8 @@ class Estimates:
 
         Replicates give their percentiles as the interval.
         """
-        critical, errors = critical_value(alpha, self.t_df), self.errors
+        df, errors = self.df, self.errors
+        critical = critical_value(alpha, df)
         centre, slope = to_scale(self.scale, self.values)
         with np.errstate(all="ignore"):
             spread = np.where(np.isfinite(slope), errors * slope, 0.0)
@@ -81,19 +91,22 @@ class Estimates:
                 ends = np.quantile(self.draws, [alpha / 2, 1 - alpha / 2], axis=0)
                 spread = to_scale(self.scale, self.draws)[0].std(axis=0, ddof=1)
             z = np.where(spread > 0, centre / spread, np.nan)
-        columns = [self.values, errors, z, two_sided(z, self.t_df), *ends]
-        headers = ["estimate", "std_err", statistic_name(self.t_df), "pvalue", "lower", "upper"]
+        columns = [self.values, errors, z, two_sided(z, df), *ends]
+        headers = ["estimate", "std_err", statistic_name(df), "pvalue", "lower", "upper"]
+        if self.between is not None:
+            columns += [df, self.between.fmi(self.covariance.diagonal())]
+            headers += ["df", "fmi"]
         return pd.DataFrame(np.column_stack(columns), self.index, headers)
 
     def intervals(self, alpha: float) -> pd.DataFrame:
         """Tabulate the estimates without tests."""
-        tests = ["z", "t", "pvalue", "prob_positive"]
+        tests = ["z", "t", "pvalue", "prob_positive", "df", "fmi"]
         return self.frame(alpha).drop(columns=tests, errors="ignore")
 
     def table(self, frame: pd.DataFrame, alpha: float, title: str) -> TextTable:
         """Format a `frame`, or `intervals`."""
-        test = {"pvalue": (f"P>|{statistic_name(self.t_df)}|", pvalue)}
-        test["pvalue_adjusted"] = "Holm", pvalue
+        test = {"pvalue": (f"P>|{statistic_name(self.df)}|", pvalue)}
+        test |= {"pvalue_adjusted": ("Holm", pvalue), "fmi": ("FMI", "{:.2f}".format)}
         return interval_table(frame, alpha, title, ("estimate", "std err"), test)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
 from scipy import sparse
 
 from tramdag_sm.arrays import Array, Result
@@ -71,8 +72,8 @@ class Likelihood(ABC):
         """Sum the outer products of the rows' scores, if that can be done without forming them."""
         return None
 
-    def completed(self, params: Array) -> Array:
-        """Return a solver's ``params``, with any that follow from the others filled in."""
+    def completed(self, params: Array, random: np.random.Generator | None = None) -> Array:
+        """Return a solver's ``params``, with any that follow from the others filled in, or drawn."""
         return params
 
     def unweighted(self: Self) -> Self:

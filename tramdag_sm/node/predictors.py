@@ -10,7 +10,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.factors import Factor
-from tramdag_sm.formula.terms.aliasing import require_estimable
+from tramdag_sm.formula.terms.aliasing import inestimable, require_estimable
 from tramdag_sm.formula.terms.design import Block, Design
 from tramdag_sm.formula.terms.learnt import LearntBlock, PendingBlock
 from tramdag_sm.formula.terms.smooth_terms import SmoothTerm
@@ -194,6 +194,29 @@ class Predictors:
                     self.refuse_constant(k)
                 deviation[k] = column.std() if flat[k] else deviation[k]
         return self.coordinates(middle, deviation, low, high, sign)
+
+    @cached_property
+    def takes_any_value(self) -> bool:
+        """Whether `can_encode` holds for all numbers, and any combination of known levels."""
+        is_plain = all(f.expression.is_column or (f.column and f.levels) for f in self.factors)
+        has_gaps = len(self.strata.factors) > 1 or any(block.omitted for block, _ in self.blocks)
+        return is_plain and not has_gaps
+
+    def can_encode(self, table: Table) -> Array:
+        """Flag the rows that `encode` would not refuse."""
+        flags = np.all(
+            [np.ones(table.n_rows, bool), *(f.is_defined(table) for f in self.factors)], 0
+        )
+        if flags.any():
+            values, is_known = (
+                self._values(table := table.take(flags.nonzero()[0])),
+                self.strata.has_rows(table),
+            )
+            for design in (self.shift, self.scale):
+                for *_, wrong in inestimable(design, values):
+                    is_known &= ~wrong
+            flags[flags] = is_known
+        return flags
 
     def encode(self, table: Table, coordinates: Coordinates) -> Covariates:
         """Standardise the covariates of ``table``."""

@@ -150,6 +150,22 @@ class Widened(Covariance):
         return self.base.diagonal() + np.square(self.columns).sum(axis=1)
 
 
+class Summed(Covariance):
+    """A sum of covariances times their ``factors``. A smaller one covers the leading parameters."""
+
+    def __init__(self, parts: list[Covariance], factors: Array) -> None:
+        self.parts, self.factors, self.size = parts, factors, parts[0].size
+
+    def dot(self, vectors: Array) -> Array:
+        total = np.zeros(vectors.shape)
+        for part, factor in zip(self.parts, self.factors, strict=True):
+            total[: part.size] += factor * part.dot(vectors[: part.size])
+        return total
+
+    def diagonal(self) -> Array:
+        return self.factors @ [np.pad(p.diagonal(), (0, self.size - p.size)) for p in self.parts]
+
+
 class BorderedInverse(Covariance):
     """The inverse of a tridiagonal matrix with a border, in linear time and memory."""
 

@@ -4,7 +4,7 @@ An interaction has one for each empty cell, and a spline basis that sums to one 
 Such a column is left out. Collinearity between different terms stays an error.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -101,8 +101,10 @@ def _cell(block: Block, values: Mapping[Factor, Array], row: int) -> str:
     )
 
 
-def require_estimable(design: Design, values: Mapping[Factor, Array]) -> None:
-    """Refuse a row in which an omitted column is not the combination that it was in the fit."""
+def inestimable(
+    design: Design, values: Mapping[Factor, Array]
+) -> Iterator[tuple[Block, str, Array]]:
+    """For each omitted column, flag the rows in which it is not the combination of the fit."""
     for block in (b for b in design.blocks if b.omitted):
         margins = [b for b in design.blocks if set(block.factors).issuperset(b.factors)]
         needed = {name for loadings in block.omitted.values() for name in loadings}
@@ -111,11 +113,16 @@ def require_estimable(design: Design, values: Mapping[Factor, Array]) -> None:
         left_out = block.columns(values, omitted=True)
         for (name, loadings), column in zip(block.omitted.items(), left_out, strict=True):
             parts = [loading * columns[other] for other, loading in loadings.items()]
-            wrong = np.abs(column - sum(parts)) > 1e-6 * sum(map(np.abs, parts))
-            if wrong.any():
-                cell = _cell(block, values, int(wrong.argmax())) or f"such values of {block.term}"
-                raise ValueError(
-                    f"The fitted data had no rows with {cell}, so {name!r} was left out and the "
-                    f"model cannot predict there. Merge levels, drop {block.term!r} from the "
-                    "formula, or ask about other rows."
-                )
+            yield block, name, np.abs(column - sum(parts)) > 1e-6 * sum(map(np.abs, parts))
+
+
+def require_estimable(design: Design, values: Mapping[Factor, Array]) -> None:
+    """Refuse a row that is `inestimable`."""
+    for block, name, wrong in inestimable(design, values):
+        if wrong.any():
+            cell = _cell(block, values, int(wrong.argmax())) or f"such values of {block.term}"
+            raise ValueError(
+                f"The fitted data had no rows with {cell}, so {name!r} was left out and the "
+                f"model cannot predict there. Merge levels, drop {block.term!r} from the "
+                "formula, or ask about other rows."
+            )

@@ -56,6 +56,12 @@ class Strata:
                 "Coxph's partial likelihood takes more, on data in memory."
             )
 
+    def has_rows(self, table: Table) -> Array:
+        """Flag the rows whose combination the fitted data hold."""
+        return (
+            np.isin(self._cells(table), self.cells) if self.factors else np.ones(table.n_rows, bool)
+        )
+
     def codes(self, table: Table) -> Array | None:
         """Return each row's stratum."""
         if not self.factors:

@@ -44,7 +44,7 @@ def _solver_checks(fit: NodeFit) -> Iterator[Check]:
         yield Check.known(name, Finding(term, advice, None, verdict if places else "pass"))
 
 
-def _spline_columns(x: Array, weights: Array) -> Array:
+def spline_columns(x: Array, weights: Array) -> Array:
     """Return the curved columns of a restricted cubic spline, by rows."""
     values, codes = np.unique(x, return_inverse=True)
     shares = np.bincount(codes, weights).cumsum() / weights.sum()
@@ -57,7 +57,7 @@ def _spline_columns(x: Array, weights: Array) -> Array:
 
 
 def _linearity_test(fit: NodeFit, x: Array) -> ChiSquare:
-    columns = _spline_columns(x, fit.require_rows("").sample.row_weights)
+    columns = spline_columns(x, fit.require_rows("").sample.row_weights)
     return Hypothesis.adding(fit, *fit.extended(columns, columns[:0])).best_test()
 
 

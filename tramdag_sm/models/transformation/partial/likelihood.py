@@ -227,10 +227,16 @@ class PartialLikelihood(Likelihood):
         sums = self._covariate_sums(self.row_weights, self.row_weights)
         return np.block([[sums.border, sums.score[:, None]], [sums.score, self.row_weights.sum()]])
 
-    def completed(self, params: Array) -> Array:
-        """Return the coefficients with their baseline: Breslow's, under Efron's ties."""
+    def completed(self, params: Array, random: np.random.Generator | None = None) -> Array:
+        """Return the coefficients with their baseline: Breslow's, under Efron's ties.
+
+        A drawn baseline has gamma increments, over which the full likelihood averages to this one.
+        """
         terms, sets = _Terms(self, params), self.risk_sets
-        steps = np.log(terms.cumulative) - terms.centres.repeat(np.diff(sets.starts))
+        cumulative, counts = terms.cumulative, np.maximum(sets.counts, 1)
+        if random is not None:
+            cumulative = sets.cumulative(terms.hazard * random.gamma(counts) / counts).clip(1e-300)
+        steps = np.log(cumulative) - terms.centres.repeat(np.diff(sets.starts))
         steps[sets.counts == 0] = _NO_HAZARD
         return np.concatenate([params[: self.family.layout.n_outer], steps])
 

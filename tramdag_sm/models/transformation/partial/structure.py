@@ -17,6 +17,7 @@ from tramdag_sm.models.transformation.structure import TramStructure, sign_note
 from tramdag_sm.node.covariates import Covariates
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.source import RowCounts, RowSource
+from tramdag_sm.rows.table import Table
 
 _NEGLIGIBLE = 0.02  # of survival; an average that is off by so much biases an effect by about 4%
 _Parts = Iterable[tuple[TramConditional, Array | None]]
@@ -49,6 +50,14 @@ class PartialStructure(TramStructure):
         if not np.array_equal(sets.starts, self.family.transformation.offsets):
             raise ValueError(f"These rows lack the fitted events of {self.outcome.name!r}.")
         return PartialLikelihood(self.family, covariates, sets, sample.weights)
+
+    def row_values(self, table: Table, params: Array) -> Array:
+        """Take the steps as given, and leave out their own heights, which no covariate changes."""
+        rows, response = self.distribution(self.encode(table), params), self.outcome.response(table)
+        hazard = np.exp(rows.latent(np.minimum(response.lower, self.follow_up)))
+        if response.entry is not None:
+            hazard -= np.exp(rows.latent(np.minimum(response.entry, self.follow_up)))
+        return np.where(response.upper < np.inf, rows.shift, 0.0) - hazard
 
     def notes(self) -> tuple[str, str]:
         where = f" in each of {len(self.baselines):,} strata" * (len(self.baselines) > 1)

@@ -1,0 +1,98 @@
+"""Rubin's rules for combining the results of multiply imputed data sets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.fit.wald import ChiSquare
+from tramdag_sm.optimize.curvature import whitening
+
+
+@dataclass(frozen=True, eq=False)
+class Between:
+    """How some estimates vary between imputations."""
+
+    #: Estimates by imputations. Their products are the covariance times 1 + 1 / count.
+    deviations: Array
+    #: The degrees of freedom that complete data would have.
+    complete_df: float
+
+    @classmethod
+    def of(cls, estimates: Array, complete_df: float) -> "Between":
+        """Take the ``estimates`` of each imputation, which run down."""
+        count = len(estimates)
+        with np.errstate(invalid="ignore"):
+            centred = estimates - estimates.mean(axis=0)
+        return cls(centred.T * np.sqrt((1 + 1 / count) / (count - 1)), complete_df)
+
+    @property
+    def count(self) -> int:
+        """The number of imputations."""
+        return self.deviations.shape[1]
+
+    @property
+    def covariance(self) -> Array:
+        """What imputation adds to the covariance."""
+        return self.deviations @ self.deviations.T
+
+    @property
+    def variances(self) -> Array:
+        """What it adds to the variances."""
+        return np.square(self.deviations).sum(axis=1)
+
+    def along(self, jacobian: Array) -> "Between":
+        """Return that of some functions of the estimates."""
+        return replace(self, deviations=jacobian @ self.deviations)
+
+    def _shares(self, variances: Array) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.nan_to_num(self.variances / variances).clip(0, 1)
+
+    def _df(self, shares: Array, squares: Array) -> Array:
+        """Barnard and Rubin's (1999), for the ``shares`` of the variance that imputation adds."""
+        df = min(self.complete_df, 1e12)
+        observed = (df + 1) / (df + 3) * df * np.maximum(1 - shares, 1e-9)
+        return np.maximum(1 / (squares / (self.count - 1) + 1 / observed), 1.0)
+
+    def df(self, variances: Array) -> Array:
+        """Return each estimate's degrees of freedom, given the total ``variances``."""
+        return self._df(shares := self._shares(variances), shares**2)
+
+    def fmi(self, variances: Array) -> Array:
+        """Return each estimate's fraction of missing information."""
+        shares = self._shares(variances)
+        return shares + (1 - shares) * 2 / (self.df(variances) + 3)
+
+    def joint_df(self, covariance: Array) -> float:
+        """Return the degrees of freedom of a total ``covariance``, for Hotelling's test.
+
+        They are those of Krishnamoorthy and Yu (2004), so the fractions missing may differ.
+        """
+        white = whitening(covariance).T @ self.deviations
+        size, shares = max(len(white), 1), np.linalg.svd(white, compute_uv=False).clip(0, 1) ** 2
+        squares = (np.square(shares).sum() + shares.sum() ** 2) / (size + size**2)
+        return max(float(self._df(shares.sum() / size, squares)), float(size))
+
+
+def _chi_square(df: float, pvalue: float, otherwise: float) -> float:
+    """Return the statistic that has this p-value, unless that underflowed."""
+    return float(special.chdtri(df, pvalue)) if pvalue > 1e-300 else otherwise
+
+
+def pooled_test(tests: Sequence[ChiSquare]) -> ChiSquare:
+    """Combine one test's results by the D2 rule of Li, Meng, Raghunathan and Rubin (1991).
+
+    The result is the chi-squared statistic that has the rule's p-value.
+    """
+    known = [test for test in tests if not np.isnan(test.pvalue)]
+    if len(known) < max(len(tests) / 2, 2):
+        return next((test for test in tests if np.isnan(test.pvalue)), tests[0])
+    count, df = len(known), float(np.mean([test.df for test in known]))
+    values = np.array([_chi_square(df, test.pvalue, max(test.statistic, 1400.0)) for test in known])
+    increase = max((1 + 1 / count) * np.sqrt(values).var(ddof=1), 1e-6)
+    ratio = max(values.mean() / df - (count + 1) / (count - 1) * increase, 0.0) / (1 + increase)
+    pvalue = special.fdtrc(df, df ** (-3 / count) * (count - 1) * (1 + 1 / increase) ** 2, ratio)
+    return ChiSquare(_chi_square(df, pvalue, ratio * df), df, f"pooled {known[0].method}")
