@@ -119,6 +119,32 @@ def test_weights_and_repeated_rows(seed, model, covariance):
     assert_allclose(answer(weighted), answer(repeated), rtol=1e-6)
 
 
+@settings(max_examples=6)
+@given(seed=SEEDS, model=MODELS, weights=WEIGHTS, covariance=COVARIANCES)
+def test_competing_risks(reload, split, seed, model, weights, covariance):
+    data = cohort(seed).assign(cause=lambda d: d.event * (1 + (d.m + d.id % 3 > 1.5)))
+    formula, event = "Competing(y, cause) ~ t * x", f"{EVENT} and cause == 2"
+
+    def effects(fit, estimators=("model", "auto"), **options):
+        found = [fit.effect(event, "t", estimator=name, **options) for name in estimators]
+        return np.ravel([[effect.estimate, effect.bse] for effect in found])
+
+    node = model(formula, data, **weights).fit(**covariance)
+    fit, expected = TramDAG([model(formula)]).fit(data, **weights, **covariance), effects(node)
+    for own in (fit, fit["y"], reload(fit), reload(node), reload(node, remove_data=False)):
+        assert_allclose(effects(own, population=data[::-1]), expected, rtol=1e-6)
+    apart = model(formula, split(data), **weights).fit(**covariance)
+    assert_allclose(effects(apart, ["model"]), expected[:2], rtol=1e-5)
+    for t, level in enumerate(
+        node.effect(event, "t", estimator="model").potential_outcomes().estimate
+    ):
+        risks = node.predict(data.assign(t=t), at=4, cause=2)
+        assert np.average(risks, weights=data.w if weights else None) == pytest.approx(level)
+        assert fit.distribution("y", {"t": t}).incidence(4, 2) == pytest.approx(level)
+        drawn = fit.sample(20_000, {"t": t}, rng=seed).eval(event)
+        assert drawn.mean() == pytest.approx(level, abs=0.016)  # 4.5 errors
+
+
 def episodes_of(data, seed):
     """Cut the follow-up of some people in two."""
     cut = data.y * np.random.default_rng(seed).uniform(0.2, 1.5, len(data))

@@ -47,6 +47,8 @@ def files(rows, tmp_path_factory):
         (Multinom("g ~ t + cs(x, k=5)", rows).fit(), False),
         (TramDAG(["g ~ x", "y ~ g"]).fit(rows), True),
         (Lm("y ~ x", rows).fit_bayes("laplace", draws=200, rng=0), True),
+        (Coxph("Competing(time, g) | t ~ x", rows, censored="a").fit(cov_type="HC0"), True),
+        (TramDAG(["t ~ x", "Competing(time, g, censored='a') ~ t"]).fit(rows), False),
     ):
         results.save(path, remove_data)
         contents.append(path.read_bytes())

@@ -11,7 +11,7 @@ from tramdag_sm.fit.curves import smooth_frame
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.wald import statistic_name
 from tramdag_sm.formula.terms.margins import Blend
-from tramdag_sm.node.competing.structure import node_of
+from tramdag_sm.node.competing.structure import CompetingStructure, node_of
 from tramdag_sm.reporting import wording
 from tramdag_sm.reporting.node_summary import (
     coefficient_tables,
@@ -130,10 +130,10 @@ def dag_summary(network: Network, alpha: float, details: bool) -> Report:
         tables.append(TextTable(edge_rows, headers, "Edges (positive raises the child)", "llrrrrr"))
     notes = [f"Exogenous: {', '.join(graph.exogenous)}."] if graph.exogenous else []
     for name, structure in network.structures.items():
-        if (causes := structure.outcome.causes) is not None:
+        if isinstance(structure, CompetingStructure):
             notes.append(
-                f"{name}: {wording.competing_note(causes)} An edge that raises the time lowers "
-                "the hazard of the cause in its term's name."
+                f"{name}: {wording.competing_note(structure.causes)} An edge that raises the "
+                "time lowers the hazard of the cause in its term's name."
             )
     for name, fit in nodes.items():
         structure = fit.structure

@@ -11,6 +11,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.events import Operation, Scales
 from tramdag_sm.causal.integration import WeightedPoints
 from tramdag_sm.formula.outcome import Outcome
+from tramdag_sm.node.competing.conditional import no_horizon
 from tramdag_sm.rows.table import Table, is_single, level_codes
 
 #: A target's value at each point, and with ``weights`` their sum's gradient in the outcome's
@@ -165,6 +166,11 @@ class CauseRisk(Risk):
     """The probability of an event in a time and its cause: a sum of cumulative incidences."""
 
     response: Outcome
+
+    def __post_init__(self) -> None:
+        reads_others = {*self._causes[0].event.variables} - {self.outcome}
+        if not reads_others and np.ptp(self._truths(np.array([np.inf]))):
+            raise no_horizon(self.response, "The event")
 
     @cached_property
     def _causes(self) -> list[Risk]:

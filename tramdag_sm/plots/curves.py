@@ -87,7 +87,7 @@ def _profiles(fit: NodeFit, exog: Any) -> tuple[pd.DataFrame, list[str], dict[st
 
 def outcome_grid(structure: Structure, low: float, high: float, count: int = _POINTS) -> Array:
     """Return the outcome's numbers at which to draw a curve from ``low`` to ``high``."""
-    atoms = structure.atoms
+    atoms = structure.atoms[structure.atoms <= structure.follow_up]
     if (steps := structure.steps(high, 4 * count)) is not None:
         return steps
     if structure.is_discrete:

@@ -1,5 +1,6 @@
 """Drawing a DAG, before or after it is fitted."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.summary import edge_frame
+from tramdag_sm.node.structure import Structure
 from tramdag_sm.reporting.canvas import Axes, axes, pyplot, text, unquoted
 
 _RAISES, _LOWERS, _OTHER = "#2166ac", "#b2182b", "0.35"
@@ -65,17 +67,19 @@ def _route(start: Array, end: Array, others: list[Array], flip: bool) -> tuple[f
     return max(arcs, key=lambda arc: arc[0])[1:]
 
 
-def _caption(rows: pd.DataFrame, parent: str) -> _Caption:
+def _caption(rows: pd.DataFrame, parent: str, child: Structure) -> _Caption:
     """Describe an edge by its rows of the edge table."""
     shifts = rows[rows["kind"] == "shift"].dropna(subset="raises")
+    causes = "|".join(re.escape(str(label)) for label in child.equations)
     words = list(dict.fromkeys(rows.drop(shifts.index)["kind"]))
     if len(shifts) > 2:
         words.insert(0, f"{len(shifts)} coefficients")
     else:
         terms = map(unquoted, shifts["term"][::-1])
         for term, value in zip(terms, shifts["raises"][::-1], strict=True):
-            short = term[len(parent) + 3 : -1] if term.startswith(f"{parent}[T.") else term
-            short = term if "]" in short else short
+            # A cause's terms start with its code, which is all that a plain one needs.
+            found = re.fullmatch(rf"(?:({causes}):)?{re.escape(parent)}(?:\[T\.([^]]*)\])?", term)
+            short = ", ".join(filter(None, found.groups())) if found else term
             words.insert(0, f"{value:+.2g}" if term == parent else f"{short}: {value:+.2g}")
     plain = len(shifts) == len(rows)
     signs = set(np.sign(shifts["raises"])) if plain else set()
@@ -145,7 +149,7 @@ def plot_graph(network: Network, alpha: float, coefficients: bool, ax: Axes) -> 
     table, structures, captions = edge_frame(network.nodes, alpha), network.structures, {}
     for parent, child in network.graph.edges:
         rows = table[(table["parent"] == parent) & (table["child"] == child)]
-        words, colour, unsure = _caption(rows, parent)
+        words, colour, unsure = _caption(rows, parent, structures[child])
         if parent in structures and not structures[parent].outcome.ordered:
             colour = _OTHER  # the signs depend on which level is the reference
         captions[parent, child] = _Caption(words if coefficients else "", colour, unsure)

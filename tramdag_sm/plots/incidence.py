@@ -21,8 +21,7 @@ _POINTS, _MAX_PANELS = 200, 12
 
 def _times(structure: CompetingStructure, end: float) -> Array:
     """Return the times at which to draw, up to ``end``."""
-    start = min(structure.grid.times[0], 0.0) if not structure.outcome.starts_at_zero else 0.0
-    atoms = structure.atoms[structure.atoms <= end]
+    start, atoms = structure.extent[0], structure.atoms[structure.atoms <= end]
     if structure.is_discrete and atoms.size <= 2 * _POINTS:
         return np.union1d(atoms, [start, end])
     return np.linspace(start, end, _POINTS)
@@ -46,7 +45,7 @@ def plot_stacks(
     structure = competing(node, network.structures[node], "A plot of incidences")
     if not 1 <= len(settings) <= _MAX_PANELS:
         raise ValueError(f"The plot takes 1 to {_MAX_PANELS} panels, not {len(settings)}.")
-    end = min(structure.follow_up, structure.grid.times[-1])
+    end = structure.extent[1]
     times = _times(structure, end) if at is None else np.unique(structure.to_numbers(at))
     uncertainty, rows = DeltaMethod(network, False), PopulationOptions(population)
     found = [distribution(uncertainty, node, do, rows).incidence(times) for _, do in settings]

@@ -117,7 +117,7 @@ def build_node(
 def _check_causes(name: str, fits: Mapping[str, NodeEstimate]) -> None:
     """Check that a node has one fit for each of its causes, in order, and that they agree."""
     first = next(iter(fits.values()))
-    if (causes := first.structure.outcome.causes) is None:
+    if (causes := first.structure.outcome.causes) is None or name in fits:
         require(len(fits) == 1, "its causes are wrong")
         return
     each = [replace(causes, place=place) for place in range(len(causes.labels))]

@@ -42,7 +42,7 @@ class Grid(NamedTuple):
         count = _CELLS if marks else 2 * _CELLS
         places = np.linspace(0, knots.size - 1, count + 1)
         shares = [np.linspace(0, 1, count + 1), *[_EARLY, _LATE] * bool(marks)]
-        shares += [-_LATE[:96] + 1] * bool(np.isinf(lowest))
+        shares += [-shares[0], -_LATE[:96]] * bool(np.isinf(lowest))
         times = np.append(
             start + span * np.concatenate(shares), np.interp(places, np.arange(knots.size), knots)
         )

@@ -101,6 +101,12 @@ class CompetingStructure(Structure):
         self.warn_beyond_follow_up(times, what)
         return times
 
+    @cached_property
+    def extent(self) -> tuple[float, float]:
+        """The times at which its curves start, and at which the follow-up ends."""
+        known = np.concatenate([self.atoms, *(model.landmarks[1:] for model in self.models)])
+        return min(known.min(), 0.0), self.follow_up if self.follow_up < np.inf else known.max()
+
     def encode(self, table: Table) -> Any:
         return _Encoded([model.encode(table) for model in self.models])
 
@@ -125,9 +131,8 @@ class CompetingStructure(Structure):
     def outputs(self, name: str, drawn: tuple[Array, Array]) -> dict[str, Column]:
         """Label times and causes. Who outlives every baseline is censored where follow-up ends."""
         times, places = drawn
-        end = self.follow_up if self.follow_up < np.inf else self.grid.times[-1]
         return {
-            name: np.where(places < 0, end, times),
+            name: np.where(places < 0, self.extent[1], times),
             self.causes.name: self.causes.column(places),
         }
 

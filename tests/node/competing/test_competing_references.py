@@ -1,0 +1,108 @@
+"""Against R's survival package, and against integrals of the causes' own hazards."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate
+
+from tramdag_sm import BoxCox, Colr, Coxph, Lm, Polr, Survreg, datasets
+
+R = json.loads(Path(__file__).with_name("survival.json").read_text())
+FORMULA = "Competing(time, cause) ~ age + male"
+
+
+@pytest.fixture(scope="module")
+def reference(shared):
+    folder = shared / "data" / "models"
+    found = json.loads((folder / "reference.json").read_text())["competing_mgus2"]
+    return pd.read_csv(folder / "mgus2.csv"), found
+
+
+@pytest.fixture(scope="module")
+def mgus():
+    d = datasets.mgus2().assign(years=lambda d: np.ceil(d.time / 24), w=lambda d: 1 + d.id % 3)
+    return d.assign(start=(d.id % 4) * (d.years > 3))
+
+
+def test_partial_coefficients_are_the_cause_specific_ones(reference):
+    res = Coxph(FORMULA, reference[0], partial=True).fit()
+    for cause in (1, 2):
+        expected = reference[1]["cause_specific"][f"cause{cause}"]["efron"]
+        assert_allclose(res[cause].params, list(expected["coef"].values()), atol=1e-7)
+        assert_allclose(res[cause].bse, list(expected["se"].values()), atol=1e-7)
+        assert res[cause].llf == pytest.approx(expected["loglik"], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("terms", "group"),
+    [("~ 1", "all"), ("~ age + male", "all"), ("| male ~ 1", "female"), ("| male ~ 1", "male")],
+)
+def test_default_incidences_are_within_an_error_of_aalen_johansen(reference, terms, group):
+    data, expected = reference[0], reference[1]["aalen_johansen"][group]
+    res = Coxph(f"Competing(time, cause) {terms}", data).fit()
+    rows = data if group == "all" else data[data.male == (group == "male")]
+    for cause in (1, 2):
+        found = res.predict(rows, which="incidence", at=expected["times"], cause=cause).mean()
+        assert (np.abs(found - expected[f"cif{cause}"]) < expected[f"se{cause}"]).all()
+
+
+def test_weibull_incidences(reference):
+    res = Survreg(FORMULA, reference[0]).fit()
+    for row in reference[1]["predicted"]:
+        found = res.predict(row["x"], at=row["times"]).iloc[0]
+        assert_allclose(found, row["weibull_cif1"] + row["weibull_cif2"], atol=1e-5)
+
+
+def test_the_bundled_rows_are_the_reference_rows(reference, mgus):
+    assert mgus.time.tolist() == reference[0].time.tolist()
+    assert mgus.cause.cat.codes.tolist() == reference[0].cause.tolist()
+
+
+def test_free_cutpoints_give_aalen_johansen_under_heavy_ties(mgus):
+    res = Polr("Competing(years, cause) ~ 1", mgus, censored="none").fit()
+    assert_allclose(res.predict(mgus[:1], at=range(1, 9)).iloc[0], R["incidence"], atol=1e-6)
+    assert_allclose(res.predict(mgus[:1], "time_lost", 7.5).iloc[0], R["time_lost"], atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["freq_weights", "sample_weights"])
+def test_delayed_entry_and_weights(mgus, kind):
+    res = Polr("Competing(start, years, cause) ~ 1", mgus, censored="none", **{kind: "w"}).fit()
+    assert_allclose(res.predict(mgus[:1], at=range(1, 9)).iloc[0], R["late"], atol=1e-6)
+    lines = res.plot_marginal().lines
+    assert_allclose(np.ravel([line.get_ydata()[1:9] for line in lines[::2]]), R["late"])
+
+
+def test_the_robust_covariance_links_the_causes(mgus):
+    model = Coxph("Competing(time, cause) ~ age + sex", mgus, censored="none", partial=True)
+    names = [f"{k}:{term}" for k in ("progression", "death") for term in ("age", "sex[T.M]")]
+    for res in (model.fit(cov_type="HC0"), model.fit().get_robustcov_results("HC0")):
+        assert_allclose(res.params[names], R["coefficients"], atol=1e-7)
+        assert_allclose(res.cov_params().loc[names, names].to_numpy().ravel(), R["robust"], 1e-5)
+
+
+@pytest.mark.parametrize("estimator", ["augmented", "weighting"])
+def test_without_covariates_a_wrong_model_is_corrected_to_aalen_johansen(mgus, estimator):
+    res = Survreg("Competing(time, cause) ~ sex", mgus, censored="none").fit()
+    effect = res.effect("time <= 120 and cause == 'progression'", "sex", estimator=estimator)
+    assert_allclose(effect.potential_outcomes().estimate, R["arms"], atol=2e-4)
+    assert_allclose(effect.potential_outcomes().std_err, R["arm_errors"], rtol=0.02)
+
+
+@pytest.mark.parametrize("model", [Coxph, Colr, BoxCox, Survreg, Lm])
+def test_incidence_and_time_lost_are_the_integrals(cohort, model):
+    data = cohort()
+    res, row = model("Competing(time, cause) ~ x + t | m", data).fit(), data[:1]
+    early = np.append(np.linspace(-12, 0, 8001), np.geomspace(1e-200, 1e-3, 4000)[:-1])
+    times = np.append(early, np.linspace(1e-3, 1.5, 8000))
+    hazards = {k: res[k].predict(row, "cumhazard", times).to_numpy()[0] for k in res}
+    survival = np.exp(-sum(hazards.values()))
+    for cause in res:
+        for which, payoff in (("incidence", 1.0), ("time_lost", 1.5 - times)):
+            expected = integrate.trapezoid(payoff * survival, hazards[cause])
+            assert res.predict(row, which, 1.5, cause=cause).item() == pytest.approx(
+                expected, abs=5e-5
+            )
