@@ -64,3 +64,6 @@ therapy.plot_overlap("horTh", ax=ax[0])
 therapy.plot_balance("horTh", ax=ax[1])
 save(ax[0], "overlap")
 save(therapy.effect("time <= 1095", "horTh").sensitivity(["age", "pnodes"]).plot(), "sensitivity")
+
+causes = Coxph("Competing(time, cause) ~ age + sex", datasets.mgus2(), censored="none").fit()
+save(causes.plot_incidence({"age": [60, 80]})[0], "competing")

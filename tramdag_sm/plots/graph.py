@@ -17,6 +17,7 @@ from tramdag_sm.reporting.canvas import Axes, axes, pyplot, text, unquoted
 _RAISES, _LOWERS, _OTHER = "#2166ac", "#b2182b", "0.35"
 _WIDE = np.array([0.4, 1.0])  # labels need more room sideways
 _CROWDED = 12  # edges, beyond which those from exogenous variables fade into the background
+_CAPTION = 15  # characters that fit between two nodes
 _SHARES = np.linspace(0.1, 0.9, 33)
 _FILLS = {"treatment": "#a6dba0", "outcome": "#92c5de", "adjusted for": "#fee090"}
 
@@ -98,7 +99,9 @@ def _draw(
     """Draw the graph from left to right, with the ``kinds`` of some nodes under their names."""
     places = _layout(graph)
     width, height = np.ptp(list(places.values()), axis=0)
-    stretch = np.array([max(1.0, 0.35 * (height + 1)), 0.7])
+    lines = (line for caption in captions.values() for line in caption.words.split("\n"))
+    wide = min(max(map(len, lines), default=0) / _CAPTION, 2.0) * (len(graph.edges) <= _CROWDED)
+    stretch = np.array([max(1.0, 0.35 * (height + 1), wide), 0.7])
     places = {name: place * stretch for name, place in places.items()}
     ax = axes(ax, (1.9 * (width * stretch[0] + 1), max(2.6, 1.2 * (height + 1))))
     boxes = {}

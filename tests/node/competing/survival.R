@@ -20,6 +20,7 @@ cox <- coxph(Surv(time, event) ~ x + strata(a), both, cluster = id, eps = 1e-11,
 found <- list(
   incidence = curves(plain, 1:8),
   time_lost = summary(plain, rmean = 7.5)$table[2:3, "rmean"],
+  errors = summary(plain, times = 1:8)$std.err[, 2:3],
   late = curves(late, 1:8),
   arms = arms$pstate[, 2],
   arm_errors = arms$std.err[, 2],

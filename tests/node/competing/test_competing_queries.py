@@ -30,7 +30,7 @@ MODELS = [
 
 def fitted(data, model, options, step, formula=FORMULA):
     data = data.assign(time=np.ceil(data.time / step) * step) if step else data
-    return model(formula, data, **options).fit()
+    return model(formula, data, **options).fit(cov_type="nonrobust")
 
 
 @given(
@@ -106,6 +106,17 @@ def test_steps_are_carried_forward_beyond_the_follow_up(cohort, choice):
     assert (drawn.cause == 0).mean() == pytest.approx(res.predict(None, "sf", 1).mean(), abs=0.02)
 
 
+@pytest.mark.parametrize("choice", MODELS[3:5])
+def test_a_stratum_with_short_follow_up_is_named(cohort, choice):
+    data = cohort()
+    late = (data.t == 0) & (data.time > 0.5)
+    data = data.assign(cause=data.cause * ~late, time=data.time.mask(late, 0.5))
+    res = fitted(data, *choice, "Competing(time, cause) | t ~ x")
+    with pytest.warns(ExtrapolationWarning, match=r"t\[0\].*carried forward"):
+        later = res.predict({"x": 0, "t": 0}, at=1)
+    assert_allclose(later, res.predict({"x": 0, "t": 0}, at=0.5))
+
+
 @settings(max_examples=9)
 @given(choice=st.sampled_from(MODELS), start=st.sampled_from([0.0, 0.5]))
 def test_draws_follow_the_incidences_beyond_their_entry(cohort, choice, start):
@@ -169,13 +180,13 @@ def test_the_bootstrap_agrees_with_the_delta_method(cohort, estimator):
 
 
 def test_the_augmented_estimator_survives_a_wrong_model():
-    """Both hazards are constant, and the first has an interaction, which the model lacks."""
+    """Both hazards are constant, and the first is curved in x, which the model takes as linear."""
     rng, n = np.random.default_rng(0), 12_000
     x = rng.normal(size=n)
-    t = 1 * (rng.logistic(size=n) < x)
+    t = 1 * (rng.logistic(size=n) < np.abs(x) - 1)
 
     def hazard(x, t):
-        return 0.4 * np.exp(np.tanh(2 * x) * (1 - 3 * t))
+        return 0.1 * np.exp(0.3 * t + 1.5 * np.abs(x))
 
     times = rng.exponential(size=(3, n)) / [0.3 * np.exp(x / 2), hazard(x, t), np.full(n, 0.5)]
     data = {"x": x, "t": t, "time": times.min(axis=0), "cause": times.argmin(axis=0)}

@@ -66,6 +66,15 @@ def test_free_cutpoints_give_aalen_johansen_under_heavy_ties(mgus):
     res = Polr("Competing(years, cause) ~ 1", mgus, censored="none").fit()
     assert_allclose(res.predict(mgus[:1], at=range(1, 9)).iloc[0], R["incidence"], atol=1e-6)
     assert_allclose(res.predict(mgus[:1], "time_lost", 7.5).iloc[0], R["time_lost"], atol=1e-6)
+    assert_allclose(res.get_prediction(mgus[:1], at=range(1, 9)).se.iloc[0], R["errors"], 1e-4)
+
+
+@pytest.mark.parametrize("partial", [False, True])
+def test_heavy_ties_make_the_default_covariance_a_sandwich(mgus, partial):
+    for time, expected in (("time", "nonrobust"), ("years", "HC0")):
+        model = Coxph(f"Competing({time}, cause) ~ age", mgus, censored="none", partial=partial)
+        assert model.fit().cov_type == expected
+    assert model.fit(cov_type="nonrobust").cov_type == "nonrobust"
 
 
 @pytest.mark.parametrize("kind", ["freq_weights", "sample_weights"])

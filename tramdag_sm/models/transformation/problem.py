@@ -17,9 +17,10 @@ from tramdag_sm.formula.terms.strata import Shape
 from tramdag_sm.models.transformation.bayes.density import posterior_density
 from tramdag_sm.models.transformation.likelihood.full import FullLikelihood, emptied
 from tramdag_sm.models.transformation.likelihood.geometry import MixtureGeometry, MonotoneGeometry
-from tramdag_sm.models.transformation.partial.small_strata import on_small_strata
+from tramdag_sm.models.transformation.partial.small_strata import are_small, on_small_strata
 from tramdag_sm.models.transformation.solver import PriorSolver
 from tramdag_sm.models.transformation.structure import TramStructure
+from tramdag_sm.node.competing.ties import ties_are_heavy
 from tramdag_sm.optimize.newton import Optimum
 from tramdag_sm.optimize.penalties import PenaltyPart
 from tramdag_sm.optimize.regularizer import Solver
@@ -149,6 +150,10 @@ class TramProblem(Problem):
             )
 
     def default_dependence(self, dependence: Dependence, n_rows: int) -> Dependence:
+        has_small_strata = are_small(len(self.structure.baselines), self.counts.nobs)
+        is_plain = dependence.cov_type == "nonrobust" and not has_small_strata
+        if is_plain and ties_are_heavy(self.structure, self.rows):
+            return Dependence("HC0")
         if self.likelihood.has_independent_rows or self.counts.used < n_rows:
             return dependence
         return on_small_strata(dependence, self.structure, self.sample, self.likelihood.risk_sets)

@@ -9,12 +9,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.errors import ExtrapolationWarning, warn
 from tramdag_sm.formula.causes import Causes
 from tramdag_sm.node.competing.conditional import CompetingConditional, no_horizon
 from tramdag_sm.node.competing.grid import Grid
 from tramdag_sm.node.structure import Structure, Survey
 from tramdag_sm.rows.source import RowCounts, RowSource
 from tramdag_sm.rows.table import Column, Table
+
+_NEGLIGIBLE = 0.02  # of survival
 
 
 def cause_key(node: str, causes: Causes) -> str:
@@ -148,16 +151,29 @@ class CompetingStructure(Structure):
         self, rows: RowSource | None, at: Array | None, parts: Iterable[tuple[Any, Array | None]]
     ) -> None:
         """Check each cause, among those whom the others have spared."""
+        if at is None or not (at <= self.follow_up).any():  # later times have their own warning
+            return
+        horizon = at[at <= self.follow_up].max(keepdims=True)
 
         def of_cause(k: int, each: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
-            assert at is not None
-            horizon = at[at <= self.follow_up].max(keepdims=True)
             for part, shares in each:
                 spared = part.sf(horizon) / np.maximum(part.causes[k].sf(horizon), 1e-300)
                 yield part.causes[k], None if shares is None else shares * spared[:, 0]
 
-        for k, each in enumerate(tee(parts, len(self.models))):
+        own, *by_cause = tee(parts, len(self.models) + 1)
+        for k, each in enumerate(by_cause):
             self.models[k].check_horizon(rows, at, of_cause(k, each))
+        is_closed = np.min([model.closings for model in self.models], axis=0) <= horizon
+        for part, _ in own if is_closed.any() else ():
+            stratum = part.causes[0].covariates.stratum
+            if (left := part.sf(horizon)[:, 0] * is_closed[stratum]).max() > _NEGLIGIBLE:
+                warn(
+                    f"{self.outcome.name!r} = {horizon[0]:g} is beyond the follow-up of "
+                    f"{self.predictors.strata.names[stratum[left.argmax()]]}. Its incidences are "
+                    "carried forward, so they may be too low.",
+                    ExtrapolationWarning,
+                )
+                break
 
     def _by_cause(self) -> NoReturn:
         raise TypeError(f"{self.outcome.name!r} has a model for each cause. Take one of those.")
