@@ -106,7 +106,7 @@ def test_steps_are_carried_forward_beyond_the_follow_up(cohort, choice):
     assert (drawn.cause == 0).mean() == pytest.approx(res.predict(None, "sf", 1).mean(), abs=0.02)
 
 
-@pytest.mark.parametrize("choice", MODELS[3:5])
+@pytest.mark.parametrize("choice", [MODELS[3], (Polr, {}, 0.25)])
 def test_a_stratum_with_short_follow_up_is_named(cohort, choice):
     data = cohort()
     late = (data.t == 0) & (data.time > 0.5)
