@@ -8,6 +8,7 @@ from tramdag_sm.api.loading import load
 from tramdag_sm.api.multinomial import Multinom, MultinomResults
 from tramdag_sm.api.node.competing import CompetingResults
 from tramdag_sm.api.node.posterior import PosteriorResults
+from tramdag_sm.api.pooling import PooledResults, pool
 from tramdag_sm.api.transformation.presets import (
     BoxCox,
     Colr,
@@ -24,6 +25,7 @@ from tramdag_sm.errors import (
     CounterfactualWarning,
     ExtrapolationWarning,
     FewClustersWarning,
+    MissingDataWarning,
     OverlapWarning,
     SeparationError,
     SeparationWarning,
@@ -42,10 +44,12 @@ __all__ = [
     "FewClustersWarning",
     "Lehmann",
     "Lm",
+    "MissingDataWarning",
     "Multinom",
     "MultinomResults",
     "OverlapWarning",
     "Polr",
+    "PooledResults",
     "PosteriorResults",
     "SeparationError",
     "SeparationWarning",
@@ -59,5 +63,6 @@ __all__ = [
     "datasets",
     "get_num_threads",
     "load",
+    "pool",
     "set_num_threads",
 ]

@@ -4,21 +4,31 @@ from typing import Any
 
 import pandas as pd
 
+from tramdag_sm.api.imputation_methods import ImputationMethods
 from tramdag_sm.causal.network import Network
+from tramdag_sm.causal.pooling import Imputed
+from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.causal.weighting.balance import Balance
+from tramdag_sm.inference.pooling import mean_frame
 from tramdag_sm.models import WORKING_KINDS
 from tramdag_sm.plots.balance import plot_balance, plot_overlap
 from tramdag_sm.reporting.canvas import Axes
 
 
-class BalanceMethods:
+class BalanceMethods(ImputationMethods):
     """Part of `TramDAGResults` and of a node's results."""
 
-    def _as_network(self) -> Network:
-        raise NotImplementedError
+    def _balances(
+        self, treatment: str, among: Any, outcome: str | None, population: Any
+    ) -> list[Balance]:
+        """Return one for each imputation, or else one in all."""
 
-    def _balance(self, treatment: str, among: Any, outcome: str | None, population: Any) -> Balance:
-        return Balance.of(self._as_network(), WORKING_KINDS, treatment, among, outcome, population)
+        def of_one(network: Network, rows: PopulationOptions, _: int = 0) -> Balance:
+            return Balance.of(network, WORKING_KINDS, treatment, among, outcome, rows.data)
+
+        network, request = self._as_network(), PopulationOptions(population)
+        imputed = Imputed.of(network, request, always=True)
+        return [of_one(network, request)] if imputed is None else imputed.each(of_one, True)
 
     def balance(
         self,
@@ -49,7 +59,7 @@ class BalanceMethods:
             Both are in units of the arms' pooled standard deviation before weighting, or that of
             the arm which ``among`` names.
         """
-        return self._balance(treatment, among, outcome, population).table()
+        return mean_frame(map(Balance.table, self._balances(treatment, among, outcome, population)))
 
     def effective_sizes(
         self,
@@ -63,7 +73,9 @@ class BalanceMethods:
 
         The arguments are those of `balance`.
         """
-        return self._balance(treatment, among, outcome, population).effective_sizes()
+        return mean_frame(
+            map(Balance.effective_sizes, self._balances(treatment, among, outcome, population))
+        )
 
     def weights(
         self,
@@ -81,9 +93,13 @@ class BalanceMethods:
         -------
         Series
             With the data's index, and NaN where the fit dropped a row. It includes the fit's
-            sample weights, but not its frequency weights.
+            sample weights, but not its frequency weights. A pooled fit gives a DataFrame, with a
+            column for each frame of ``impute()``.
         """
-        return self._balance(treatment, among, outcome, population).weights()
+        each = [part.weights() for part in self._balances(treatment, among, outcome, population)]
+        return (
+            pd.concat(dict(enumerate(each)), axis=1, names=["imputation"]) if each[1:] else each[0]
+        )
 
     def plot_balance(
         self,
@@ -95,7 +111,8 @@ class BalanceMethods:
         ax: Axes = None,
     ) -> Axes:
         """Draw the absolute standardised differences of `balance`, for at most 40 covariates."""
-        return plot_balance(self._balance(treatment, among, outcome, population), ax)
+        table = self.balance(treatment, among, outcome=outcome, population=population)
+        return plot_balance(table, treatment, ax)
 
     def plot_overlap(
         self,
@@ -110,4 +127,4 @@ class BalanceMethods:
 
         The other arguments are those of `balance`.
         """
-        return plot_overlap(self._balance(treatment, None, outcome, population), level, ax)
+        return plot_overlap(self._balances(treatment, None, outcome, population)[0], level, ax)

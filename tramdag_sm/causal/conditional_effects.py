@@ -17,7 +17,7 @@ from scipy.stats import qmc
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.contrasts import CONTRASTS, EffectOptions, EffectQuery, Level
-from tramdag_sm.causal.covariance import RowVariances
+from tramdag_sm.causal.covariance import RowVariances, on_completed_rows
 from tramdag_sm.causal.effects import names_for_node, read_effect
 from tramdag_sm.causal.estimand import Estimand, Quantile
 from tramdag_sm.causal.gradients import Methods, choose_methods, differentiate_rows
@@ -25,11 +25,14 @@ from tramdag_sm.causal.integration import Batch, WeightedPoints, distinct_rows
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.partitioned_population import USE_A_SAMPLE
 from tramdag_sm.causal.plan import Plan
+from tramdag_sm.causal.pooling import Imputed
 from tramdag_sm.causal.population import Population, PopulationOptions, select_columns
 from tramdag_sm.causal.targets import CauseRisk, Mean, Target, TimeLost, ValuesAndGradient
 from tramdag_sm.causal.uncertainty import DeltaMethod, Uncertainty
 from tramdag_sm.causal.walk import Walk
 from tramdag_sm.errors import check_choice, check_keywords, warn
+from tramdag_sm.fit.pooling import over_imputations
+from tramdag_sm.fit.rubin import Between
 from tramdag_sm.inference.estimates import (
     Estimates,
     PosteriorEstimates,
@@ -326,12 +329,38 @@ def _labelled(query: EffectQuery, found: pd.DataFrame, places: Array) -> pd.Data
     return pd.DataFrame(wide.to_numpy().reshape(-1, found.shape[1]), index, found.columns)
 
 
+def _pooled(each: list[pd.DataFrame], contrast: str, t_df: float, alpha: float) -> pd.DataFrame:
+    """Average over a row's imputed covariates, and add their variance to that of the estimate."""
+    scale = "reciprocal" if contrast == "nnt" else "identity" if contrast == "difference" else "log"
+    values, slopes = to_scale(scale, np.array([frame["estimate"] for frame in each]))
+    variances = np.square(slopes * [frame["std_err"] for frame in each]).mean(axis=0)
+    mean, variances = values.mean(axis=0), variances + Between.of(values, t_df).variances
+    found = Estimates(mean, _diagonal(variances), t_df)
+    if scale == "log":
+        found = Estimates(np.exp(mean), _diagonal(variances * np.exp(2 * mean)), t_df, scale=scale)
+    frame = (
+        (Reciprocals.of(found) if contrast == "nnt" else found).frame(alpha).set_axis(each[0].index)
+    )
+    levels = ("under_reference", "under_treatment")
+    return frame.assign(**{k: np.mean([part[k] for part in each], axis=0) for k in levels})
+
+
 def conditional_effects(
     uncertainty: Uncertainty, outcome: Any, treatment: Any, values: Any, alpha: float, **given: Any
 ) -> pd.DataFrame:
     """Tabulate each row's contrasts, by the delta method or under a posterior's draws."""
     interval_levels(alpha)
-    query = _read(network := uncertainty.network, outcome, treatment, values, given)
+    network, request = uncertainty.network, PopulationOptions(given.get("population"))
+    if network.completions is not None and (imputed := Imputed.of(network, request)) is not None:
+
+        def of_one(k: int) -> pd.DataFrame:
+            one = DeltaMethod(on_completed_rows(network, k), False)
+            rows = given | {"population": imputed.population(k).data}
+            return conditional_effects(one, outcome, treatment, values, alpha, **rows)
+
+        each = over_imputations(of_one, imputed.count, uncertainty.progress)
+        return _pooled(each, given.get("contrast", "difference"), network.t_df(()), alpha)
+    query = _read(network, outcome, treatment, values, given)
     estimand, draws = query.estimand, uncertainty.draws(query.estimand)[1]
     if isinstance(uncertainty, DeltaMethod):
         for fit in network.fits(*estimand.plan.nodes).values():

@@ -253,7 +253,7 @@ class EffectQuery:
             levels, pairs, (treatment, [f"{arms[b]} vs {arms[a]}" for b, a in pairs])
         )
 
-    def results(self, uncertainty: Uncertainty, found: Levels) -> Any:
+    def findings(self, uncertainty: Uncertainty, found: Levels) -> Findings:
         """Contrast the levels, and describe the answer."""
         population, estimand, question = self.population, self.estimand, self.question
         levels, comparison, contrast = found.estimates, self.comparison, self.options.contrast
@@ -285,6 +285,7 @@ class EffectQuery:
             estimator=found.estimator,
             n_groups=None if population.labels is None else len(population.labels),
             n_clusters=self.network.fit(estimand.plan.outcome).n_clusters,
+            complete_df=getattr(self.network.fit(estimand.plan.outcome), "complete_df", np.inf),
             arms=Arms(len(self.pairs) + 1, self._all_pairs(levels)) if has_arms else None,
             against_model=self._against_model(found.with_model, contrasts)
             if found.with_model
@@ -292,12 +293,12 @@ class EffectQuery:
             mediated=Mediated(contrasted("difference")) if self.options.mediation else None,
         )
         if self._is_win_odds or self.options.mediation:
-            return uncertainty.results(findings)
+            return findings
         exposure = Exposure(
             ", ".join(comparison.treatments), on, contrasted("difference"),
             contrasted("ratio") if question.is_risk else None, self.pairs, found.confounding,
         )  # fmt: skip
-        return uncertainty.results(replace(findings, exposure=exposure))
+        return replace(findings, exposure=exposure)
 
 
 def check_horizon(network: Network, estimand: Estimand, times: Array | None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from operator import add
+from operator import add, attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ _MAX_JOINT = 3000  # parameters whose joint covariance `RowVariances` forms
 _FUNCTIONS_AT_ONCE = 128
 
 
-def _leverage_terms(fit: NodeFit, directions: Array | None) -> Any:
+def leverage_terms(fit: NodeFit, directions: Array | None) -> Any:
     """Return rows that add the jackknife's part to each cluster's score, at its first row."""
     assert fit.dependence is not None and fit.dependence.groups is not None
     codes, additions = fit.dependence.groups[0], fit.jackknife.additions
@@ -39,7 +39,7 @@ def _scores(network: Network, fit: NodeFit, directions: Array | None = None) -> 
     encoder = fit.require_problem("A robust variance").encoder(network.rows)
     correction = network.dependence.correction(fit.counts.nobs, fit.df_spent)
     factor = np.sqrt(correction * fit.structure.predictors.overfit)
-    additions = _leverage_terms(fit, directions) if fit.cov_type == "jackknife" else None
+    additions = leverage_terms(fit, directions) if fit.cov_type == "jackknife" else None
     return Scores(encoder, fit.params, directions, factor, additions)
 
 
@@ -62,7 +62,7 @@ def _variance_of_sum(network: Network, terms_of: Callable[[Sample], Any], size: 
     return network.rows.variance_of_sum(network.dependence, terms_of, size, 0.0)
 
 
-def _penalty_part(fit: NodeFit, directions: Array) -> Array:
+def penalty_part(fit: NodeFit, directions: Array) -> Array:
     """What a sandwich holds beside the scores: a penalty's bias, and `Jackknife.alone`."""
     part = np.zeros((directions.shape[1],) * 2)
     if (bias := fit.regularizer.bias_variance(fit.params)) is not None:
@@ -80,11 +80,24 @@ def with_joint_covariance(network: Network) -> Network:
         return network
     if not network.is_robust or len(fits) == 1 or (not network.sample and size > MAX_SIZE):
         return network
+    if network.pooling is not None:
+        keys = [fit.pooling.key for fit in fits]
+        return replace(network, joint_covariance=network.completions.joint_covariance(keys))
     scores = partial(_side_by_side, [_scores(network, fit) for fit in fits])
     breads = [fit.inverse.dot(np.eye(fit.params.size)) for fit in fits]
-    bread, bias = linalg.block_diag(*breads), linalg.block_diag(*map(_penalty_part, fits, breads))
+    bread, bias = linalg.block_diag(*breads), linalg.block_diag(*map(penalty_part, fits, breads))
     joint = bread @ _variance_of_sum(network, scores, size) @ bread + bias
     return replace(network, joint_covariance=joint)
+
+
+def on_completed_rows(network: Network, k: int) -> Network:
+    """Return a pooled fit with the rows of one imputation, as if they had been observed."""
+    completed, joint = network.completed(k), with_joint_covariance(network).joint_covariance
+    nodes = {
+        key: replace(fit, problem=completed.nodes[key].problem, pooling=fit.pooling.without_rows())
+        for key, fit in network.nodes.items()
+    }
+    return replace(network, nodes=nodes, rows=completed.rows, joint_covariance=joint)
 
 
 def with_cohort(network: Network) -> Network:
@@ -119,15 +132,33 @@ def covariance_of(
 
     ``influence`` gives what a partition's rows add other than through the parameters.
     """
-    return _of_fits(network, network.by_fit(gradients), influence)
+    return covariance_of_fits(network, network.by_fit(gradients), influence)
 
 
-def _of_fits(
-    network: Network, gradients: Mapping[str, Array], influence: Callable[[Sample], Any] | None
+def _across_nodes(
+    network: Network, gradients: Mapping[str, Any], part: Callable[[Any], Array]
+) -> Any:
+    """What the nodes of a pooled fit have in common, since they share their imputations."""
+    if network.pooling is None or len(gradients) == 1:
+        return 0.0
+    return part(network.between(gradients)) - sum(
+        part(network.between({k: g})) for k, g in gradients.items()
+    )
+
+
+def covariance_of_fits(
+    network: Network,
+    gradients: Mapping[str, Array],
+    influence: Callable[[Sample], Any] | None = None,
 ) -> Array:
+    """As `covariance_of`, with the ``gradients`` by fit: a node of competing risks has several."""
     if influence is None and (not network.is_robust or len(gradients) == 1):
-        return np.sum([network.nodes[k].variance_of(gradients[k]) for k in gradients], axis=0)
+        own = np.sum([network.nodes[k].variance_of(gradients[k]) for k in gradients], axis=0)
+        return own + _across_nodes(network, gradients, attrgetter("covariance"))
     size = len(next(iter(gradients.values())))
+    if network.pooling is not None:  # one imputation's scores would leave out the others
+        assert influence is None
+        network = replace(with_joint_covariance(network), rows=None)
     if influence is None and network.sample is None:
         if network.joint_covariance is None:
             raise ValueError(f"{network.why_no_rows}, and robust errors across nodes need them.")
@@ -140,7 +171,7 @@ def _of_fits(
     directions = [network.nodes[name].inverse.dot(g.T) for name, g in gradients.items()]
     terms, bias = (
         [] if influence is None else [influence],
-        sum(map(_penalty_part, fits, directions)),
+        sum(map(penalty_part, fits, directions)),
     )
     if size > sum(map(len, directions)):  # then the scores are narrower than their projections
         terms += [_scores(network, fit) for fit in fits]
@@ -170,7 +201,8 @@ class RowVariances:
         """Take a sparse or dense Jacobian for each node: functions by parameters."""
         network, jacobians = self._network, self._network.by_fit(jacobians)
         if not network.is_robust or len(jacobians) == 1:
-            return np.sum([variances(network.nodes[k], j) for k, j in jacobians.items()], axis=0)
+            own = np.sum([variances(network.nodes[k], j) for k, j in jacobians.items()], axis=0)
+            return own + _across_nodes(network, jacobians, attrgetter("variances"))
         joint = network.joint_covariance
         if joint is not None:
             places = np.concatenate([self._places[name] for name in jacobians])
@@ -179,7 +211,7 @@ class RowVariances:
         for rows in row_blocks(total.size, _FUNCTIONS_AT_ONCE):
             part = {name: _dense(jacobian[rows]) for name, jacobian in jacobians.items()}
             if joint is None:
-                total[rows] = _of_fits(network, part, None).diagonal()
+                total[rows] = covariance_of_fits(network, part, None).diagonal()
             else:
                 stacked = np.hstack(list(part.values()))
                 total[rows] = (stacked @ joint * stacked).sum(axis=1)

@@ -1,6 +1,6 @@
 """The distribution of one node under an intervention."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import ceil
@@ -15,12 +15,17 @@ from tramdag_sm.causal.effects import read_rows
 from tramdag_sm.causal.estimand import Estimand, Quantile
 from tramdag_sm.causal.interventions import Interventions, check_targets
 from tramdag_sm.causal.mixture import Mixture
+from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.plan import Plan
+from tramdag_sm.causal.pooling import Imputed
 from tramdag_sm.causal.population import Population, PopulationOptions
 from tramdag_sm.causal.questions import about_node, about_time_lost, competing
 from tramdag_sm.causal.targets import Cumulative, Mass, Target
-from tramdag_sm.causal.uncertainty import Uncertainty
+from tramdag_sm.causal.uncertainty import Uncertainty, excess_of
 from tramdag_sm.errors import check_choice, unknown
+from tramdag_sm.fit.pooling import over_imputations
+from tramdag_sm.inference.estimates import Estimates
+from tramdag_sm.inference.pooling import pooled_estimates
 from tramdag_sm.node.competing.request import BY_CAUSE
 
 _VARIANCE_DRAWS = 40
@@ -54,6 +59,11 @@ class Distribution:
     def _average(self, targets: Sequence[Target | Quantile]) -> float:
         estimand = replace(self._per_draw, targets=targets)
         return float(np.mean([estimand.values(params) for params in self._draws]))
+
+    def _estimates(self, targets: Sequence[Target | Quantile]) -> Estimates:
+        return self._uncertainty.propagate(
+            self._population, replace(self._estimand, targets=targets)
+        )
 
     def _numbers(self, at: Any) -> Array:
         numbers = self._structure.to_numbers([at] if np.ndim(at) == 0 else list(at))
@@ -198,8 +208,7 @@ class Distribution:
         if (at is None) != (which == "mean"):
             raise ValueError(f"which={which!r} {'needs' if at is None else 'takes no'} `at`.")
         labels = ["mean"] if at is None else [at] if np.ndim(at) == 0 else list(at)
-        estimand = replace(self._estimand, targets=self._targets(which, labels, cause))
-        found = self._uncertainty.propagate(self._population, estimand)
+        found = self._estimates(self._targets(which, labels, cause))
         if which in ("cdf", "sf", "pmf", "incidence"):
             found = replace(found, values=found.values.clip(0, 1), scale="logit")
         return replace(found, index=pd.Index(labels)).intervals(alpha)
@@ -210,11 +219,47 @@ class Distribution:
         return f"<Distribution of {what}{f' under do({targets})' if targets else ''}>"
 
 
+class _PooledDistribution(Distribution):
+    """The mixture of the distributions that each imputation gives."""
+
+    def __init__(self, network: Network, each: Sequence[Distribution]) -> None:
+        super().__init__(each[0]._uncertainty, each[0]._population, each[0]._estimand)
+        self._pooled, self._each = network, each
+
+    @cached_property
+    def _mixture(self) -> Mixture:
+        def parts() -> Iterator[tuple[Any, Array]]:
+            for one in self._each:
+                yield from (
+                    (rows, shares / len(self._each)) for rows, shares in one._mixture.parts()
+                )
+
+        return Mixture(self._structure, parts)
+
+    def _average(self, targets: Sequence[Target | Quantile]) -> float:
+        return float(np.mean([one._average(targets) for one in self._each]))
+
+    def _estimates(self, targets: Sequence[Target | Quantile]) -> Estimates:
+        each = over_imputations(lambda k: self._each[k]._estimates(targets), len(self._each))
+        estimand, has_excess = (
+            replace(self._estimand, targets=targets),
+            self._pooled.completions.has_excess,
+        )
+        excess = excess_of(self._pooled, self._population, estimand) if has_excess else None
+        return pooled_estimates(each, self._pooled.fit(self.name).complete_df, excess)
+
+
 def distribution(
     uncertainty: Uncertainty, name: str, do: Any, request: PopulationOptions
 ) -> Distribution:
     """Plan the distribution of ``name``, with only the exogenous variables taken from rows."""
     network, graph = uncertainty.network, uncertainty.network.graph
+    if (imputed := Imputed.of(network, request)) is not None:
+
+        def of_one(completed: Network, rows: PopulationOptions, _: int) -> Distribution:
+            return distribution(replace(uncertainty, network=completed), name, do, rows)
+
+        return _PooledDistribution(imputed.network, imputed.each(of_one, False))
     do, name = check_targets(graph, do), network.causes.get(name, name)
     if name in graph.exogenous or name in do:
         cause = "set by `do`" if name in do else "exogenous"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,8 @@ class Findings:
     estimator: str
     n_groups: int | None
     n_clusters: int | None
+    #: As `NodeEstimate.complete_df`.
+    complete_df: float
     arms: Arms | None
     against_model: AgainstModel | None
     mediated: Mediated | None
@@ -187,6 +189,11 @@ class EffectResults(CausalContrasts):
         """The two-sided p-values of no effect."""
         return self._column("pvalue")
 
+    @property
+    def fmi(self) -> Any:
+        """The fraction of missing information, which is zero unless imputations were pooled."""
+        return self._column("fmi") if "fmi" in self.summary_frame() else 0.0 * self.bse
+
     def compare_model(self) -> pd.DataFrame:
         """Set an augmented estimate beside the model's own, and test their difference.
 
@@ -254,7 +261,10 @@ class EffectResults(CausalContrasts):
         require_enough_clusters(self._n_clusters, int(kept.sum()))
         rotated = (rows @ values) @ vectors[:, kept]
         test = ChiSquare(float(rotated**2 @ (1 / variances[kept])), int(kept.sum()), "Wald")
-        return test.allowing_for(estimates.t_df)
+        if estimates.between is None:
+            return test.allowing_for(estimates.t_df)
+        between = replace(estimates.between, deviations=estimates.between.deviations[used])
+        return test.allowing_for(between.along(rows * slopes).joint_df(rows @ covariance @ rows.T))
 
     def test_homogeneity(self) -> ChiSquare:
         """Test that the contrasts are the same in all subgroups of ``by``."""

@@ -9,7 +9,8 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.comparison import Comparison, compare_regimes, compare_values
-from tramdag_sm.causal.contrasts import EffectOptions, EffectQuery, check_horizon
+from tramdag_sm.causal.contrasts import EffectOptions, EffectQuery, Levels, check_horizon
+from tramdag_sm.causal.effect_results import EffectResults, Findings
 from tramdag_sm.causal.estimand import Estimand
 from tramdag_sm.causal.estimators import design_obstacle, estimate_levels
 from tramdag_sm.causal.events import Event
@@ -19,6 +20,7 @@ from tramdag_sm.causal.mediation import mediated
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.partitioned_population import USE_A_SAMPLE, partitioned_options
 from tramdag_sm.causal.plan import Plan
+from tramdag_sm.causal.pooling import Imputed, pooled_findings, without_rows
 from tramdag_sm.causal.population import Population, PopulationOptions, read_groups
 from tramdag_sm.causal.questions import (
     Question,
@@ -29,7 +31,7 @@ from tramdag_sm.causal.questions import (
     read_outcome,
 )
 from tramdag_sm.causal.rules import conformed
-from tramdag_sm.causal.uncertainty import Bootstrap, DeltaMethod, Uncertainty
+from tramdag_sm.causal.uncertainty import Bootstrap, DeltaMethod, Uncertainty, excess_of
 from tramdag_sm.causal.weighting.working import WorkingKinds
 from tramdag_sm.errors import check_keywords, listing
 from tramdag_sm.node.competing.structure import CompetingStructure
@@ -211,6 +213,31 @@ def read_effect(
 _POPULATION = ("population", "population_weights", "population_groups")
 
 
+def _pooled_effect(
+    imputed: Imputed,
+    uncertainty: Uncertainty,
+    kinds: WorkingKinds,
+    names: tuple[Any, Any, Any],
+    options: EffectOptions,
+) -> EffectResults:
+    """Answer in every imputation, with all that a complete data set would get, and pool."""
+    each = uncertainty.shared_out(imputed.count)
+
+    def answer(network: Network, request: PopulationOptions, k: int) -> Findings:
+        query, own = (
+            read_effect(network, *names, request, options),
+            replace(each[k], network=network),
+        )
+        return without_rows(query.findings(own, estimate_levels(query, own, kinds)), k)
+
+    found, excess = imputed.each(answer, uncertainty.progress), None
+    if imputed.network.completions.has_excess:
+        query = read_effect(imputed.network.completed(0), *names, imputed.population(0), options)
+        levels = Levels(excess_of(imputed.network, query.population, query.estimand), "model", [])
+        excess = query.findings(DeltaMethod(query.network, False), levels)
+    return EffectResults(pooled_findings(found, excess))
+
+
 def answer_effect(
     uncertainty: Uncertainty,
     kinds: WorkingKinds,
@@ -224,10 +251,14 @@ def answer_effect(
     check_keywords("an effect", given, [*EffectOptions.__annotations__, *_POPULATION])
     request = PopulationOptions(*(given.pop(name, None) for name in _POPULATION))
     options = EffectOptions(**given)
+    if (imputed := Imputed.of(network, request, isinstance(uncertainty, Bootstrap))) is not None:
+        return _pooled_effect(imputed, uncertainty, kinds, (outcome, treatment, values), options)
 
     def answer(request: PopulationOptions) -> Any:
         query = read_effect(network, outcome, treatment, values, request, options)
-        return query.results(uncertainty, estimate_levels(query, uncertainty, kinds))
+        return uncertainty.results(
+            query.findings(uncertainty, estimate_levels(query, uncertainty, kinds))
+        )
 
     is_fitted_on_dask = request.data is None and isinstance(network.rows, PartitionedRows)
     if not (is_fitted_on_dask or is_partitioned(request.data)):

@@ -11,6 +11,8 @@ from statsmodels.stats.multitest import multipletests
 from tramdag_sm.causal.network import Network
 from tramdag_sm.fit.binding import rebind
 from tramdag_sm.fit.estimate import estimate
+from tramdag_sm.fit.pooling import over_imputations
+from tramdag_sm.fit.rubin import pooled_test
 from tramdag_sm.fit.search.rounds import with_learnt_terms
 from tramdag_sm.fit.wald import ChiSquare, FTest
 from tramdag_sm.formula.code import spelled
@@ -62,7 +64,14 @@ def _test(network: Network, parent: str, child: str, by_score: bool = False) -> 
     if set(places) & set(fit.separated):
         raise ValueError("The edge's coefficient is infinite.")
     selected = np.equal.outer(places, np.arange(fit.params.size)).astype(float)
-    return fit.wald(fit.params[places], fit.variance_of(selected))
+    return fit.wald(fit.params[places], selected)
+
+
+def _pooled(network: Network, parent: str, child: str) -> ChiSquare:
+    def of_one(k: int) -> ChiSquare:
+        return _test(network.completed(k), parent, child)
+
+    return pooled_test(over_imputations(of_one, len(network.completions), False))
 
 
 def _absent_edges(network: Network) -> list[tuple[str, str]]:
@@ -101,7 +110,11 @@ def missing_edge_tests(network: Network, method: str, progress: bool) -> pd.Data
     rows = []
     for parent, child in progress_bar("Missing edges", _absent_edges(network), show=progress):
         try:
-            test = _test(network, parent, child)
+            test = (
+                _test(network, parent, child)
+                if network.pooling is None
+                else _pooled(network, parent, child)
+            )
             name = f"{test.method} F" if isinstance(test, FTest) else test.method
             rows.append((parent, child, name, test.statistic, test.df, test.pvalue, ""))
         except ValueError as error:  # such as a parent that the others determine

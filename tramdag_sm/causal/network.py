@@ -12,6 +12,8 @@ from tramdag_sm.causal.graph import Graph
 from tramdag_sm.fit.binding import shared_episodes
 from tramdag_sm.fit.cohort import Cohort
 from tramdag_sm.fit.node_estimate import NodeEstimate
+from tramdag_sm.fit.pooling import Pooling
+from tramdag_sm.fit.rubin import Between
 from tramdag_sm.node.competing.structure import CompetingStructure, members_of
 from tramdag_sm.node.episodes import Episodes
 from tramdag_sm.node.structure import Structure
@@ -119,6 +121,36 @@ class Network(Generic[Estimate]):
     def params(self) -> Params:
         """Each node's estimate."""
         return self.by_node({key: fit.params for key, fit in self.nodes.items()})
+
+    @property
+    def pooling(self) -> Pooling | None:
+        """If the fit pools imputations, the first node's part in that."""
+        return next(iter(self.nodes.values())).pooling
+
+    @property
+    def completions(self) -> Any:
+        """The imputations of a pooled fit, unless its rows were removed."""
+        return self.pooling and self.pooling.completions
+
+    def with_fits(self, source: "Network") -> "Network":
+        """Take these nodes of a pooled fit from another fit of all that were imputed together."""
+        nodes = {name: source.nodes[fit.pooling.key] for name, fit in self.nodes.items()}  # type: ignore[union-attr]
+        widest = max(nodes.values(), key=lambda fit: fit.counts.used)
+        shared = widest.counts, widest.rows, widest.dependence, None, widest.known_cohort
+        return Network(self.graph, nodes, *shared)
+
+    def completed(self, k: int) -> "Network":
+        """Return the fit to one imputation."""
+        return self.with_fits(self.completions.network(k))
+
+    def between(self, gradients: Mapping[str, Array]) -> Between | None:
+        """Return what imputation adds to functions with these ``gradients``, by fit."""
+        if self.pooling is None:
+            return None
+        parts = [self.nodes[k].pooling.between.along(g) for k, g in gradients.items()]  # type: ignore[union-attr]
+        return Between(
+            sum(part.deviations for part in parts), min(part.complete_df for part in parts)
+        )  # type: ignore[arg-type]
 
     @property
     def is_robust(self) -> bool:

@@ -146,6 +146,12 @@ class PopulationOptions:
             return Population(select_rows(pd.DataFrame(index=[0]), [], Selection()))
         if self.data is not None:
             rows = _given(network, variables, blanks, self)
+            if network.pooling is not None and rows.sample.counts.missing:
+                raise ValueError(
+                    f"{rows.sample.counts.missing:,} rows of `population` lack one of "
+                    f"{listing(variables)}, and leaving them out could bias the average. Choose "
+                    "among the fitted rows with `by=`, or complete these with `impute`."
+                )
         elif network.sample is not None:
             rows = _fitted(network, network.sample, variables, blanks)
         else:

@@ -22,7 +22,7 @@ class Mediated:
         whole, part = parts.values[total], parts.values[indirect]
         with np.errstate(all="ignore"):
             if parts.draws is None:  # Fieller's: the shares r for which part - r whole may be 0
-                squares = critical_value(alpha, parts.t_df) ** 2 * parts.covariance
+                squares = np.max(critical_value(alpha, parts.df)) ** 2 * parts.covariance
                 a = whole**2 - squares[total, total].diagonal()
                 b = whole * part - squares[total, indirect].diagonal()
                 c = part**2 - squares[indirect, indirect].diagonal()

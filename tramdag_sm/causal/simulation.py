@@ -9,6 +9,7 @@ import pandas as pd
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.causal.interventions import Interventions, check_targets
 from tramdag_sm.causal.network import Network, Params
+from tramdag_sm.causal.pooling import Imputed
 from tramdag_sm.causal.population import PopulationOptions
 from tramdag_sm.errors import CounterfactualWarning, check_count, warn
 from tramdag_sm.node.competing.structure import CompetingStructure
@@ -67,6 +68,9 @@ def _from_population(
     network: Network, n: Any, do: Any, request: PopulationOptions, rng: Any
 ) -> Simulation:
     """Draw ``n`` rows of the exogenous variables, or take each row of the population once."""
+    imputed = Imputed.of(network, request)
+    if imputed is not None:
+        network, request = imputed.network.completed(0), imputed.population(0)
     graph, source = network.graph, request.frame(network)
     interventions = Interventions(network, [check_targets(graph, do)], source)
     drawn, wanted, _ = interventions.graph.trace(graph.variables, graph.order)
@@ -80,14 +84,17 @@ def _from_population(
         offered = table = interventions.located(rows.table, rows.complete)
     else:
         n, blanks, needs_rows = check_count("n", n), Blanks.of(readers), interventions.reads_source
-        sample = request.take(network, wanted, blanks, needs_rows).sample
+        sample = (population := request.take(network, wanted, blanks, needs_rows)).sample
         offered = interventions.located(sample.table, sample.positions)
         # Draw even if `do` sets every exogenous variable, so that one seed still pairs the rows.
         points, table = rng.random(n) if graph.exogenous else None, Table({}, n)
         if offered.columns:
             ends = np.cumsum(sample.row_weights)
             points = rng.random(n) if points is None else points
-            table = offered.take(np.searchsorted(ends[:-1], points * ends[-1], "right"))
+            table = offered.take(chosen := np.searchsorted(ends[:-1], points * ends[-1], "right"))
+            if imputed is not None and population.is_random:
+                places = np.arange(network.counts.used)[population.places][chosen]
+                table = imputed.network.completions.rows.mixed(table, places, np.arange(n))
         rows = NewRows(pd.RangeIndex(n), table)
     for structure in network.structures.values() if request.data is not None else ():
         structure.warn_outside(offered)
@@ -173,8 +180,13 @@ def abduct(network: Network, data: Any, rng: Seed) -> pd.DataFrame:
         columns |= zip(structure.noise_names(name), noise.T, strict=True)
         drawn += [name] * bool(uncertain.any())
     frame = rows.frame(columns)
-    frame.attrs["drawn"] = drawn
+    frame.attrs["drawn"] = list(dict.fromkeys(_imputed(network, data) + drawn))
     return frame
+
+
+def _imputed(network: Network, data: Any) -> list[str]:
+    """List the variables whose values in these rows are draws."""
+    return list(network.pooling.report.counts) if network.pooling and data is None else []
 
 
 def _differs(new: Column, old: Column) -> Array:
@@ -193,14 +205,17 @@ class Counterfactual(Simulation):
         do, frame = check_targets(network.graph, do), observed_frame(network, data)
         rows, interventions = _observed_rows(network, frame), Interventions(network, [do], frame)
         super().__init__(rows, interventions, interventions.located(rows.table, rows.complete))
-        self.network = network
+        self.network, self._imputed = network, _imputed(network, data)
 
     def columns(
         self, params: Params, random: np.random.Generator, draws: int = 1
     ) -> tuple[dict[str, Column], list[str]]:
         """Return every variable, ``draws`` times per row, and the nodes that were drawn."""
-        graph, table, drawn = self.network.graph, self.table, []
-        observed = table.take(np.repeat(np.arange(table.n_rows), draws))
+        graph, table, drawn = self.network.graph, self.table, list(self._imputed)
+        observed = table.take(each := np.repeat(np.arange(table.n_rows), draws))
+        if drawn:  # a row's draws take turns among the imputations
+            turns = np.tile(np.arange(draws), table.n_rows)
+            observed = self.network.completions.rows.mixed(observed, each, turns)
 
         def draw(name: str, known: Table) -> Table:
             structure = self.network.structures[name]
@@ -219,7 +234,7 @@ class Counterfactual(Simulation):
             return known.assign({name: structure.to_column(numbers)})
 
         start = observed.select(name for name in observed.columns if name not in graph.parents)
-        return self.run(start, draw), drawn
+        return self.run(start, draw), list(dict.fromkeys(drawn))
 
     def frame(self, columns: Mapping[str, Column], draws: int | None) -> pd.DataFrame:
         """Label the columns like the rows; ``draws`` adds an inner index level."""
@@ -234,7 +249,7 @@ def counterfactual(network: Network, data: Any, do: Any, draws: Any, rng: Seed) 
     if drawn and draws is None:
         warn(
             f"The counterfactual of {' and '.join(map(repr, drawn))} is one random draw: a "
-            "categorical, tied or censored value leaves its latent noise uncertain. Pass "
+            "missing, categorical, tied or censored value leaves its latent noise uncertain. Pass "
             "`draws=` for its distribution.",
             CounterfactualWarning,
         )

@@ -16,7 +16,7 @@ from tramdag_sm.reporting import wording
 from tramdag_sm.reporting.node_summary import (
     coefficient_tables,
     convergence,
-    criteria,
+    fit_report,
     likelihood_facts,
 )
 from tramdag_sm.reporting.report import (
@@ -80,12 +80,6 @@ def edge_frame(nodes: Mapping[str, NodeFit], alpha: float) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["parent", "child", "term", "kind", *_NUMBERS])
 
 
-def network_criteria(network: Network) -> tuple[float, float]:
-    """Return the DAG's AIC and BIC: the sums of its nodes'."""
-    each = [criteria(fit.loglik, fit.df, fit.counts.nobs) for fit in network.nodes.values()]
-    return sum(aic for aic, _ in each), sum(bic for _, bic in each)
-
-
 def _term_cell(term: str, kind: str, edf: float) -> str:
     if kind in ("shift", "scale", "log odds"):
         return term
@@ -100,16 +94,16 @@ def _node_row(name: str, fit: NodeFit) -> tuple[object, ...]:
 def dag_summary(network: Network, alpha: float, details: bool) -> Report:
     """Build the summary: the whole, its nodes, its edges, and each node's table."""
     nodes, graph = network.nodes, network.graph
-    first, loglik = next(iter(nodes.values())), sum(fit.loglik for fit in nodes.values())
+    first = next(iter(nodes.values()))
     left = [
         ("Nodes", len(graph.order)),
         ("Edges", len(graph.edges)),
         *wording.row_facts(network.counts),
     ]
     right = [
-        *likelihood_facts(loglik, *network_criteria(network), network.counts.has_sample_weights),
+        *likelihood_facts(nodes.values()),
         ("Covariance Type", wording.covariance_label(first.cov_type, first.n_clusters)),
-        ("Converged", all(fit.report["converged"] for fit in nodes.values())),
+        ("Converged", all(fit.has_converged for fit in nodes.values())),
     ]
     headers = ["node", "model", "rows", "df", "log-lik.", "converged"]
     node_table = TextTable(map(_node_row, nodes, nodes.values()), headers, align="llrrrr")
@@ -146,7 +140,7 @@ def dag_summary(network: Network, alpha: float, details: bool) -> Report:
             # The first note explains the coefficients, so a node without any skips it.
             notes.append(" ".join([f"{name}:", *structure.notes()[not structure.n_outer :]]))
         notes += [f"{name}: {note}" for note in wording.special_notes(fit)]
-    return Report(tables, notes)
+    return fit_report(tables, notes, nodes.values())
 
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "&": "&amp;"})

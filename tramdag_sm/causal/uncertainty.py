@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy import linalg
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.causal.covariance import covariance_of, needs_scores
 from tramdag_sm.causal.effect_results import CausalContrasts, EffectResults
-from tramdag_sm.causal.estimand import Estimand
+from tramdag_sm.causal.estimand import Estimand, GroupSums
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.population import Population
 from tramdag_sm.errors import check_choice, check_count
@@ -44,9 +44,28 @@ class Uncertainty(ABC):
     def describe(self, estimand: Estimand, estimates: Estimates, is_stacked: bool) -> str:
         """Say where the intervals come from."""
 
+    def shared_out(self, count: int) -> list["Uncertainty"]:
+        """Return the method for each of ``count`` imputations."""
+        return [replace(self, progress=False)] * count
+
     def draws(self, estimand: Estimand) -> tuple[Estimand, list[Params]]:
         """Return the estimand to evaluate, and the parameters to average it over."""
         return estimand, [self.network.params]
+
+
+def _linearised(totals: GroupSums, nodes: Iterable[str]) -> tuple[Array, dict[str, Array]]:
+    """Return the groups' answers, and their gradients by node."""
+    groups = totals.values()
+    values = np.concatenate([g.mean if g.quantiles is None else g.quantiles for g in groups])
+    return values, {k: np.vstack([g.gradients[k] / g.weight for g in groups]) for k in nodes}
+
+
+def excess_of(network: Network, population: Population, estimand: Estimand) -> Estimates:
+    """Return a pooled fit's answers, with what dependence between rows adds to Rubin's covariance."""
+    params = {name: network.params[name] for name in estimand.plan.nodes}
+    values, gradients = _linearised(population.sums(estimand, params, False), params)
+    by_key = {network.nodes[k].pooling.key: g for k, g in network.by_fit(gradients).items()}
+    return Estimates(values, network.completions.excess(by_key))
 
 
 class DeltaMethod(Uncertainty):
@@ -57,12 +76,10 @@ class DeltaMethod(Uncertainty):
     ) -> Estimates:
         """Linearise the estimand in the parameters, and in the rows if they were sampled."""
         network, nodes = self.network, estimand.plan.nodes
-        params = {name: network.params[name] for name in nodes}
         is_stacked = population.is_random and needs_scores(network, estimand.plan)
+        params = {name: network.params[name] for name in nodes}
         totals = population.sums(estimand, params, is_stacked)
-        groups = totals.values()
-        values = np.concatenate([g.mean if g.quantiles is None else g.quantiles for g in groups])
-        gradients = {k: np.vstack([g.gradients[k] / g.weight for g in groups]) for k in nodes}
+        groups, (values, gradients) = totals.values(), _linearised(totals, nodes)
         if is_stacked:
             influence = population.influence(estimand, params, totals)
             covariance = covariance_of(population.with_scores(network), gradients, influence)
@@ -71,7 +88,8 @@ class DeltaMethod(Uncertainty):
             covariance = covariance_of(network, gradients) + population.is_random * sampling
         if check is not None:
             check(values)
-        return Estimates(values, covariance, network.t_df(nodes))
+        between = network.between(network.by_fit(gradients))
+        return Estimates(values, covariance, network.t_df(nodes), between=between)
 
     def describe(self, estimand: Estimand, estimates: Estimates, is_stacked: bool) -> str:
         fit = self.network.fit(estimand.plan.outcome)
@@ -101,6 +119,12 @@ class Bootstrap(DeltaMethod):
 
         network = population.with_scores(self.network)
         return Estimates.of_draws(values, self.replicates(network, estimand.plan.nodes, evaluate))
+
+    def shared_out(self, count: int) -> list[Uncertainty]:
+        """Divide the refits among the imputations."""
+        each = max(-(-check_count("n_boot", self.count, 2) // count), 2)
+        streams = np.random.default_rng(self.rng).spawn(count)
+        return [replace(self, progress=False, count=each, rng=stream) for stream in streams]
 
     def replicates(
         self, network: Network, nodes: Iterable[str], evaluate: Callable[[Params, Array], Array]

@@ -118,6 +118,11 @@ def bind(
 
     A ``Competing`` node has a problem for each cause, under its `cause_key`.
     """
+    if selection.missing == "impute":
+        raise ValueError(
+            "Only `fit` and `fit_regularized` take missing='impute'. For anything else, fit each "
+            "frame of the fit's `impute()`."
+        )
     data = data if is_partitioned(data) else as_frame(data).copy(deep=False)
     if data.ndim != 2:
         raise TypeError("The data must be a DataFrame, not a Dask Series.")
@@ -163,31 +168,27 @@ def bind(
     return everyone, {k: problems[k].among(people.subject, needs[k].per_person) for k in problems}
 
 
-def _lone(
+def alone(
     specification: Specification, data: Any, subset: Any, groups: Any
-) -> tuple[Specification, Selection]:
-    """A lone node chooses and weighs its own rows. A dot leaves out ``groups``."""
+) -> tuple[dict[str, Specification], Selection]:
+    """Make a DAG of a lone node, which chooses and weighs its own rows. A dot leaves out ``groups``."""
     if specification.formula.has_dot:
         data = data if is_partitioned(data) else as_frame(data)
         specification = without_dots(specification, data, groups)
-    weights = specification.freq_weights, specification.sample_weights
+    weights, code = (
+        (specification.freq_weights, specification.sample_weights),
+        specification.formula.outcome_code,
+    )
     extra = {} if isinstance(specification.offset, str | None) else {OFFSET: specification.offset}
-    return specification, Selection(*weights, specification.missing, subset, extra)
+    name = code if code in getattr(data, "columns", ()) else column_name(code) or code
+    return {name: specification}, Selection(*weights, specification.missing, subset, extra)
 
 
 def bind_node(specification: Specification, data: Any, subset: Any, groups: Any = None) -> Problem:
     """Bind a lone node."""
-    specification, selection = _lone(specification, data, subset, groups)
-    return bind({"": specification}, data, selection)[1][""]
-
-
-def bind_causes(
-    specification: Specification, data: Any, subset: Any, groups: Any
-) -> tuple[RowSource, dict[str, Problem]]:
-    """Bind a lone ``Competing`` node, as a DAG of one."""
-    specification, selection = _lone(specification, data, subset, groups)
-    code = specification.formula.outcome_code
-    return bind({column_name(code) or code: specification}, data, selection, groups)
+    nodes, selection = alone(specification, data, subset, groups)
+    (problem,) = bind(nodes, data, selection)[1].values()
+    return problem
 
 
 def rebind(specification: Specification, rows: Any) -> Problem:

@@ -28,7 +28,8 @@ def smooth_frame(fit: NodeFit) -> pd.DataFrame:
         block = fit.structure.terms.get(term.label, []), term.changes_baseline
         test = fit.block_test(term.label, *block)
         tested = [np.nan] * 3 if test is None else [test.statistic, test.df, test.pvalue]
-        rows.append([fit.block_df(*block)[0], *tested])
+        edf = fit.block_df(*block) if fit.pooling is None else fit.pooling.smooths[term.label]
+        rows.append([edf[0], *tested])
     labels = [term.label for term in predictors.smooths]
     return pd.DataFrame(rows, labels, ["edf", "statistic", "df", "pvalue"], dtype=float)
 

@@ -19,7 +19,8 @@ from tramdag_sm.rows.partitions.rows import PartitionedRows
 from tramdag_sm.rows.source import RowSource
 
 
-def _fit(solver: SolverOptions, dependence: Dependence, problem: Problem) -> NodeFit:
+def fit_problem(solver: SolverOptions, dependence: Dependence, problem: Problem) -> NodeFit:
+    """Fit a problem whose terms have their columns."""
     try:
         require_spread_levels(problem, dependence)
         return estimate(problem, solver, dependence).with_dependence(dependence)
@@ -47,7 +48,9 @@ def fit_nodes(
     among = [partial(rows.among, dependence, problem.rows) for problem in problems.values()]
     each = together(among) if isinstance(rows, PartitionedRows) else [find() for find in among]
     problems = dict(zip(problems, map(with_learnt_terms, problems.values(), each), strict=True))
-    fits = [partial(_fit, solvers[k], of_node) for k, of_node in zip(problems, each, strict=True)]
+    fits = [
+        partial(fit_problem, solvers[k], of_node) for k, of_node in zip(problems, each, strict=True)
+    ]
     if isinstance(rows, PartitionedRows):
         found = fit_together(list(problems.values()), fits)
     else:
@@ -84,6 +87,8 @@ def with_covariance(fit: NodeFit, options: CovarianceOptions) -> NodeFit:
     differences between clusters that the other terms' tests must see.
     """
     problem = fit.require_problem("A robust covariance")
+    if (pooling := fit.pooling) is not None:
+        return pooling.completions.with_covariance(options).pooled(pooling.refit).nodes[pooling.key]
     with problem.rows.counting("Robust covariance"):
         rows = problem.rows.with_clusters(options.groups)
         dependence = rows.dependence(options)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.cohort import Cohort
+from tramdag_sm.fit.pooling import Pooling
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.dependence import Dependence
@@ -27,6 +28,8 @@ class NodeEstimate(ABC):
     dependence: Dependence | None = None
     cov_type: str = "nonrobust"
     n_clusters: int | None = None
+    #: Set if the estimate is pooled over imputations. Its rows are then the first one's.
+    pooling: Pooling | None = None
 
     @abstractmethod
     def without_rows(self) -> Any:

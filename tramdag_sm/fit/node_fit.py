@@ -1,6 +1,7 @@
 """A fitted node: what every query, summary and saved file starts from."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,13 +10,21 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from tramdag_sm.arrays import Array
+from tramdag_sm.arrays import Array, Result
 from tramdag_sm.errors import SeparationWarning, listing, warn
 from tramdag_sm.fit.cohort import Cohort
 from tramdag_sm.fit.node_estimate import NodeEstimate
+from tramdag_sm.fit.pooling import Pooling, over_imputations
 from tramdag_sm.fit.problem import Problem
+from tramdag_sm.fit.rubin import Between
 from tramdag_sm.fit.smooth_tests import OVERALL, SmoothTests, block_contrasts
-from tramdag_sm.fit.wald import ChiSquare, critical_value, require_enough_clusters, wald_frame
+from tramdag_sm.fit.wald import (
+    ChiSquare,
+    critical_value,
+    require_enough_clusters,
+    wald_frame,
+    wald_statistic,
+)
 from tramdag_sm.formula.terms.design import Block
 from tramdag_sm.formula.terms.learnt import LearntBlock
 from tramdag_sm.node.likelihood import Likelihood
@@ -68,6 +77,7 @@ class NodeFit(NodeEstimate):
     dependence: Dependence | None = None
     #: Set where the rows cannot give it: they were removed or saved.
     known_cohort: Cohort | None = None
+    pooling: Pooling | None = None
 
     @cached_property
     def regularizer(self) -> Regularizer:
@@ -117,15 +127,34 @@ class NodeFit(NodeEstimate):
     def require_optimum(self, purpose: str) -> None:
         """Refuse a fit that has no rows, or is not at its maximum."""
         self.require_rows(purpose)
+        if self.pooling is not None:
+            raise ValueError(
+                f"{purpose} needs one likelihood, and a pooled fit has one for each imputation. Use "
+                "its Wald tests and intervals."
+            )
         if not self.report["converged"]:
             raise ValueError(
                 f"{purpose} needs the maximum of the likelihood, but the fit of "
                 f"{self.structure.outcome.name!r} did not converge."
             )
 
+    def over_imputations(
+        self, purpose: str, function: Callable[["NodeFit"], Result]
+    ) -> list[Result]:
+        """Apply ``function`` to a pooled fit's fit to each imputation."""
+        self.require_rows(purpose)
+        assert self.pooling is not None
+        fits, key = self.pooling.completions, self.pooling.key
+        return over_imputations(lambda k: function(fits.network(k).nodes[key]), len(fits))
+
     def thinned(self, count: int | None, least: int = 1) -> Array:
         """Return the estimate as the only draw."""
         return self.params[None]
+
+    @property
+    def has_converged(self) -> bool:
+        """Whether the solver converged, and any chains of imputations mixed."""
+        return self.report["converged"] and (self.pooling is None or self.pooling.report.has_mixed)
 
     @property
     def separated_blocks(self) -> list[Block]:
@@ -177,6 +206,7 @@ class NodeFit(NodeEstimate):
         if isinstance(covariance, Sandwich):  # it holds the rows' scores
             covariance = DenseInverse(covariance.dot(np.eye(covariance.size)))
         known: dict[str, Any] = {"known_null": self.null_loglik, "known_cohort": self.cohort}
+        known["pooling"] = self.pooling and self.pooling.without_rows()
         return replace(self, covariance=covariance, problem=None, dependence=None, **known)
 
     @property
@@ -217,7 +247,41 @@ class NodeFit(NodeEstimate):
         """Tabulate all parameters, with those under separation as infinite."""
         names, estimates = self.structure.param_names, self.public_params.copy()
         estimates[self.separated] = np.copysign(np.inf, estimates[self.separated])
-        return wald_frame(names, estimates, self.public_errors, alpha, self.t_df)
+        df = self.t_df if self.pooling is None else self._public_between.df(self.public_errors**2)
+        return wald_frame(names, estimates, self.public_errors, alpha, df)
+
+    @cached_property
+    def _public_between(self) -> Between:
+        assert self.pooling is not None
+        between, to_public = self.pooling.between, self.structure.coordinates.to_public
+        ends = (
+            [to_public(self.params + step * move) for move in between.deviations.T]
+            for step in (1e-3, -1e-3)
+        )
+        return replace(between, deviations=np.subtract(*ends).T / 2e-3)
+
+    def information_frame(self) -> pd.DataFrame:
+        """Tabulate a pooled fit's degrees of freedom and fractions of missing information."""
+        if self.pooling is None:
+            return pd.DataFrame(index=self.structure.param_names)
+        between, variances = self._public_between, self.public_errors**2
+        columns = {"df": between.df(variances), "fmi": between.fmi(variances)}
+        return pd.DataFrame(columns, self.structure.param_names)
+
+    @cached_property
+    def t_df(self) -> float:  # type: ignore[override]
+        """Where a pooled estimate has no df of its own, it takes the least of the coefficients'."""
+        if self.pooling is None:
+            return super().t_df
+        df = self._public_between.df(self.public_errors**2)
+        return float(df[self.structure.linear_places or slice(None)].min(initial=self.complete_df))
+
+    @property
+    def complete_df(self) -> float:
+        """The degrees of freedom from which Barnard and Rubin's start."""
+        return max(
+            self.n_clusters - 1.0 if self.n_clusters else self.counts.nobs - self.df_spent, 1.0
+        )
 
     def variance_of(self, gradients: Array) -> Array:
         """Return the covariance of functions with these internal ``gradients``, one per row."""
@@ -303,18 +367,35 @@ class NodeFit(NodeEstimate):
         empty = fit.refit(np.arange(n_outer), problem.start())
         return empty.sums.loglik + (self.prior.cost(empty.params) if self.prior else 0.0)
 
-    def wald(self, estimates: Array, covariance: Array) -> ChiSquare:
-        """Test that ``estimates`` are all zero: by chi-squared, or under the jackknife by F."""
-        return self.wald_chi_square(estimates, covariance).allowing_for(self.t_df)
+    def wald(self, estimates: Array, gradients: Array) -> ChiSquare:
+        """Test that ``estimates``, with these internal ``gradients``, are all zero.
+
+        The test is by chi-squared; or by F, under the jackknife and for a pooled fit.
+        """
+        covariance = self.variance_of(gradients)
+        test = self.wald_chi_square(estimates, covariance)
+        return test.allowing_for(self.joint_df(gradients, covariance))
+
+    def joint_df(self, gradients: Array, covariance: Array) -> float:
+        """Return the degrees of freedom of the ``covariance`` of functions with these gradients."""
+        return (
+            self.t_df
+            if self.pooling is None
+            else self.pooling.between.along(gradients).joint_df(covariance)
+        )
+
+    def each_df(self, gradients: Array, variances: Array) -> Any:
+        """As `joint_df`, for each function alone."""
+        return (
+            self.t_df
+            if self.pooling is None
+            else self.pooling.between.along(gradients).df(variances)
+        )
 
     def wald_chi_square(self, estimates: Array, covariance: Array) -> ChiSquare:
-        """Return Wald's statistic, whatever the units of the ``estimates``."""
-        scales = np.sqrt(covariance.diagonal())
-        values, vectors = np.linalg.eigh(covariance / scales / scales[:, None])
+        """Return Wald's statistic, if the clusters are enough for it."""
         require_enough_clusters(self.n_clusters, estimates.size)
-        kept = values > 1e-13 * values[-1]
-        rotated = (estimates / scales) @ vectors[:, kept]
-        return ChiSquare(float(rotated**2 @ (1 / values[kept])), int(kept.sum()), "Wald")
+        return wald_statistic(estimates, covariance)
 
     @cached_property
     def _shrinkage(self) -> Array:
@@ -370,6 +451,9 @@ class NodeFit(NodeEstimate):
 
     def block_test(self, label: str, places: list[int], shapes: bool) -> ChiSquare | None:
         """Test that a smooth term's coefficients, or all, are zero, if the fit allows a test."""
+        if self.pooling is not None:
+            _, statistic, df = self.pooling.smooths[label].tolist()
+            return None if np.isnan(statistic) else ChiSquare(statistic, df, "Pooled")
         if self._learnt_among(places):
             return self._learnt_test(places, shapes)
         if self.smooth_tests is not None:
@@ -392,12 +476,12 @@ class NodeFit(NodeEstimate):
             return None
         if self.penalties is not None:
             every = list(range(n_outer))
-            if self.cov_type != "nonrobust":
+            if self.cov_type != "nonrobust" or self.pooling is not None:
                 return self.block_test(OVERALL, every, shapes=True)
             gain = self.loglik - self.penalties.cost(self.params) - self.null_loglik
             return ChiSquare(2 * gain, self.block_df(every, shapes=True)[1], "Pen. LR")
-        if self.cov_type == "nonrobust":
+        if self.cov_type == "nonrobust" and self.pooling is None:
             return ChiSquare(2 * (self.loglik - self.null_loglik), self.df_model, "LR")
         if self.separated or n_outer >= (self.n_clusters or np.inf):
             return None
-        return self.wald(self.params[:n_outer], self.variance_of(np.eye(n_outer, self.params.size)))
+        return self.wald(self.params[:n_outer], np.eye(n_outer, self.params.size))

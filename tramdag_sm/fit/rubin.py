@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fit.wald import ChiSquare
+from tramdag_sm.fit.wald import ChiSquare, FTest
 from tramdag_sm.optimize.curvature import whitening
 
 
@@ -77,11 +76,6 @@ class Between:
         return max(float(self._df(shares.sum() / size, squares)), float(size))
 
 
-def _chi_square(df: float, pvalue: float, otherwise: float) -> float:
-    """Return the statistic that has this p-value, unless that underflowed."""
-    return float(special.chdtri(df, pvalue)) if pvalue > 1e-300 else otherwise
-
-
 def pooled_test(tests: Sequence[ChiSquare]) -> ChiSquare:
     """Combine one test's results by the D2 rule of Li, Meng, Raghunathan and Rubin (1991).
 
@@ -91,8 +85,8 @@ def pooled_test(tests: Sequence[ChiSquare]) -> ChiSquare:
     if len(known) < max(len(tests) / 2, 2):
         return next((test for test in tests if np.isnan(test.pvalue)), tests[0])
     count, df = len(known), float(np.mean([test.df for test in known]))
-    values = np.array([_chi_square(df, test.pvalue, max(test.statistic, 1400.0)) for test in known])
+    values = np.array([test.as_chi_square(df).statistic for test in known])
     increase = max((1 + 1 / count) * np.sqrt(values).var(ddof=1), 1e-6)
     ratio = max(values.mean() / df - (count + 1) / (count - 1) * increase, 0.0) / (1 + increase)
-    pvalue = special.fdtrc(df, df ** (-3 / count) * (count - 1) * (1 + 1 / increase) ** 2, ratio)
-    return ChiSquare(_chi_square(df, pvalue, ratio * df), df, f"pooled {known[0].method}")
+    df_denom = df ** (-3 / count) * (count - 1) * (1 + 1 / increase) ** 2
+    return FTest(ratio, df, f"pooled {known[0].method}", df_denom).as_chi_square()

@@ -27,6 +27,14 @@ class ChiSquare:
         """The upper tail probability."""
         return float(special.chdtrc(self.df, max(self.statistic, 0.0)))
 
+    def as_chi_square(self, df: float | None = None) -> "ChiSquare":
+        """Return the chi-squared test with the same p-value, by default on the same ``df``."""
+        df = self.df if df is None else df
+        statistic = float(special.chdtri(df, self.pvalue))
+        if self.pvalue < 1e-300:  # it has underflowed
+            statistic = max(self.statistic * (df if isinstance(self, FTest) else 1), 1400.0)
+        return ChiSquare(statistic, df, self.method)
+
     def allowing_for(self, t_df: float) -> "ChiSquare":
         """Return Hotelling's form of a Wald test whose covariance has ``t_df`` df."""
         if np.isinf(t_df):
@@ -45,6 +53,15 @@ class FTest(ChiSquare):
     @property
     def pvalue(self) -> float:
         return float(special.fdtrc(self.df, self.df_denom, max(self.statistic, 0.0)))
+
+
+def wald_statistic(estimates: Array, covariance: Array) -> ChiSquare:
+    """Test that ``estimates`` are all zero, whatever their units."""
+    scales = np.sqrt(covariance.diagonal())
+    values, vectors = np.linalg.eigh(covariance / scales / scales[:, None])
+    kept = values > 1e-13 * values[-1]
+    rotated = (estimates / scales) @ vectors[:, kept]
+    return ChiSquare(float(rotated**2 @ (1 / values[kept])), int(kept.sum()), "Wald")
 
 
 def require_enough_clusters(n_clusters: int | None, df: int) -> None:

@@ -1,6 +1,7 @@
 """Testing a fit against a smaller fit, against each term left out, or against further columns."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from scipy import special
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice, listing
 from tramdag_sm.fit.node_fit import NodeFit
-from tramdag_sm.fit.wald import ChiSquare
+from tramdag_sm.fit.rubin import Between, pooled_test
+from tramdag_sm.fit.wald import ChiSquare, two_sided
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.factors import learn_factor
 from tramdag_sm.formula.namespace import Namespace
@@ -46,8 +48,45 @@ def _n_free(fit: NodeFit) -> float:
     return round(fit.df + fit.prior.shrinkage(fit.inverse, fit.params))
 
 
+def _wald_test(fit: NodeFit, places: Array) -> ChiSquare:
+    """Test a pooled fit's coefficients. The statistic is the chi-squared one of the F test's p-value."""
+    if {*places} & {*fit.separated}:
+        return ChiSquare(np.nan, places.size, "infinite estimate")
+    selected = np.equal.outer(places, np.arange(fit.params.size)).astype(float)
+    return replace(fit.wald(fit.params[places], selected).as_chi_square(), method="pooled Wald")
+
+
+def _pooled_comparison(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
+    """Test the coefficients that ``restricted`` lacks, since the fits' imputations differ."""
+    names, kept = (fit.structure.param_names[: fit.structure.n_outer] for fit in (full, restricted))
+    places = np.flatnonzero(~np.isin(names, kept))
+
+    def rest(fit: NodeFit) -> tuple[Any, ...]:
+        structure, predictors = fit.structure, fit.structure.predictors
+        shapes = [shape.factor.name for shape in predictors.shapes]
+        return (
+            structure.kind,
+            structure.outcome.name,
+            predictors.strata.names,
+            shapes,
+            predictors.offset,
+            fit.counts.nobs,
+        )
+
+    is_nested = places.size and {*kept} <= {*names} and rest(full) == rest(restricted)
+    if not is_nested or is_penalized(full)[places].any():
+        raise ValueError(
+            "A pooled fit is compared by a Wald test, so `restricted` must be the same model of the "
+            "same rows, less some unpenalised terms. `wald_test` takes other hypotheses."
+        )
+    test = _wald_test(full, places)
+    return ChiSquareResult(test.statistic, test.pvalue, test.df)
+
+
 def likelihood_ratio(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
     """Compare two fits, after checking that the comparison is valid."""
+    if full.pooling is not None:
+        return _pooled_comparison(full, restricted)
     for fit in (full, restricted):
         fit.require_optimum("A likelihood-ratio test")
         if fit.cov_type != "nonrobust":
@@ -125,8 +164,20 @@ def _extra_columns(sample: Sample, extra: Any) -> tuple[Array, Array]:
     return shift, shift[:0]
 
 
+def _pooled_score_test(fit: NodeFit, extra: Any, hypothesis: str) -> Any:
+    each = fit.over_imputations("A score test", lambda one: score_test(one, extra, hypothesis))
+    if hypothesis == "joint":
+        test = pooled_test([ChiSquare(found.statistic, found.df, "score") for found in each])
+        return ChiSquareResult(test.statistic, test.pvalue, test.df)
+    between = Between.of(scores := np.array([z for z, _ in each]), fit.complete_df)
+    t = scores.mean(axis=0) / np.sqrt(variances := 1 + between.variances)
+    return t, two_sided(t, between.df(variances))
+
+
 def score_test(fit: NodeFit, extra: Any, hypothesis: str) -> Any:
     """Test further covariates without fitting them."""
+    if fit.pooling is not None:
+        return _pooled_score_test(fit, extra, hypothesis)
     fit.require_optimum("A score test")
     check_choice("hypothesis", hypothesis, ("joint", "separate"))
     shift, scale = _extra_columns(fit.require_rows("").sample, extra)
@@ -182,7 +233,8 @@ def drop_test(fit: NodeFit, places: Array) -> ChiSquare:
 
 def drop_tests(fit: NodeFit, wanted: Terms) -> pd.DataFrame:
     """Test each term against the model without its columns."""
-    fit.require_optimum("A likelihood-ratio test")
+    if fit.pooling is None:
+        fit.require_optimum("A likelihood-ratio test")
     terms = fit.structure.terms
     smooth = [name for name, places in terms.items() if is_penalized(fit)[places].any()]
     names = chosen("term", wanted, terms)
@@ -195,6 +247,6 @@ def drop_tests(fit: NodeFit, wanted: Terms) -> pd.DataFrame:
     def test(name: str) -> ChiSquare:
         if name in smooth:
             return ChiSquare(np.nan, np.nan, "penalised")
-        return drop_test(fit, np.array(terms[name]))
+        return (drop_test if fit.pooling is None else _wald_test)(fit, np.array(terms[name]))
 
     return tabulate_tests(names, test)

@@ -1,10 +1,15 @@
 """Marginal effects, laid out as statsmodels' ``DiscreteMargins``."""
 
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.fit.rubin import Between
 from tramdag_sm.fit.wald import statistic_name, wald_frame
 from tramdag_sm.node.request import Request
 from tramdag_sm.reporting.report import (
@@ -52,6 +57,11 @@ class MarginalEffects:
         effects = effects[..., 0] if self.levels is None else effects
         self.margeff = effects if gradients is None else effects[0]
         self._covariance = None if gradients is None else fit.variance_of(gradients)
+        self._between = (
+            None
+            if fit.pooling is None or gradients is None
+            else fit.pooling.between.along(gradients)
+        )
         target = request.which
         if self.levels is None and request.at is not None:
             at = request.at if target != "prob" else fit.structure.to_column(request.at)
@@ -60,6 +70,19 @@ class MarginalEffects:
         left = [("Dep. Variable", fit.structure.outcome.name), ("Effect on", target)]
         self._facts = left, [("At", options["at"]), ("Covariance Type", covariance)]
         self._title, self._notes = f"{fit.structure.kind.name} Marginal Effects", notes
+
+    @staticmethod
+    def over_imputations(each: Sequence["MarginalEffects"]) -> "MarginalEffects":
+        """Average over the rows' imputed covariates, which vary together with the parameters."""
+        pooled, values = copy.copy(each[0]), np.array([found.margeff for found in each])
+        pooled.margeff = values.mean(axis=0)
+        if (between := pooled._between) is not None:
+            of_rows = Between.of(values.reshape(len(each), -1), between.complete_df)
+            pooled._between = replace(between, deviations=between.deviations + of_rows.deviations)
+            pooled._covariance = (
+                pooled.margeff_cov - between.covariance + pooled._between.covariance
+            )
+        return pooled
 
     @property
     def margeff_cov(self) -> Array:
@@ -76,7 +99,8 @@ class MarginalEffects:
 
     def _wald(self, alpha: float = 0.05) -> Array:
         errors = self.margeff_se.ravel()
-        frame = wald_frame([""] * errors.size, self.margeff.ravel(), errors, alpha, self._t_df)
+        df = self._t_df if self._between is None else self._between.df(errors**2)
+        frame = wald_frame([""] * errors.size, self.margeff.ravel(), errors, alpha, df)
         return frame.to_numpy().reshape(*self.margeff.shape, -1)
 
     @property

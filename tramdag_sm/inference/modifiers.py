@@ -15,6 +15,7 @@ from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.formula.code import possible_columns
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.terms.calls import ComplexShift
+from tramdag_sm.inference.pooling import mean_frame, pooled_tests
 from tramdag_sm.rows.dependence import Dependence
 
 
@@ -68,8 +69,16 @@ def scan_modifiers(
     names = list(dict.fromkeys([candidates] if isinstance(candidates, str) else candidates))
     if not names or {treatment, *fit.structure.outcome.variables}.intersection(names):
         raise ValueError("The scan needs `candidates` other than the treatment and the outcome.")
-    rows = [_test(fit, treatment, name) for name in names]
-    frame = pd.DataFrame(rows, names, ["nobs", "edf", "statistic", "df", "pvalue"])
+
+    def scan(one: NodeFit) -> pd.DataFrame:
+        rows = [_test(one, treatment, name) for name in names]
+        return pd.DataFrame(rows, names, ["nobs", "edf", "statistic", "df", "pvalue"])
+
+    if fit.pooling is None:
+        frame = scan(fit)
+    else:
+        each = fit.over_imputations("The scan", scan)
+        frame = pooled_tests(each).assign(edf=mean_frame(each)["edf"])
     adjusted = multipletests(frame["pvalue"].fillna(1.0), method=adjust)[1]
     frame["pvalue_adjusted"] = np.where(frame["pvalue"].isna(), np.nan, adjusted)
     return frame.sort_values(["pvalue", "statistic"], ascending=[True, False])

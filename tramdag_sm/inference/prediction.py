@@ -89,11 +89,30 @@ class Predictions(PredictionResultsBase):
         ends: Ends | None,
     ) -> None:
         self._label, self._t_df = partial(request.label, rows), t_df
+        self._source, self._values, self._se = (rows, request), values, se
         self._ends = ends or partial(bounded_interval, values, se, *request.range)
         variances = replace(request, which="se").label(rows, se**2)
         super().__init__(self._label(values), variances, row_labels=rows.index)
         if np.isfinite(t_df):  # for the inherited t_test
             self.df, self.dist, self.dist_args = t_df, stats.t, (t_df,)
+
+    @classmethod
+    def over_imputations(cls, each: Sequence["Predictions"]) -> "Predictions":
+        """Average over the rows' imputed covariates, and widen the intervals by their variance."""
+        first, values = each[0], np.array([found._values for found in each])
+        mean, added = values.mean(axis=0), (1 + 1 / len(each)) * values.var(axis=0, ddof=1)
+        se = np.sqrt(np.mean([found._se**2 for found in each], axis=0) + added)
+
+        def ends(z: float) -> tuple[Array, Array]:
+            reach = np.hypot(
+                np.mean([found._ends(z) for found in each], axis=0) - mean, z * np.sqrt(added)
+            )
+            lower, upper = (
+                np.clip(end, *first._source[1].range) for end in (mean - reach[0], mean + reach[1])
+            )
+            return lower, upper
+
+        return cls(first._t_df, *first._source, mean, se, ends)
 
     def bounds(self, alpha: float = 0.05) -> tuple[Any, Any]:
         """Return the intervals' lower and upper ends, each laid out like ``predicted``."""

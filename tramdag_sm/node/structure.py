@@ -1,7 +1,7 @@
 """What a model learns from its data before it is fitted. It holds no rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -334,6 +334,13 @@ class Structure(Survey, ABC):
         for expression in self.outcome.expressions:
             expression.require_row_wise()
         return self.likelihood(self.encode(table), self.outcome.response(table), None)
+
+    def row_values(self, table: Table, params: Array) -> Array:
+        """Return each row's log-likelihood, but for terms that no covariate changes."""
+        return self.new_likelihood(table).row_values(params)
+
+    def check_imputable(self, variables: Collection[str]) -> None:
+        """Raise if the model could not score rows whose ``variables`` change."""
 
     def warn_outside(self, table: Table) -> None:
         """Warn of values that lie beyond the fitted range by over half of its length."""

@@ -1,6 +1,7 @@
 """Pictures of a treatment's overlap and balance."""
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from tramdag_sm.causal.weighting.balance import Balance
@@ -10,13 +11,11 @@ _MOST_ROWS, _BINS, _WORRYING = 40, 40, 0.1
 _TICKS = np.array([1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99, 0.999, 0.9999])
 
 
-def plot_balance(balance: Balance, ax: Axes) -> Axes:
+def plot_balance(table: pd.DataFrame, treatment: str, ax: Axes) -> Axes:
     """Draw a Love plot of the covariates that are least alike, before or after weighting."""
-    sizes = balance.table()[["before", "after"]].abs()
+    sizes = table[["before", "after"]].abs()
     if not len(sizes):
-        raise ValueError(
-            f"Nothing is adjusted for, so {balance.propensity.treatment!r} has no balance to draw."
-        )
+        raise ValueError(f"Nothing is adjusted for, so {treatment!r} has no balance to draw.")
     shown = sizes.loc[sizes.max(axis=1).nlargest(_MOST_ROWS).index].sort_values("before")
     ax, heights = axes(ax, (6.0, 1.4 + 0.24 * len(shown))), np.arange(len(shown))
     ax.hlines(heights, shown["before"], shown["after"], color="0.85", zorder=1)
@@ -25,9 +24,7 @@ def plot_balance(balance: Balance, ax: Axes) -> Axes:
     ax.axvline(_WORRYING, color="0.5", linestyle="--", linewidth=0.8)
     ax.set_yticks(heights, [text(name) for name in shown.index])
     ax.set(xlim=(0, None), ylim=(-0.6, len(shown) - 0.4))
-    ax.set_xlabel(
-        f"absolute standardised difference between the arms of {text(balance.propensity.treatment)}"
-    )
+    ax.set_xlabel(f"absolute standardised difference between the arms of {text(treatment)}")
     ax.legend(loc="lower right")
     return ax
 

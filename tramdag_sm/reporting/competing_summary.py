@@ -7,7 +7,7 @@ from tramdag_sm.reporting import wording
 from tramdag_sm.reporting.node_summary import (
     coefficient_tables,
     convergence,
-    criteria,
+    fit_report,
     likelihood_facts,
 )
 from tramdag_sm.reporting.report import Report, TextTable, facts_table
@@ -18,13 +18,12 @@ def competing_summary(
 ) -> Report:
     """Build the summary: the whole, the causes, and each cause's table."""
     first = fits[0]
-    structure, counts, causes = first.structure, first.counts, first.structure.outcome.causes
+    structure, causes = first.structure, first.structure.outcome.causes
     assert causes is not None
-    loglik, df = sum(fit.loglik for fit in fits), sum(fit.df for fit in fits)
     right = [
-        *likelihood_facts(loglik, *criteria(loglik, df, counts.nobs), counts.has_sample_weights),
+        *likelihood_facts(fits),
         ("Covariance Type", wording.covariance_label(first.cov_type, first.n_clusters)),
-        ("Converged", all(fit.report["converged"] for fit in fits)),
+        ("Converged", all(fit.has_converged for fit in fits)),
     ]
     title = title or f"{structure.kind.name} Results, Competing Risks"
     rows = (
@@ -38,4 +37,4 @@ def competing_summary(
         name = f"{causes.name} == {label!r}"
         tables += coefficient_tables(fit, alpha, baseline, name)
         notes.append(" ".join([f"{name}:", fit.structure.notes()[1], *wording.special_notes(fit)]))
-    return Report(tables, notes)
+    return fit_report(tables, notes, fits)

@@ -1,9 +1,10 @@
 """The summary of a fitted node."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import zip_longest
 
+import numpy as np
 import pandas as pd
 
 from tramdag_sm.fit.curves import smooth_frame
@@ -21,6 +22,7 @@ from tramdag_sm.reporting.report import (
 )
 
 _RANKED, _FAINT = 10, 0.01  # the most rows of a ranking, and the least share of its top
+_MONTE_CARLO = 0.15  # an error from few imputations, in standard errors, that is worth a note
 
 
 def _statistic(z: float) -> str:
@@ -31,6 +33,7 @@ def wald_table(frame: pd.DataFrame, alpha: float, title: str) -> TextTable:
     """Format a ``wald_frame``."""
     letter = frame.columns[2]
     tests = {letter: (letter, _statistic), "pvalue": (f"P>|{letter}|", pvalue)}
+    tests["fmi"] = "FMI", "{:.2f}".format
     return interval_table(frame, alpha, title, ("coef", "std err"), tests)
 
 
@@ -62,26 +65,65 @@ def importance_tables(fit: NodeFit) -> Iterator[TextTable]:
 def convergence(fit: NodeFit) -> str:
     """Say in a few words whether the solver converged."""
     unit = "epochs" if fit.report["method"] == "adam" else "iterations"
-    return f"{fit.report['converged']} ({fit.report['iterations']} {unit})"
+    return f"{fit.has_converged} ({fit.report['iterations']} {unit})"
 
 
-def criteria(loglik: float, df: float, nobs: float) -> tuple[float, float]:
-    """Return AIC and BIC."""
-    return 2 * df - 2 * loglik, math.log(nobs) * df - 2 * loglik
+def criteria(fits: Iterable[NodeFit]) -> tuple[float, float]:
+    """Return the sums of AIC and BIC. A pooled fit has none, since it imputed under itself."""
+    each = [
+        (fit.df, math.log(fit.counts.nobs), np.nan if fit.pooling else fit.loglik) for fit in fits
+    ]
+    return sum(2 * df - 2 * ll for df, _, ll in each), sum(k * df - 2 * ll for df, k, ll in each)
 
 
-def likelihood_facts(loglik: float, aic: float, bic: float, pseudo: bool) -> list[tuple[str, str]]:
-    """List the log-likelihood and, unless it is a pseudo-likelihood, the criteria."""
-    if pseudo:
-        return [("Pseudo-log-lik.", f"{loglik:.3f}")]
-    return [("Log-Likelihood", f"{loglik:.3f}"), ("AIC", f"{aic:.3f}"), ("BIC", f"{bic:.3f}")]
+def likelihood_facts(fits: Collection[NodeFit]) -> list[tuple[str, str]]:
+    """List the log-likelihood of some fits to the same rows and, where they hold, the criteria."""
+    first, loglik = next(iter(fits)), f"{sum(fit.loglik for fit in fits):.3f}"
+    if first.pooling is not None:
+        count, rows = first.pooling.between.count, first.pooling.report.incomplete_rows
+        return [("Imputations", str(count)), ("Rows imputed", str(rows))]
+    if first.counts.has_sample_weights:
+        return [("Pseudo-log-lik.", loglik)]
+    aic, bic = criteria(fits)
+    return [("Log-Likelihood", loglik), ("AIC", f"{aic:.3f}"), ("BIC", f"{bic:.3f}")]
+
+
+def fit_report(tables: list[TextTable], notes: list[str], fits: Collection[NodeFit]) -> Report:
+    """Join the parts of the summary of some fits, with what was imputed for them."""
+    if (pooling := next(iter(fits)).pooling) is None:
+        return Report(tables, notes)
+    report, used = pooling.report, max(fit.counts.used for fit in fits)
+    rows = [
+        (k, count, f"{min(count / used, 1):.1%}", report.models[k])
+        for k, count in report.counts.items()
+    ]
+    imputed = TextTable(
+        rows, ["variable", "missing", "share", "drawn from"], "Imputed values", "lrrr"
+    )
+    notes = [
+        *notes,
+        f"Pooled over {pooling.between.count:,} imputations by Rubin's rules, with Barnard and "
+        "Rubin's degrees of freedom; FMI is the fraction of missing information. Values are taken to "
+        "be missing at random, given the other variables of the model.",
+        ("" if report.has_mixed else "WARNING: ") + report.mixing,
+    ]
+    worst = max(
+        fit.information_frame()["fmi"].to_numpy()[fit.structure.linear_places].max(initial=0)
+        for fit in fits
+    )
+    if (error := math.sqrt(worst / pooling.between.count)) > _MONTE_CARLO:
+        notes.append(
+            f"Another `rng` would move a coefficient by up to about {error:.2f} standard errors. "
+            f"imputations={10 * math.ceil(10 * worst)} would bring that to 0.1."
+        )
+    return Report([*tables, imputed], notes)
 
 
 def coefficient_tables(
     fit: NodeFit, alpha: float, baseline: bool, title: str = "", names: list[str] | None = None
 ) -> list[TextTable]:
     """Tabulate the coefficients; the baseline's only on request."""
-    frame = fit.coefficient_frame(alpha)
+    frame = fit.coefficient_frame(alpha).assign(**fit.information_frame())
     if names is not None:
         frame.index = [*names, *frame.index[len(names) :]]
     structure = fit.structure
@@ -106,12 +148,11 @@ def node_summary(
     xname: list[str] | None,
 ) -> Report:
     """Build the summary of a lone node."""
-    structure, counts = fit.structure, fit.counts
+    structure = fit.structure
     covariance = wording.covariance_label(fit.cov_type, fit.n_clusters)
     left = wording.node_facts(fit, yname)
     left += [("Covariance Type", covariance), ("Converged", convergence(fit))]
-    aic, bic = criteria(fit.loglik, fit.df, counts.nobs)
-    right = likelihood_facts(fit.loglik, aic, bic, counts.has_sample_weights)
+    right = likelihood_facts([fit])
     right.append(("Df Model", f"{fit.df_model:.4g}"))
     if (test := fit.overall_test) is not None:
         law = "F" if isinstance(test, FTest) else "chi2"
@@ -121,4 +162,4 @@ def node_summary(
     notes = [f"Formula: {structure.formula}", *structure.notes(), *wording.special_notes(fit)]
     if structure.outcome.causes is not None:
         notes += wording.cause_notes(structure.outcome)
-    return Report([head, *coefficient_tables(fit, alpha, baseline, names=xname)], notes)
+    return fit_report([head, *coefficient_tables(fit, alpha, baseline, names=xname)], notes, [fit])

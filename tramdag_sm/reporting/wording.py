@@ -125,7 +125,9 @@ def special_notes(fit: NodeFit) -> list[str]:
             "over 1000), so their errors are large."
         )
     if fit.cov_type == "jackknife":
-        notes.append(f"Tests and intervals use t with {fit.t_df:g} degrees of freedom.")
+        notes += [f"Tests and intervals use t with {fit.t_df:g} degrees of freedom."] * (
+            not fit.pooling
+        )
     elif fit.n_clusters is not None and fit.n_clusters < FEW_CLUSTERS:
         notes.append(
             f"With only {fit.n_clusters} clusters, the errors are likely too small; "

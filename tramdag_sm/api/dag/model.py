@@ -15,7 +15,6 @@ from tramdag_sm.api.node.model import NodeModel
 from tramdag_sm.api.transformation.presets import Colr
 from tramdag_sm.arrays import Seed
 from tramdag_sm.bayes.sampler import SamplerOptions, sample_network
-from tramdag_sm.causal.fitting import fit_network, solvers_of
 from tramdag_sm.causal.graph import Graph
 from tramdag_sm.causal.separation import Names, read_variables
 from tramdag_sm.errors import check_choice, listing, unknown, warn
@@ -24,6 +23,9 @@ from tramdag_sm.fit.estimate import SolverOptions
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.formula.code import column_name, possible_columns
 from tramdag_sm.formula.roles import likely_columns
+from tramdag_sm.imputation.drawing import ImputationOptions
+from tramdag_sm.imputation.fitting import fit_specifications
+from tramdag_sm.models import IMPUTATION_KINDS
 from tramdag_sm.node.episodes import Episodes
 from tramdag_sm.node.specification import Specification, read_ridge
 from tramdag_sm.plots.graph import plot_roles
@@ -34,6 +36,8 @@ from tramdag_sm.rows.partitions.rows import refuse_covariance
 from tramdag_sm.rows.sample import Selection
 from tramdag_sm.rows.source import RowSource
 from tramdag_sm.rows.table import as_frame
+
+_MISSING = ("drop", "impute", "nodewise", "raise")
 
 
 def _node_name(specification: Specification) -> str:
@@ -192,7 +196,7 @@ class TramDAG(GraphMethods):
         }
         return plot_roles(self.graph, roles, ax)
 
-    def _warn_if_misread(self, problems: Mapping[str, Problem]) -> None:
+    def _warn_if_misread(self, problems: Mapping[str, Any]) -> None:
         """Warn if the graph was used before the data showed a supposed constant to be a column."""
         for name, problem in problems.items() if "graph" in vars(self) else ():
             if misread := {*problem.structure.predictors.variables} ^ {*self.graph.parents[name]}:
@@ -206,7 +210,7 @@ class TramDAG(GraphMethods):
     def _bind(
         self, data: Any, selection: Selection, groups: Any = None
     ) -> tuple[RowSource, dict[str, Problem]]:
-        check_choice("value of missing", selection.missing, ("drop", "nodewise", "raise"))
+        check_choice("value of missing", selection.missing, _MISSING)
         specifications = {name: model.specification for name, model in self.nodes.items()}
         rows, problems = bind(specifications, data, selection, groups)
         self._warn_if_misread(problems)
@@ -236,14 +240,17 @@ class TramDAG(GraphMethods):
             As for `TransformationModel.fit`.
         freq_weights, sample_weights : str, Series or array_like, optional
             As for `TransformationModel`; they hold for every node.
-        missing : {"drop", "nodewise", "raise"}
-            Drop incomplete rows once for all nodes, or for each node on its own.
+        missing : {"drop", "impute", "nodewise", "raise"}
+            Drop incomplete rows once for all nodes; impute their values from the DAG, and pool the
+            fits; or drop them for each node on its own.
         start_params : Series or dict, optional
             Starting values by node, such as an earlier fit's ``params``.
         ridge : float or "auto", optional
             The ``alpha`` of `TransformationModel.fit_regularized`, for every node.
         **options
             As for `TransformationModel.fit`. With Adam, each node stops on its own.
+            With ``missing="impute"``, also the number of ``imputations`` (20), their seed or
+            generator ``rng`` (0), and whether to show ``progress``.
 
         Returns
         -------
@@ -251,19 +258,21 @@ class TramDAG(GraphMethods):
         """
         subjects = (Episodes(model.specification.subject) for model in self.nodes.values())
         covariance = CovarianceOptions.read(cov_type, cov_kwds, shared_episodes(subjects).subject)
+        check_choice("value of missing", missing, _MISSING)
+        imputing = ImputationOptions.taken_from(options, missing, method, IMPUTATION_KINDS)
         solver, starts = SolverOptions.read(method, None, options), self._starts(start_params)
         if is_partitioned(data):  # before the passes that learn the nodes
             refuse_covariance(covariance.cov_type)
         alpha = None if ridge is None else read_ridge(ridge)
+        nodes = {k: replace(model.specification, ridge=alpha) for k, model in self.nodes.items()}
         selection = Selection(freq_weights, sample_weights, missing)
-        rows, problems = self._bind(data, selection, covariance.groups)
-        stated = {
-            k: model for k, model in self.nodes.items() if not model.specification.choose_kind
+        network = fit_specifications(nodes, data, selection, covariance, solver, starts, imputing)
+        self._warn_if_misread(network.nodes)
+        stated = {k: v for k, v in self.nodes.items() if not v.specification.choose_kind}
+        models = {
+            k: stated.get(k) or model_of(v.problem.specification) for k, v in network.nodes.items()
         }
-        models = {k: stated.get(k) or model_of(problems[k].specification) for k in problems}
-        problems = {name: problem.with_ridge(alpha) for name, problem in problems.items()}
-        solvers = solvers_of(problems, solver, starts)
-        return TramDAGResults(fit_network(rows, problems, solvers, covariance), models)
+        return TramDAGResults(network, models)
 
     def fit_bayes(
         self,

@@ -8,6 +8,7 @@ import pandas as pd
 from tramdag_sm.api.dag.causal_methods import CausalMethods
 from tramdag_sm.api.dag.graph_methods import GraphMethods
 from tramdag_sm.api.dag.plot_methods import DAGPlotMethods
+from tramdag_sm.api.imputation_methods import pooled_by
 from tramdag_sm.api.node.competing import CompetingResults
 from tramdag_sm.api.node.model import NodeModel
 from tramdag_sm.api.node.posterior import PosteriorResults
@@ -17,10 +18,11 @@ from tramdag_sm.causal.covariance import without_rows
 from tramdag_sm.causal.fitting import network_log_scores
 from tramdag_sm.causal.missing_edges import missing_edge_checks
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.summary import dag_summary, edge_frame, network_criteria
+from tramdag_sm.causal.summary import dag_summary, edge_frame
 from tramdag_sm.errors import unknown
-from tramdag_sm.inference.checks.arms import require_arms
-from tramdag_sm.inference.checks.table import check_table
+from tramdag_sm.inference.checks.table import Check
+from tramdag_sm.inference.pooling import mean_frame
+from tramdag_sm.reporting.node_summary import criteria
 from tramdag_sm.reporting.report import Report
 from tramdag_sm.saving.contents import Saved
 
@@ -92,7 +94,7 @@ class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection
         self._fits = {key: models[key]._results(fit) for key, fit in network.nodes.items()}
         self.nodes = self._by_node()
         self.llf = sum(results.llf for results in self.nodes.values())
-        self.aic, self.bic = network_criteria(network)
+        self.aic, self.bic = criteria(network.nodes.values())
         self.converged = all(results.converged for results in self.nodes.values())
 
     def _by_node(self) -> dict[str, Any]:
@@ -108,6 +110,11 @@ class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection
         return self._each(lambda results: results.pvalues)
 
     @property
+    def fmi(self) -> pd.Series:
+        """Their fractions of missing information, which are zero unless imputations were pooled."""
+        return self._each(lambda results: results.fmi)
+
+    @property
     def mle_retvals(self) -> pd.DataFrame:
         """What the solver did, with a row for each node."""
         reports = [results.mle_retvals for results in self._fits.values()]
@@ -121,6 +128,7 @@ class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection
         """
         return edge_frame(self.network.nodes, alpha)
 
+    @pooled_by(mean_frame)
     def loglikeobs(self, data: Any = None) -> pd.DataFrame:
         """Return each row's log score under each node; by default the fitted rows'.
 
@@ -156,11 +164,20 @@ class TramDAGResults(CausalMethods, GraphMethods, DAGPlotMethods, NodeCollection
             ``pvalue_adjusted``; a ``verdict``; and ``advice`` on what to do, or on why there is
             no test. The verdicts come in the order "fail", "warning", "untested" and "pass".
         """
-        require_arms(self.network.nodes.values(), treatment)
+        return self._check_table(treatment, alpha, progress)
+
+    def _own_checks(self, treatment: str | None) -> dict[str, list[Check]]:
         checks = {name: results._checks(treatment) for name, results in self._fits.items()}
         for child, check in missing_edge_checks(self.network):
             checks[child].append(check)
-        return check_table(checks, alpha, progress)
+        return checks
+
+    @property
+    def _models(self) -> Mapping[str, NodeModel]:
+        return {key: results.model for key, results in self._fits.items()}
+
+    def _of_network(self, network: Network) -> "TramDAGResults":
+        return TramDAGResults(network, self._models)
 
     def summary(self, alpha: float = 0.05, details: bool = True) -> Report:
         """Summarise the nodes and the edges.

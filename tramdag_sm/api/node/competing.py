@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tramdag_sm.api.imputation_methods import pooled_by
 from tramdag_sm.api.node.effect_methods import EffectMethods
 from tramdag_sm.api.node.results import NodeResults
 from tramdag_sm.api.results import ResultsBase
@@ -19,17 +20,17 @@ from tramdag_sm.causal.incidence import (
 )
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.questions import competing
-from tramdag_sm.causal.summary import network_criteria
 from tramdag_sm.errors import check_choice
 from tramdag_sm.fit.prediction import predict_rows
-from tramdag_sm.inference.checks.arms import require_arms
-from tramdag_sm.inference.checks.table import check_table
+from tramdag_sm.inference.checks.table import Check
+from tramdag_sm.inference.pooling import mean_frame
 from tramdag_sm.inference.prediction import Predictions
 from tramdag_sm.node.competing.request import CompetingRequest
 from tramdag_sm.plots.curves import plot_forest
 from tramdag_sm.plots.incidence import plot_observed, plot_stacks
 from tramdag_sm.reporting.canvas import Axes, settings
 from tramdag_sm.reporting.competing_summary import competing_summary
+from tramdag_sm.reporting.node_summary import criteria
 from tramdag_sm.reporting.report import Report
 from tramdag_sm.rows.dependence import CovarianceOptions
 from tramdag_sm.rows.table import as_frame
@@ -71,7 +72,7 @@ class CompetingResults(EffectMethods, ResultsBase):
         self.causes = list(causes.labels)
         self.events = pd.Series(causes.counts, pd.Index(self.causes, name=causes.name))
         self.llf, self.nobs = sum(fit.loglik for fit in network.nodes.values()), network.counts.nobs
-        self.aic, self.bic = network_criteria(network)
+        self.aic, self.bic = criteria(network.nodes.values())
         self.converged = all(res.converged for res in self._results.values())
         self.cov_type = network.cov_type
 
@@ -99,6 +100,17 @@ class CompetingResults(EffectMethods, ResultsBase):
     def _as_network(self) -> Network:
         return self.network
 
+    @property
+    def _models(self) -> Mapping[str, Any]:
+        return {key: results.model for key, results in self._results.items()}
+
+    def _of_network(self, network: Network) -> "CompetingResults":
+        each = {key: model._results(network.nodes[key]) for key, model in self._models.items()}
+        return CompetingResults(network, each, self.model)
+
+    def _own_checks(self, treatment: str | None) -> dict[str, list[Check]]:
+        return {key: results._checks(treatment) for key, results in self._results.items()}
+
     def _saved(self) -> Saved:
         nodes = {key: results._saved() for key, results in self._results.items()}
         return Saved(self.network, nodes=nodes, is_lone=True)
@@ -120,6 +132,11 @@ class CompetingResults(EffectMethods, ResultsBase):
     def pvalues(self) -> pd.Series:
         """Their two-sided p-values."""
         return self._each(lambda results: results.pvalues)
+
+    @property
+    def fmi(self) -> pd.Series:
+        """Their fractions of missing information."""
+        return self._each(lambda results: results.fmi)
 
     @property
     def mle_retvals(self) -> pd.DataFrame:
@@ -146,10 +163,9 @@ class CompetingResults(EffectMethods, ResultsBase):
     def get_robustcov_results(self, cov_type: str = "HC1", **cov_kwds: Any) -> "CompetingResults":
         """Return these results with another covariance; see `TransformationModel.fit`."""
         options = CovarianceOptions.read(cov_type, cov_kwds, self._structure.subject)
-        network = refit_covariance(self.network, options)
-        each = {k: res.model._results(network.nodes[k]) for k, res in self._results.items()}
-        return CompetingResults(network, each, self.model)
+        return self._of_network(refit_covariance(self.network, options))
 
+    @pooled_by(mean_frame)
     def predict(
         self,
         exog: Any = None,
@@ -185,6 +201,7 @@ class CompetingResults(EffectMethods, ResultsBase):
         problem = network.fit(self._name).problem
         return predict_rows(request, network.params[self._name], problem, exog, offset)
 
+    @pooled_by(Predictions.over_imputations)
     def get_prediction(
         self,
         exog: Any = None,
@@ -242,9 +259,7 @@ class CompetingResults(EffectMethods, ResultsBase):
         self, treatment: str | None = None, alpha: float = 0.05, progress: bool = True
     ) -> pd.DataFrame:
         """Run every check of each cause's model; see `TramDAGResults.check`."""
-        require_arms(self.network.nodes.values(), treatment)
-        checks = {key: results._checks(treatment) for key, results in self._results.items()}
-        return check_table(checks, alpha, progress)
+        return self._check_table(treatment, alpha, progress)
 
     def summary(
         self, title: str | None = None, alpha: float = 0.05, baseline: bool = False

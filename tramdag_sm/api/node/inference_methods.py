@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tramdag_sm.api.imputation_methods import pooled_by
 from tramdag_sm.api.node.effect_methods import EffectMethods
 from tramdag_sm.arrays import Seed
 from tramdag_sm.causal.network import Network
@@ -141,6 +142,7 @@ class InferenceMethods(EffectMethods):
         errors.iloc[node.separated] = np.inf
         return draws.mean(), errors, draws
 
+    @pooled_by(Predictions.over_imputations)
     def get_prediction(
         self,
         exog: Any = None,
@@ -169,6 +171,7 @@ class InferenceMethods(EffectMethods):
         request = self.node.structure.request(which, at)
         return get_prediction(self.node, request, exog, offset, average, agg_weights)
 
+    @pooled_by(MarginalEffects.over_imputations)
     def get_margeff(
         self,
         at: str = "overall",

@@ -17,9 +17,8 @@ from tramdag_sm.api.node.posterior import PosteriorResults
 from tramdag_sm.api.node.results import NodeResults
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.bayes.sampler import SamplerOptions, sample_node
-from tramdag_sm.causal.fitting import fit_network, solvers_of
 from tramdag_sm.errors import check_choice, check_keywords
-from tramdag_sm.fit.binding import bind_causes, bind_node
+from tramdag_sm.fit.binding import alone, bind_node
 from tramdag_sm.fit.estimate import SolverOptions, public_vector
 from tramdag_sm.fit.fitting import fit_node
 from tramdag_sm.fit.node_fit import NodeFit
@@ -27,7 +26,9 @@ from tramdag_sm.fit.prediction import predict_design, predict_rows
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.syntax import parse_formula
-from tramdag_sm.node.competing.structure import members_of
+from tramdag_sm.imputation.drawing import ImputationOptions
+from tramdag_sm.imputation.fitting import fit_specifications
+from tramdag_sm.models import IMPUTATION_KINDS
 from tramdag_sm.node.newdata import takes_arrays
 from tramdag_sm.node.specification import ROW_OPTIONS, Kind, Specification, read_ridge
 from tramdag_sm.node.structure import Structure
@@ -59,7 +60,7 @@ class NodeModel(GenericLikelihoodModel):
         endog = options.pop("formula") if endog is None and "formula" in options else endog
         check_keywords(type(self).__name__, options, (*self._options, *ROW_OPTIONS, "censored"))
         missing = {"none": "raise"}.get(options.get("missing", ""), options.get("missing", "drop"))
-        check_choice("value of missing", missing, ("drop", "raise"))
+        check_choice("value of missing", missing, ("drop", "impute", "raise"))
         if not isinstance(options.get("subject"), str | None):
             raise TypeError("`subject` must be the name of a column.")
         if data is not None and (exog is not None or not isinstance(endog, str)):
@@ -76,9 +77,10 @@ class NodeModel(GenericLikelihoodModel):
         self.formula, self._subset = formula.text, subset
         self._problem: Problem | None = None
         self._structure: Structure | None = None
-        # The causes, and what a dot stands for, depend on the clusters, which only `fit` is told.
+        # The causes, a dot and imputations depend on the clusters, which only `fit` is told.
         self._waiting = None
-        if data is not None and (formula.has_dot or self.specification.is_competing):
+        waits = formula.has_dot or self.specification.is_competing or missing == "impute"
+        if data is not None and waits:
             self._waiting = data if is_partitioned(data) else as_frame(data).copy()
         elif data is not None:
             self._attach(self._bound(data))
@@ -121,21 +123,40 @@ class NodeModel(GenericLikelihoodModel):
         return self._of(replace(self._without_data().specification, causes=None))
 
     def _fit(
-        self, data: Any, solver: SolverOptions, covariance: CovarianceOptions, ridge: Any
+        self,
+        data: Any,
+        ridge: Any,
+        cov_type: Any,
+        cov_kwds: Any,
+        method: str,
+        start_params: Any,
+        options: dict[str, Any],
     ) -> Any:
-        if not self.specification.is_competing:
+        missing = options.pop("missing", self.specification.missing)
+        check_choice("value of missing", missing, ("drop", "impute", "raise"))
+        imputing = ImputationOptions.taken_from(options, missing, method, IMPUTATION_KINDS)
+        solver = SolverOptions.read(method, start_params, options)
+        covariance = CovarianceOptions.read(cov_type, cov_kwds, self.specification.subject)
+        node = replace(self.specification, missing=missing, ridge=ridge)
+        if not (imputing or node.is_competing) and missing == self.specification.missing:
             problem = self._bound(data, covariance.groups).with_ridge(ridge)
             return self._results(fit_node(problem, solver, covariance))
-        if (data := self._waiting if data is None else data) is None:
-            raise ValueError(f"{self!r} holds no data. Call `fit(data=...)`.")
-        rows, problems = bind_causes(self.specification, data, self._subset, covariance.groups)
-        problems = {key: problem.with_ridge(ridge) for key, problem in problems.items()}
-        starts = dict.fromkeys(members_of(problems), solver.start_params)
-        network = fit_network(rows, problems, solvers_of(problems, solver, starts), covariance)
-        each = {
-            k: self._of(problems[k].specification)._results(v) for k, v in network.nodes.items()
-        }
+        data = self._data(data)
+        nodes, selection = alone(node, data, self._subset, covariance.groups)
+        starts = dict.fromkeys(nodes, start_params)
+        network = fit_specifications(nodes, data, selection, covariance, solver, starts, imputing)
+        if not node.is_competing:
+            return self._results(*network.nodes.values())
+        each = {k: self._of(v.problem.specification)._results(v) for k, v in network.nodes.items()}
         return CompetingResults(network, each, self)
+
+    def _data(self, data: Any) -> Any:
+        """Return ``data``, or else all that the model was given."""
+        if (data := self._waiting if data is None else data) is not None:
+            return data
+        if self._problem is None:
+            raise ValueError(f"{self!r} holds no data. Call `fit(data=...)`.")
+        return self._problem.sample.frame
 
     def _without_data(self) -> "NodeModel":
         model = copy.copy(self)
@@ -209,15 +230,15 @@ class NodeModel(GenericLikelihoodModel):
             ``batch_size`` (a sixteenth of the rows, from 32 to 4096), ``learning_rate``
             (0.01), ``validation_data``, ``patience`` (stop after so many epochs without a
             better loss, and restore the best parameters), ``rng`` (0) and ``progress``.
+            ``missing`` overrides the model's. With ``"impute"`` it also takes ``imputations``
+            (20), ``rng`` (0) and ``progress``, as `TramDAG.fit` does.
 
         Returns
         -------
         TransformationResults
             For ``Competing(time, cause)``, `CompetingResults`.
         """
-        solver = SolverOptions.read(method, start_params, options)
-        covariance = CovarianceOptions.read(cov_type, cov_kwds, self.specification.subject)
-        return self._fit(data, solver, covariance, None)
+        return self._fit(data, None, cov_type, cov_kwds, method, start_params, options)
 
     def fit_regularized(
         self,
@@ -250,9 +271,7 @@ class NodeModel(GenericLikelihoodModel):
         """
         if options.pop("L1_wt", 0) != 0:
             raise ValueError("Only the ridge penalty is available, so `L1_wt` must be 0.")
-        solver, ridge = SolverOptions.read(method, start_params, options), read_ridge(alpha)
-        covariance = CovarianceOptions.read(cov_type, cov_kwds, self.specification.subject)
-        return self._fit(data, solver, covariance, ridge)
+        return self._fit(data, read_ridge(alpha), cov_type, cov_kwds, method, start_params, options)
 
     def fit_bayes(
         self,

@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import GenericLikelihoodModelResults
 
+from tramdag_sm.api.imputation_methods import pooled_by
 from tramdag_sm.api.node.inference_methods import InferenceMethods
 from tramdag_sm.api.node.plot_methods import NodePlotMethods
 from tramdag_sm.api.node.wald import WaldMethods
 from tramdag_sm.api.results import ResultsBase
 from tramdag_sm.arrays import Array, Seed
+from tramdag_sm.causal.network import Network
 from tramdag_sm.fit.fitting import with_covariance
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.prediction import design_frame, log_scores, predict_rows, simulate_rows
-from tramdag_sm.inference.checks.arms import require_arms
 from tramdag_sm.inference.checks.node import node_checks
-from tramdag_sm.inference.checks.table import Check, check_table
+from tramdag_sm.inference.checks.table import Check
+from tramdag_sm.inference.pooling import mean_frame
 from tramdag_sm.reporting.node_summary import criteria, node_summary
 from tramdag_sm.reporting.report import Report
 from tramdag_sm.rows.dependence import CovarianceOptions
@@ -36,12 +38,12 @@ class NodeResults(
     def __init__(self, model: Any, node: NodeFit) -> None:
         self.model, self.node = model, node
         self.llf, self.nobs, self.mle_retvals = node.loglik, node.counts.nobs, node.report
-        self.converged, self.cov_type = node.report["converged"], node.cov_type
+        self.converged, self.cov_type = node.has_converged, node.cov_type
         self.df_model, self.df_modelwc = node.df_model, node.df
         self.df_resid = self.nobs - node.df_spent
         if np.isfinite(node.t_df):
             self.use_t, self.df_resid_inference = True, node.t_df
-        self.aic, self.bic = criteria(node.loglik, node.df, self.nobs)
+        self.aic, self.bic = criteria([node])
         self.separated = [node.structure.param_names[k] for k in node.separated]
 
     # Plain class attributes, so that the constructor can set what statsmodels computes lazily.
@@ -75,8 +77,19 @@ class NodeResults(
         return self.summary_frame()["pvalue"].rename(None)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return each parameter's estimate, error, z or t, p-value and interval."""
-        return self.node.coefficient_frame(alpha)
+        """Return each parameter's estimate, error, z or t, p-value and interval.
+
+        A pooled fit adds each one's degrees of freedom ``df`` and its ``fmi``.
+        """
+        frame = self.node.coefficient_frame(alpha)
+        return frame if self.node.pooling is None else frame.assign(**self.node.information_frame())
+
+    @property
+    def fmi(self) -> pd.Series:
+        """The fractions of missing information, which are zero unless imputations were pooled."""
+        return self._labelled(
+            np.asarray(self.node.information_frame().get("fmi", np.zeros(self._names.size)))
+        )
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return Wald intervals at level ``1 - alpha``, in columns 0 and 1."""
@@ -139,6 +152,7 @@ class NodeResults(
         ratios = np.exp(sign * frame[columns]).set_axis(headers, axis=1)
         return ratios.assign(pvalue=frame["pvalue"])
 
+    @pooled_by(mean_frame)
     def predict(
         self, exog: Any = None, which: str | None = None, at: Any = None, offset: Any = None
     ) -> pd.Series | pd.DataFrame:
@@ -174,6 +188,7 @@ class NodeResults(
         """The default prediction for the fitted rows."""
         return self.predict()
 
+    @pooled_by(mean_frame)
     def loglikeobs(self, exog: Any = None, offset: Any = None) -> pd.Series:
         """Return each row's log score, unweighted; by default the fitted rows'.
 
@@ -219,6 +234,16 @@ class NodeResults(
     def _checks(self, treatment: str | None) -> list[Check]:
         return node_checks(self.node, treatment, self._family_checks)
 
+    def _own_checks(self, treatment: str | None) -> dict[str, list[Check]]:
+        return {self.node.structure.outcome.name: self._checks(treatment)}
+
+    @property
+    def _models(self) -> Mapping[str, Any]:
+        return {self.node.structure.outcome.name: self.model}
+
+    def _of_network(self, network: Network) -> "NodeResults":
+        return self.model._results(*network.nodes.values())
+
     def check(
         self, treatment: str | None = None, alpha: float = 0.05, progress: bool = True
     ) -> pd.DataFrame:
@@ -234,9 +259,7 @@ class NodeResults(
         DataFrame
             A row for each check, failures first.
         """
-        require_arms([self.node], treatment)
-        checks = {self.node.structure.outcome.name: self._checks(treatment)}
-        return check_table(checks, alpha, progress)
+        return self._check_table(treatment, alpha, progress)
 
     def summary(
         self,

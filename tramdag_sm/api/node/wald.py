@@ -27,17 +27,18 @@ class WaldMethods:
         node = self.node
         return node.counts.nobs - node.df_spent if node.n_clusters is None else node.n_clusters - 1
 
-    def _contrast(self, hypothesis: Any, cov_p: Any) -> tuple[Array, Array, Array]:
-        """Return the contrasts' estimates, null values and covariance."""
+    def _contrast(self, hypothesis: Any, cov_p: Any) -> tuple[Array, Array, Array, Array]:
+        """Return the contrasts' estimates, null values, covariance and internal gradients."""
         node, structure = self.node, self.node.structure
         matrix, null = linear_hypothesis(hypothesis, structure.param_names)
+        gradients = structure.coordinates.pull_back(node.params, matrix)
         if cov_p is None:
-            covariance = node.variance_of(structure.coordinates.pull_back(node.params, matrix))
+            covariance = node.variance_of(gradients)
         else:
             covariance = matrix @ np.asarray(cov_p) @ matrix.T
         # Wald's test says nothing of an infinite coefficient.
         covariance[matrix[:, node.separated].any(axis=1)] = np.nan
-        return matrix @ node.public_params, null, covariance
+        return matrix @ node.public_params, null, covariance, gradients
 
     def t_test(
         self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None
@@ -57,9 +58,10 @@ class WaldMethods:
         -------
         statsmodels.stats.contrast.ContrastResults
         """
-        effect, null, covariance = self._contrast(r_matrix, cov_p)
+        effect, null, covariance, gradients = self._contrast(r_matrix, cov_p)
         sd = np.sqrt(covariance.diagonal())
-        shared = {"effect": effect, "sd": sd, "df_denom": self._df_denominator}
+        df = self.node.each_df(gradients, sd**2) if self.node.pooling else self._df_denominator
+        shared = {"effect": effect, "sd": sd, "df_denom": df}
         if np.isfinite(self.node.t_df) if use_t is None else use_t:
             return ContrastResults(t=(effect - null) / sd, **shared)
         return ContrastResults(statistic=(effect - null) / sd, distribution="norm", **shared)
@@ -83,12 +85,14 @@ class WaldMethods:
         -------
         statsmodels.stats.contrast.ContrastResults
         """
-        effect, null, covariance = self._contrast(r_matrix, cov_p)
+        effect, null, covariance, gradients = self._contrast(r_matrix, cov_p)
         test = ChiSquare(np.nan, float(effect.size), "Wald")
+        df_total = self.node.t_df
         if not np.isnan(covariance).any():
             test = self.node.wald_chi_square(effect - null, covariance)
+            df_total = self.node.joint_df(gradients, covariance)
         statistic, df = test.statistic, test.df
-        exact = test.allowing_for(self.node.t_df)
+        exact = test.allowing_for(df_total)
         if isinstance(exact, FTest) and (use_f or use_f is None):
             return ContrastResults(F=exact.statistic, df_denom=exact.df_denom, df_num=df)
         if use_f:

@@ -5,10 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from tramdag_sm.api.imputation_methods import pooled_by
 from tramdag_sm.api.node.results import NodeResults
 from tramdag_sm.arrays import Seed
 from tramdag_sm.fit.prediction import rows_for
 from tramdag_sm.inference.checks.table import Check
+from tramdag_sm.inference.pooling import mean_frame, pooled_tests
 from tramdag_sm.models.transformation import (
     TramFit,
     assumption_checks,
@@ -77,6 +79,7 @@ class TransformationResults(NodeResults):
     def _family_checks(self) -> Iterable[Check]:
         return assumption_checks(self.node)
 
+    @pooled_by(pooled_tests, refitted=True)
     def test_constant_shift(
         self, terms: str | Sequence[str] | None = None, df: int | None = None, method: str = "auto"
     ) -> pd.DataFrame:
@@ -105,6 +108,7 @@ class TransformationResults(NodeResults):
         """
         return constant_shift_tests(self.node, terms, df, method)
 
+    @pooled_by(pooled_tests, refitted=True)
     def test_scale(
         self, terms: str | Sequence[str] | None = None, method: str = "auto"
     ) -> pd.DataFrame:
@@ -171,6 +175,7 @@ class TransformationResults(NodeResults):
         response = structure.outcome.response(rows.table)
         return rows.series(conditional.quantile_residuals(response, rng), "quantile")
 
+    @pooled_by(mean_frame)
     def score_residuals(self, exog: Any = None, offset: Any = None) -> pd.Series:
         """Return the derivative of each row's unweighted log-likelihood in x'beta.
 

@@ -164,7 +164,10 @@ class TramFit(NodeFit):
         errors = np.sqrt(self.variance_of(gradients).diagonal())
         # The intercept precedes the shift's coefficients, and the scale follows them.
         errors[[k + 1 if k < p else k + 2 for k in self.separated]] = np.inf
-        frame = wald_frame(list(estimates.index), estimates.to_numpy(), errors, alpha, self.t_df)
+        df = self.each_df(gradients, errors**2)
+        frame = wald_frame(list(estimates.index), estimates.to_numpy(), errors, alpha, df)
+        if self.pooling is not None:
+            frame = frame.assign(df=df, fmi=self.pooling.between.along(gradients).fmi(errors**2))
         frame.iloc[p + 1, 2:4] = np.nan  # a scale of zero is no hypothesis
         return frame
 

@@ -1,5 +1,6 @@
 """A transformation model as it was learnt from its rows."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, product
@@ -227,6 +228,17 @@ class TramStructure(Structure):
         """With over a cutpoint per ten rows, h only ranks them, so it counts as an intercept."""
         size = sum(baseline.size for baseline in self.baselines)
         return df - size + len(self.baselines) if self.is_discrete and size > nobs / 10 else df
+
+    def check_imputable(self, variables: Collection[str]) -> None:
+        """A row cannot move to a stratum whose point masses lack its outcome."""
+        read = (k for factor in self.predictors.strata.factors for k in factor.expression.variables)
+        differ = any(baseline.axis.atoms.size < self.atoms.size for baseline in self.baselines)
+        for name in (name for name in read if differ and name in variables):
+            remedy = "Pass `ties='exact'` (and to Coxph `partial=False`), or make it a covariate."
+            raise ValueError(
+                f"{name!r} cannot be imputed: it defines strata, and their baselines have steps at "
+                f"different values of {self.outcome.name!r}. {remedy}"
+            )
 
     def check_privacy(self, counts: RowCounts) -> None:
         """A cutpoint's covariance with the coefficients is a sum over its two levels' rows."""

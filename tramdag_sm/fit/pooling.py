@@ -1,0 +1,81 @@
+"""What a fit to multiply imputed rows holds beside its pooled estimate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from tramdag_sm.arrays import Array, Result
+from tramdag_sm.errors import collecting_warnings, warn_once_each
+from tramdag_sm.fit.rubin import Between
+from tramdag_sm.progress import progress_bar
+from tramdag_sm.threads import thread_map
+
+#: The greatest correlation between a chain's successive imputations that counts as mixed.
+MOST_CORRELATION = 0.3
+
+
+@dataclass(frozen=True)
+class ImputationReport:
+    """How the imputations were made. It describes no single row."""
+
+    #: By variable, the number of values that were imputed, and the model that they came from.
+    counts: dict[str, int]
+    models: dict[str, str]
+    incomplete_rows: int
+    #: The fits that were imputed together.
+    keys: list[str]
+    seed: int
+    #: The sweeps between a chain's imputations, and the greatest correlation at that lag.
+    spacing: int
+    correlation: float
+
+    @property
+    def has_mixed(self) -> bool:
+        """Whether the imputations are nearly independent."""
+        return self.correlation <= MOST_CORRELATION
+
+    @property
+    def mixing(self) -> str:
+        """Say whether they are."""
+        found = (
+            f"imputations {self.spacing} sweeps apart have a correlation of "
+            f"{max(self.correlation, 0.0):.2f} at most"
+        )
+        if self.has_mixed:
+            return f"The chains mixed: {found}."
+        return (
+            f"The imputations' chains did NOT mix: {found.removesuffix(' at most')}, so the errors "
+            "are too small. The observed values hardly determine the model. Use fewer terms, or "
+            "leave out a variable that is nearly always missing or nearly a function of others."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """One node's part in a pooled fit."""
+
+    between: Between
+    report: ImputationReport
+    #: The node's name among those that were imputed together.
+    key: str
+    #: By smooth term, and for all terms: the mean edf, and the pooled test's statistic and df.
+    smooths: dict[str, Array] = field(default_factory=dict)
+    #: The `Completions`, which hold the rows. None once the data are removed.
+    completions: Any = None
+    #: Imputes and fits again, from a `Cohort` and the fitted rows.
+    refit: Callable[..., Any] | None = None
+
+    def without_rows(self) -> "Pooling":
+        """Forget the completed rows."""
+        return replace(self, completions=None)
+
+
+def over_imputations(
+    function: Callable[[int], Result], count: int, progress: bool = True
+) -> list[Result]:
+    """Apply ``function`` to each imputation's number on the thread pool, and warn of things once."""
+    found = thread_map(partial(collecting_warnings, function), range(count))
+    results, warnings = zip(*progress_bar("Imputations", found, count, progress), strict=True)
+    warn_once_each(warning for some in warnings for warning in some)
+    return list(results)

@@ -1,0 +1,1 @@
+"""Multiple imputation from the joint model that a DAG is."""

@@ -1,0 +1,132 @@
+"""The incomplete rows, in the form and order in which a chain works on them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.imputation.selection import Roles
+from tramdag_sm.rows.sample import Sample, Selection
+from tramdag_sm.rows.source import RowCounts
+from tramdag_sm.rows.table import Column, Table, factorize, is_number, refuse_dates, to_column
+
+
+def _codes(column: Column) -> Array:
+    """Return keys that sort as the values do, with the blanks last."""
+    if is_number(column):
+        return column
+    codes = np.asarray(factorize(column)[0])
+    return np.where(codes < 0, np.inf, codes)
+
+
+def _workable(column: Column, name: str) -> Column:
+    """Return numbers as they are, and anything else as categories, which are quick to select."""
+    if isinstance(column, np.ndarray | pd.Categorical):
+        return column
+    refuse_dates(column, name)
+    return pd.Categorical.from_codes(*factorize(column))
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The rows are sorted by their values, so that their order in the data changes no draw."""
+
+    table: Table
+    #: Where each row is among those that were given.
+    order: Array
+    #: Flags the cells to draw, in each column that has some.
+    blank: dict[str, Array]
+    #: Flags the rows from which the models learn. Other rows are only completed.
+    is_fitted: Array
+    repeats: Array | None
+    weights: Array | None
+    weighting: str
+    #: Each row's person, as the place of that person's earliest row.
+    earliest: Array
+    #: The incomplete columns that have one value for all of a person's episodes.
+    personal: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, roles: Roles, sample: Sample, further: Sample | None = None) -> "Cells":
+        """Take the rows of ``sample``, and after them any ``further`` ones."""
+        samples, episodes = [sample] if further is None else [sample, further], roles.episodes
+        columns = dict(sample.table.columns)
+        for name in columns if further is not None else ():
+            parts = [pd.Series(part.table[name], name=name) for part in samples]
+            if isinstance(columns[name], pd.Categorical):  # which keeps the order of its levels
+                added = parts[1].dropna()[lambda values, k=name: ~values.isin(columns[k])]
+                levels = columns[name].categories.union(added.unique(), sort=False)
+                dtype = pd.CategoricalDtype(levels, columns[name].ordered)
+                parts = [part.astype(object).astype(dtype) for part in parts]
+            elif parts[1].isna().all():  # a column of blanks has no type of its own
+                parts[1] = parts[0].iloc[:0].reindex(parts[1].index)
+            columns[name] = to_column(pd.concat(parts))
+        n_fitted, n_rows = sample.table.n_rows, sum(part.table.n_rows for part in samples)
+        is_fitted = np.arange(n_rows) < n_fitted
+        repeats, weights = (
+            None if w is None else np.pad(w, (0, n_rows - n_fitted), constant_values=1.0)
+            for w in (sample.repeats, sample.weights)
+        )
+        keys = [*map(_codes, columns.values()), *(w for w in [weights] if w is not None)]
+        order = np.lexsort([*keys[::-1], ~is_fitted])
+        gaps = {k: np.asarray(pd.isna(columns[k]))[order] for k in roles.imputable}
+        blank = {name: flags for name, flags in gaps.items() if flags.any()}
+        columns |= {name: _workable(columns[name], name) for name in blank}
+        table, earliest = Table(columns, n_rows).take(order), np.arange(n_rows)
+        if episodes.subject is not None:
+            first = np.concatenate([episodes.first_of(part) for part in samples])[order]
+            person = 2 * pd.factorize(table[episodes.subject])[0] + is_fitted[order]
+            by_person = np.lexsort([~first, person])
+            earliest = by_person[person[by_person].searchsorted(person)]
+        repeats, weights = (None if w is None else w[order] for w in (repeats, weights))
+        weighting = sample.counts.weighting
+        cells = cls(table, order, blank, is_fitted[order], repeats, weights, weighting, earliest)
+        for name in (name for name, flags in blank.items() if flags[cells.is_fitted].all()):
+            raise ValueError(f"{name!r} is missing in every row, so nothing can impute it.")
+        return cells if episodes.subject is None else cells._by_person(bool(episodes.parts))
+
+    def _by_person(self, are_episodes: bool) -> "Cells":
+        """Copy a value that never changes within a person to that person's other rows."""
+        columns, blank, personal = {}, dict(self.blank), []
+        for name, flags in self.blank.items():
+            known, source = np.flatnonzero(~flags), np.full(flags.size, -1)
+            source[self.earliest[known]] = known
+            source, codes = source[self.earliest], _codes(self.table[name])
+            is_shown = are_episodes or (source[known] != known).any()
+            if is_shown and (codes[source[known]] == codes[known]).all():
+                columns[name] = self.table[name][np.where(source < 0, self.earliest, source)]
+                blank[name] = source < 0
+                personal += [name] * are_episodes
+        blank = {name: flags for name, flags in blank.items() if flags.any()}
+        table = self.table.assign(columns)
+        return replace(self, table=table, blank=blank, personal=frozenset(personal))
+
+    @cached_property
+    def is_earliest(self) -> Array:
+        """Flag each person's earliest row."""
+        return self.earliest == np.arange(self.earliest.size)
+
+    def known(self, names: list[str]) -> Array:
+        """Flag the rows that have a value in all these columns."""
+        gaps = [self.blank[name] for name in names if name in self.blank]
+        return ~np.any([np.zeros(self.table.n_rows, bool), *gaps], axis=0)
+
+    def sample(self, table: Table, rows: Array) -> Sample:
+        """Return some rows of a completed ``table``, with their weights."""
+        repeats, weights = (None if w is None else w[rows] for w in (self.repeats, self.weights))
+        nobs = rows.size if repeats is None else float(repeats.sum())
+        counts, frame = RowCounts(rows.size, nobs, weighting=self.weighting), pd.DataFrame()
+        return Sample(frame, Selection(), slice(None), table.take(rows), repeats, weights, counts)
+
+    def hot_deck(self, random: np.random.Generator) -> Table:
+        """Fill each blank with an observed value of its column, as a start."""
+        columns = {}
+        for name, flags in self.blank.items():
+            source, donors = np.arange(flags.size), np.flatnonzero(~flags & self.is_fitted)
+            source[flags] = random.choice(donors, flags.sum())
+            columns[name] = self.table[name][
+                source[self.earliest] if name in self.personal else source
+            ]
+        return self.table.assign(columns)

@@ -1,0 +1,247 @@
+"""The fits to each imputation, and their pooled fit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.causal.covariance import with_joint_covariance
+from tramdag_sm.causal.network import Network
+from tramdag_sm.fit.binding import NodeNeeds
+from tramdag_sm.fit.cohort import Cohort
+from tramdag_sm.fit.estimate import SolverOptions
+from tramdag_sm.fit.fitting import fit_problem, with_covariance
+from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.fit.pooling import Pooling, over_imputations
+from tramdag_sm.fit.problem import Problem
+from tramdag_sm.fit.rubin import Between, pooled_test
+from tramdag_sm.fit.smooth_tests import OVERALL
+from tramdag_sm.fit.wald import ChiSquare
+from tramdag_sm.imputation.clusters import dependent_covariance, n_scored
+from tramdag_sm.imputation.drawing import Imputations
+from tramdag_sm.optimize.curvature import Covariance, DenseInverse, Summed, Widened
+from tramdag_sm.rows.completed import CompletedRows
+from tramdag_sm.rows.dependence import CovarianceOptions, Dependence
+from tramdag_sm.variance.sandwich import Sandwich
+
+_KEPT_CELLS = 5_000_000  # rows times columns times imputations, up to which encoded rows are kept
+_DENSE = 500  # parameters
+
+
+def _summed(parts: Sequence[Covariance], factors: Array) -> Covariance:
+    total = Summed(list(parts), factors)
+    is_dense = total.size <= _DENSE or any(
+        isinstance(p, DenseInverse | Sandwich) for p in parts[:1]
+    )
+    return DenseInverse(total.dot(np.eye(total.size))) if is_dense and total.size <= 4000 else total
+
+
+def _smooth_tests(
+    fits: Sequence[NodeFit], inflation: Callable[[list[int]], float]
+) -> dict[str, Array]:
+    """Pool the tests of the penalised terms, and of all terms."""
+    structure, found = fits[0].structure, {}
+    blocks = {
+        term.label: (structure.terms.get(term.label, []), term.changes_baseline)
+        for term in structure.predictors.smooths
+    }
+    if fits[0].penalties is not None:
+        blocks[OVERALL] = (list(range(structure.n_outer)), True)
+    for label, block in blocks.items():
+        each = [f.overall_test if label == OVERALL else f.block_test(label, *block) for f in fits]
+        test = pooled_test([test or ChiSquare(np.nan, np.nan, "") for test in each])
+        edf = np.mean([fit.block_df(*block)[0] for fit in fits])
+        found[label] = np.array([edf, test.statistic / inflation(block[0]), test.df])
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Completions:
+    """Fits of the same structures to each imputation. They hold no rows, which `network` adds."""
+
+    imputations: Imputations
+    dependence: Dependence
+    fits: list[dict[str, NodeFit]] = field(default_factory=list)
+    _networks: dict[int, Network] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> CompletedRows:
+        """The observed rows, and their imputations."""
+        return self.imputations.rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def _problems(self, k: int) -> tuple[Any, dict[str, Problem]]:
+        sample, problems, template = self.rows.sample(k), {}, self.imputations.network
+        for key, fit in template.nodes.items():
+            own = NodeNeeds.of(fit.structure).rows_in(sample, template.episodes)
+            problems[key] = Problem.of_structure(
+                fit.structure, own, fit.require_problem("").specification
+            )
+        return sample, problems
+
+    def _network(self, k: int, sample: Any, nodes: Mapping[str, NodeFit]) -> Network:
+        network = Network(
+            self.imputations.network.graph, nodes, sample.counts, sample, self.dependence
+        )
+        if not k or sample.table.n_rows * len(sample.table.columns) * len(self) <= _KEPT_CELLS:
+            self._networks[k] = network
+        return network
+
+    def network(self, k: int) -> Network:
+        """Return the fit to one imputation, with its rows."""
+        if k in self._networks:
+            return self._networks[k]
+        sample, problems = self._problems(k)
+        nodes = {key: replace(fit, problem=problems[key]) for key, fit in self.fits[k].items()}
+        return self._network(k, sample, nodes)
+
+    def _made_by(
+        self, make: Callable[[int], tuple[Any, dict[str, NodeFit]]], progress: bool
+    ) -> "Completions":
+        def rowless(k: int) -> dict[str, NodeFit]:
+            network = self._network(k, *make(k))
+            for fit in network.nodes.values():
+                fit.issue_warnings()
+            return {key: replace(fit, problem=None) for key, fit in network.nodes.items()}
+
+        return replace(self, fits=over_imputations(rowless, len(self), progress))
+
+    @classmethod
+    def of(
+        cls, imputations: Imputations, solvers: Mapping[str, SolverOptions], progress: bool
+    ) -> "Completions":
+        """Fit each imputation."""
+        template = imputations.network
+        empty = cls(imputations, template.dependence or Dependence())
+
+        def make(k: int) -> tuple[Any, dict[str, NodeFit]]:
+            sample, problems = empty._problems(k)
+            among = {key: template.nodes[key].dependence or Dependence() for key in problems}
+            return sample, {k: fit_problem(solvers[k], among[k], problems[k]) for k in problems}
+
+        return empty._made_by(make, progress)
+
+    def with_covariance(self, options: CovarianceOptions) -> "Completions":
+        """Keep the estimates, and take another covariance."""
+
+        def make(k: int) -> tuple[Any, dict[str, NodeFit]]:
+            network = self.network(k)
+            return network.sample, {
+                k: with_covariance(fit, options) for k, fit in network.nodes.items()
+            }
+
+        with_covariance(next(iter(self.network(0).nodes.values())), options)  # it refuses gaps
+        dependence = self.network(0).rows.dependence(options)  # type: ignore[union-attr]
+        return Completions(self.imputations, dependence)._made_by(make, True)
+
+    @cached_property
+    def _params(self) -> dict[str, Array]:
+        """By node: imputations by parameters."""
+        return {key: np.array([fits[key].params for fits in self.fits]) for key in self.fits[0]}
+
+    @cached_property
+    def _between(self) -> dict[str, Between]:
+        return {k: Between.of(v, self.fits[0][k].complete_df) for k, v in self._params.items()}
+
+    def _places(self, keys: Sequence[str], size: Callable[[NodeFit], int]) -> Array:
+        """Return where the `n_scored` parameters of ``keys`` lie, among ``size`` of each node."""
+        starts = np.cumsum([0, *map(size, self.fits[0].values())])
+        first = dict(zip(self.fits[0], starts, strict=False))
+        return np.concatenate([first[k] + np.arange(n_scored(self.fits[0][k])) for k in keys])
+
+    @cached_property
+    def _rubin_joint(self) -> Array:
+        """The robust covariance of all nodes' parameters, by Rubin's rules."""
+
+        def within(k: int) -> Array:
+            network = with_joint_covariance(self.network(k))
+            if network.joint_covariance is not None:
+                return network.joint_covariance
+            (fit,) = network.nodes.values()
+            return fit.covariance.dot(np.eye(fit.params.size))
+
+        deviations = np.vstack([between.deviations for between in self._between.values()])
+        return sum(map(within, range(len(self)))) / len(self) + deviations @ deviations.T
+
+    @property
+    def has_excess(self) -> bool:
+        """Whether the rows depend on one another."""
+        return self.dependence.groups is not None or self.dependence.maxlags > 0
+
+    @cached_property
+    def _excess(self) -> Array | None:
+        """What dependence between the rows adds to Rubin's covariance of the scored parameters."""
+        if not self.has_excess or (run := self.imputations.run) is None:
+            return None
+        params = {key: each.mean(axis=0) for key, each in self._params.items()}
+        covariance = dependent_covariance(run, map(self.network, range(len(self))), params)
+        scored = self._places(list(params), lambda fit: fit.params.size)
+        return covariance - self._rubin_joint[np.ix_(scored, scored)]
+
+    def excess(self, gradients: Mapping[str, Array]) -> Array | None:
+        """Return `_excess` for functions with these ``gradients``, by node."""
+        if self._excess is None:
+            return None
+        places = self._places(list(gradients), n_scored)
+        stacked = np.hstack([g[:, : n_scored(self.fits[0][key])] for key, g in gradients.items()])
+        return stacked @ self._excess[np.ix_(places, places)] @ stacked.T
+
+    def joint_covariance(self, keys: Sequence[str]) -> Array:
+        """Return the robust covariance of some nodes' pooled parameters."""
+        joint = self._rubin_joint.copy()
+        if self._excess is not None:
+            scored = self._places(list(self._params), lambda fit: fit.params.size)
+            joint[np.ix_(scored, scored)] += self._excess
+        owners = np.repeat(list(self._params), [each.shape[1] for each in self._params.values()])
+        places = np.concatenate([np.flatnonzero(owners == key) for key in keys])
+        return joint[np.ix_(places, places)]
+
+    def _pooled_fit(self, key: str, cohort: Cohort, refit: Callable[..., Any]) -> NodeFit:
+        fits, between = [each[key] for each in self.fits], self._between[key]
+        within = _summed([fit.covariance for fit in fits], np.full(len(fits), 1 / len(fits)))
+        rubin = covariance = _summed([Widened(within, between.deviations)], np.ones(1))
+        if (excess := self.excess({key: np.eye(n_scored(fits[0]))})) is not None:
+            covariance = _summed([rubin, DenseInverse(excess)], np.ones(2))
+
+        def inflation(places: list[int]) -> float:
+            ratios = covariance.diagonal()[places] / rubin.diagonal()[places]
+            return max(float(ratios.mean()), 1.0) if places else 1.0
+
+        first, smooths = self.network(0).nodes[key], {}
+        if first.penalties is not None or first.structure.predictors.smooths:
+            smooths = _smooth_tests(
+                [self.network(k).nodes[key] for k in range(len(self))], inflation
+            )
+        report = self.imputations.report
+        worst = min(
+            (fit.report for fit in fits),
+            key=lambda found: (found["converged"], -found["iterations"]),
+        )
+        return replace(
+            first,
+            params=self._params[key].mean(axis=0),
+            covariance=covariance,
+            report=worst | {"seconds": sum(fit.report["seconds"] for fit in fits)},
+            separated=sorted({k for fit in fits for k in fit.separated}),
+            collinear=sorted({k for fit in fits for k in fit.collinear}),
+            known_null=np.nan,
+            known_cohort=cohort,
+            pooling=Pooling(between, report, key, smooths, self, refit),
+            **{
+                k: float(np.mean([getattr(fit, k) for fit in fits]))
+                for k in ("loglik", "df", "df_model")
+            },
+        )
+
+    def pooled(self, refit: Callable[..., Any]) -> Network:
+        """Pool the estimates. The rows that go with them are the first imputation's."""
+        first = self.network(0)
+        cohort = Cohort.of(self.rows.observed, first.variables, first.episodes)
+        cohort = cohort.with_dependence(self.dependence)
+        nodes = {key: self._pooled_fit(key, cohort, refit) for key in first.nodes}
+        return replace(first, nodes=nodes, known_cohort=cohort)
