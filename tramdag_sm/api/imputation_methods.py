@@ -65,7 +65,7 @@ class ImputationMethods:
         raise NotImplementedError
 
     def _over_imputations(self, function: Callable[[Any], Any], refitted: bool = True) -> list[Any]:
-        """Call ``function`` on each imputation's results: as ``refitted``, or with the pooled estimate."""
+        """Apply ``function`` to each imputation's rows, ``refitted`` or with the pooled fit."""
         network = self._as_network()
 
         def of_one(k: int) -> Any:
@@ -147,8 +147,8 @@ class ImputationMethods:
         network = self._as_network()
         if network.pooling is None or network.completions is None:
             raise ValueError(
-                "This result holds no imputations: it was not fitted with missing='impute', no value "
-                "was missing, or its rows were removed."
+                "This result holds no imputations: it was not fitted with missing='impute', no "
+                "value was missing, or its rows were removed."
             )
         drawn = [
             name for name, model in network.pooling.report.models.items() if model != "left open"

@@ -151,12 +151,14 @@ def _pool_fits(results: Sequence[Any]) -> PooledResults:
             found.index[found.index != each[0].index]
         ):
             raise ValueError(
-                f"The fits do not all have {listing(odd, 3)} in the same place. Give each the same levels."
+                f"The fits do not all have {listing(odd, 3)} in the same place. Give each the "
+                "same levels."
             )
     df = min(fit.complete_df for fit in fits[0])
     notes = [f"{fit.structure.formula}: {fit.structure.notes()[0]}" for fit in fits[0]]
     notes.append(
-        "Tests and intervals use t with Barnard and Rubin's degrees of freedom. FMI is the fraction of missing information."
+        "Tests and intervals use t with Barnard and Rubin's degrees of freedom. FMI is the "
+        "fraction of missing information."
     )
     derived = pooled_estimates(on_outcome, df) if on_outcome[0] else None
     return PooledResults(pooled_estimates(each, df), derived, notes)

@@ -24,6 +24,7 @@ from tramdag_sm.node.episodes import Episodes
 from tramdag_sm.node.newdata import NewRows
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.dependence import CovarianceOptions
+from tramdag_sm.rows.dropped import warn_of_dropped_rows
 from tramdag_sm.rows.partitions.recipe import project
 from tramdag_sm.rows.partitions.rows import PartitionedRows
 from tramdag_sm.rows.source import RowSource
@@ -65,6 +66,9 @@ def fit_network(
         if isinstance(rows, PartitionedRows):  # a later query should need no pass
             cohort = rows.cohort.with_dependence(dependence)
             network = replace(with_joint_covariance(network), known_cohort=cohort)
+    is_nodewise = network.sample and network.sample.selection.missing == "nodewise"
+    for some in dict.fromkeys(each.rows for each in problems.values()) if is_nodewise else [rows]:
+        warn_of_dropped_rows(some)
     return replace(network, nodes={k: finished(fit, rows, passes) for k, fit in fits.items()})
 
 

@@ -127,6 +127,11 @@ class Network(Generic[Estimate]):
         """If the fit pools imputations, the first node's part in that."""
         return next(iter(self.nodes.values())).pooling
 
+    def _pooling(self, key: str) -> Pooling:
+        pooling = self.nodes[key].pooling
+        assert pooling is not None
+        return pooling
+
     @property
     def completions(self) -> Any:
         """The imputations of a pooled fit, unless its rows were removed."""
@@ -134,7 +139,7 @@ class Network(Generic[Estimate]):
 
     def with_fits(self, source: "Network") -> "Network":
         """Take these nodes of a pooled fit from another fit of all that were imputed together."""
-        nodes = {name: source.nodes[fit.pooling.key] for name, fit in self.nodes.items()}  # type: ignore[union-attr]
+        nodes = {name: source.nodes[self._pooling(name).key] for name in self.nodes}
         widest = max(nodes.values(), key=lambda fit: fit.counts.used)
         shared = widest.counts, widest.rows, widest.dependence, None, widest.known_cohort
         return Network(self.graph, nodes, *shared)
@@ -147,10 +152,9 @@ class Network(Generic[Estimate]):
         """Return what imputation adds to functions with these ``gradients``, by fit."""
         if self.pooling is None:
             return None
-        parts = [self.nodes[k].pooling.between.along(g) for k, g in gradients.items()]  # type: ignore[union-attr]
-        return Between(
-            sum(part.deviations for part in parts), min(part.complete_df for part in parts)
-        )  # type: ignore[arg-type]
+        parts = [self._pooling(key).between.along(g) for key, g in gradients.items()]
+        deviations = np.sum([part.deviations for part in parts], axis=0)
+        return Between(deviations, min(part.complete_df for part in parts))
 
     @property
     def is_robust(self) -> bool:

@@ -134,7 +134,7 @@ def pooled_findings(each: Sequence[Findings], excess: Findings | None = None) ->
 
     def pooled(path: str) -> Any:
         extra, found = parts(path, [excess]), parts(path)
-        return found and pooled_estimates(found, first.complete_df, extra and extra[0])
+        return found and pooled_estimates(found, first.complete_df, extra[0] if extra else None)
 
     against = exposure = None
     if (values := parts("against_model.values")) is not None:
@@ -153,9 +153,9 @@ def pooled_findings(each: Sequence[Findings], excess: Findings | None = None) ->
     if first.contrasts.draws is not None:
         notes[-1] = f"Each imputation's variance is that of {len(first.contrasts.draws):,} refits."
     notes.append(
-        f"Pooled over {len(each):,} imputations by Rubin's rules, with Barnard and Rubin's degrees of "
-        "freedom; FMI is the fraction of missing information. Even a doubly robust estimate relies "
-        "on the models that imputed, and on values being missing at random."
+        f"Pooled over {len(each):,} imputations by Rubin's rules, with Barnard and Rubin's "
+        "degrees of freedom; FMI is the fraction of missing information. The estimate relies on "
+        "the models that imputed, and on values being missing at random."
     )
     return replace(
         first,

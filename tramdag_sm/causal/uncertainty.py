@@ -61,7 +61,7 @@ def _linearised(totals: GroupSums, nodes: Iterable[str]) -> tuple[Array, dict[st
 
 
 def excess_of(network: Network, population: Population, estimand: Estimand) -> Estimates:
-    """Return a pooled fit's answers, with what dependence between rows adds to Rubin's covariance."""
+    """Return a pooled fit's answers, with what dependent rows add to Rubin's covariance."""
     params = {name: network.params[name] for name in estimand.plan.nodes}
     values, gradients = _linearised(population.sums(estimand, params, False), params)
     by_key = {network.nodes[k].pooling.key: g for k, g in network.by_fit(gradients).items()}

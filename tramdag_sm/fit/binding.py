@@ -171,7 +171,7 @@ def bind(
 def alone(
     specification: Specification, data: Any, subset: Any, groups: Any
 ) -> tuple[dict[str, Specification], Selection]:
-    """Make a DAG of a lone node, which chooses and weighs its own rows. A dot leaves out ``groups``."""
+    """Make a DAG of a lone node, which chooses and weighs its rows. A dot omits ``groups``."""
     if specification.formula.has_dot:
         data = data if is_partitioned(data) else as_frame(data)
         specification = without_dots(specification, data, groups)

@@ -13,6 +13,7 @@ from tramdag_sm.fit.partitions.fits import fit_together
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.fit.search.rounds import with_learnt_terms
 from tramdag_sm.rows.dependence import CovarianceOptions, Dependence
+from tramdag_sm.rows.dropped import warn_of_dropped_rows
 from tramdag_sm.rows.partitions.passes import PassCounter, together
 from tramdag_sm.rows.partitions.recipe import refuse
 from tramdag_sm.rows.partitions.rows import PartitionedRows
@@ -77,6 +78,7 @@ def fit_node(problem: Problem, solver: SolverOptions, options: CovarianceOptions
         elif rows is not bound:
             problem = replace(problem, rows=rows)
         fits, _ = fit_nodes(rows, dependence, {name: problem}, {name: solver}, options.is_default)
+    warn_of_dropped_rows(rows)
     return finished(fits[name], bound, passes)
 
 

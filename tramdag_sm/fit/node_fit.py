@@ -129,8 +129,8 @@ class NodeFit(NodeEstimate):
         self.require_rows(purpose)
         if self.pooling is not None:
             raise ValueError(
-                f"{purpose} needs one likelihood, and a pooled fit has one for each imputation. Use "
-                "its Wald tests and intervals."
+                f"{purpose} needs one likelihood, and a pooled fit has one for each imputation. "
+                "Use its Wald tests and intervals."
             )
         if not self.report["converged"]:
             raise ValueError(
@@ -254,11 +254,9 @@ class NodeFit(NodeEstimate):
     def _public_between(self) -> Between:
         assert self.pooling is not None
         between, to_public = self.pooling.between, self.structure.coordinates.to_public
-        ends = (
-            [to_public(self.params + step * move) for move in between.deviations.T]
-            for step in (1e-3, -1e-3)
-        )
-        return replace(between, deviations=np.subtract(*ends).T / 2e-3)
+        moves = 1e-3 * between.deviations.T
+        slopes = [to_public(self.params + move) - to_public(self.params - move) for move in moves]
+        return replace(between, deviations=np.transpose(slopes) / 2e-3)
 
     def information_frame(self) -> pd.DataFrame:
         """Tabulate a pooled fit's degrees of freedom and fractions of missing information."""

@@ -74,7 +74,7 @@ class Pooling:
 def over_imputations(
     function: Callable[[int], Result], count: int, progress: bool = True
 ) -> list[Result]:
-    """Apply ``function`` to each imputation's number on the thread pool, and warn of things once."""
+    """Apply ``function`` to each imputation's number on the thread pool, warning only once."""
     found = thread_map(partial(collecting_warnings, function), range(count))
     results, warnings = zip(*progress_bar("Imputations", found, count, progress), strict=True)
     warn_once_each(warning for some in warnings for warning in some)

@@ -79,8 +79,8 @@ class Factor:
         """Flag the rows that have a finite value, or a known level."""
         values, expression = self._values(table, strict=False), self.expression
         defined = np.isfinite(values) if self.levels is None else values >= 0
-        defined = defined.reshape(table.n_rows, -1).all(axis=1)
-        return defined & ~expression.lacking(table) if expression.optional else defined
+        flags = np.asarray(defined.reshape(table.n_rows, -1).all(axis=1))
+        return flags & ~expression.lacking(table) if expression.optional else flags
 
     def _values(self, table: Table, strict: bool = True) -> Array:
         column = bare_values(self.expression.evaluate(table, strict))

@@ -56,8 +56,10 @@ class Chain:
     def completed(self) -> Table:
         """Draw the other missing values too."""
         table = self._copy(self.table)
-        for part in (*self.model.unknowns, *self.model.follow_ups):
-            part.complete(table, self._draws, self.random)
+        for unknown in self.model.unknowns:
+            unknown.complete(table, self._draws, self.random)
+        for follow_up in self.model.follow_ups:
+            follow_up.complete(table, self._draws, self.random)
         return table
 
     def summaries(self) -> Array:

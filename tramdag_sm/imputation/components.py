@@ -73,7 +73,7 @@ class Component:
         return replace(self, fit=estimate(problem))
 
     def log_density(self, table: Table, rows: Array, params: Array) -> Array:
-        """Score changed copies of some ``rows``. One that a term cannot read gets minus infinity."""
+        """Score changed copies of some ``rows``. One that a term cannot read is impossible."""
         predictors, counts = self.structure.predictors, self.counts[rows]
         if counts.all():
             try:

@@ -9,7 +9,14 @@ import numpy as np
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.causal.fitting import fit_network
 from tramdag_sm.causal.network import Network
-from tramdag_sm.errors import ConvergenceWarning, check_count, collecting_warnings, warn
+from tramdag_sm.errors import (
+    ConvergenceWarning,
+    FewClustersWarning,
+    check_count,
+    collecting_warnings,
+    warn,
+    warn_once_each,
+)
 from tramdag_sm.fit.binding import bind
 from tramdag_sm.fit.estimate import SolverOptions
 from tramdag_sm.fit.pooling import ImputationReport
@@ -115,7 +122,10 @@ def draw_imputations(
         first = _completed(roles, sample, fitted, [table], moved).sample(0)
         rows, problems = bind(specifications, first.frame, first.selection, covariance.groups)
         solvers = dict.fromkeys(problems, SolverOptions())
-        return collecting_warnings(fit_network, rows, problems, solvers, covariance)[0]
+        network, held = collecting_warnings(fit_network, rows, problems, solvers, covariance)
+        # The imputations' own fits give the other warnings.
+        warn_once_each(warning for warning in held if warning[1] is FewClustersWarning)
+        return network
 
     run, tables, models = None, [cells.table] * options.count, {}
     if not cells.blank:

@@ -14,6 +14,7 @@ from tramdag_sm.errors import listing
 from tramdag_sm.fit.binding import bind
 from tramdag_sm.fit.cohort import weighing
 from tramdag_sm.fit.estimate import SolverOptions
+from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.imputation.completions import Completions
 from tramdag_sm.imputation.drawing import ImputationOptions, draw_imputations, gaps_of
 from tramdag_sm.imputation.selection import Roles, one_row_each
@@ -21,6 +22,7 @@ from tramdag_sm.imputation.working import ImputationKinds
 from tramdag_sm.node.competing.structure import node_of
 from tramdag_sm.node.specification import Specification
 from tramdag_sm.rows.dependence import CovarianceOptions
+from tramdag_sm.rows.dropped import warn_of_dropped_rows
 from tramdag_sm.rows.partitions.passes import is_partitioned
 from tramdag_sm.rows.partitions.recipe import refuse
 from tramdag_sm.rows.sample import OFFSET, Selection
@@ -60,23 +62,20 @@ def fit_specifications(
                 completions = Completions.of(
                     imputations, solvers_of(network.nodes, solver, starts), options.progress
                 )
-                return completions.pooled(
-                    refitter(network, specifications_of(network), options.kinds)
-                )
+                warn_of_dropped_rows(sample, "Their blanks are of a kind that cannot be imputed")
+                bound = {
+                    k: fit.require_problem("").specification for k, fit in network.nodes.items()
+                }
+                return completions.pooled(refitter(network.nodes, bound, options.kinds))
             data = imputations.rows.sample(0).frame
     rows, problems = bind(specifications, data, selection, covariance.groups)
     return fit_network(rows, problems, solvers_of(problems, solver, starts), covariance)
 
 
-def specifications_of(network: Network) -> Specifications:
-    """Return the specification of each fit, from its rows."""
-    return {key: fit.require_problem("").specification for key, fit in network.nodes.items()}
-
-
-def _by_node(network: Network, specifications: Specifications) -> Specifications:
+def _by_node(fits: Mapping[str, NodeFit], specifications: Specifications) -> Specifications:
     """Join the causes of a node again, and leave out the options that are values of single rows."""
     found = {}
-    for key, fit in network.nodes.items():
+    for key, fit in fits.items():
         node, names = specifications[key], ("freq_weights", "sample_weights")
         dropped: dict[str, Any] = dict.fromkeys([*names, "causes"])
         offset = node.offset if isinstance(node.offset, str | None) else 0.0
@@ -109,16 +108,18 @@ def _refit(
     )
 
 
-def refitter(network: Network, specifications: Specifications, kinds: ImputationKinds) -> Any:
+def refitter(
+    fits: Mapping[str, NodeFit], specifications: Specifications, kinds: ImputationKinds
+) -> Any:
     """Return what makes a pooled fit again from its rows, with the same seed."""
-    return partial(_refit, _by_node(network, specifications), kinds)
+    return partial(_refit, _by_node(fits, specifications), kinds)
 
 
 def impute_frames(
     network: Network, specifications: Specifications, data: Any, options: ImputationOptions
 ) -> list[pd.DataFrame]:
     """Complete ``data``, or the fitted rows. Without its rows, the fit learns from ``data``."""
-    nodes = _by_node(network, specifications)
+    nodes = _by_node(network.nodes, specifications)
     pooling, fitted = network.pooling, network.sample
     if pooling is not None and pooling.completions is not None:
         fitted = pooling.completions.rows.observed

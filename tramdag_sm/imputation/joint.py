@@ -77,8 +77,9 @@ class JointModel:
 
     @cached_property
     def _parts(self) -> tuple[dict[int, Component], list[Unknown]]:
-        """Work from the leaves up, since a blank matters only if something observed depends on it."""
-        cells, components, unknowns = self.cells, {}, []
+        """Work from the leaves up: a blank matters only if something observed depends on it."""
+        components: dict[int, Component] = {}
+        cells, unknowns = self.cells, []
         models = [*self.exogenous.values(), *self.nodes.values(), *self.censoring.values()]
         for fit, describes in reversed(models):
             outcome = fit.structure.outcome
@@ -140,7 +141,7 @@ class JointModel:
 
     def describe(self) -> dict[str, str]:
         """Say which model each variable is drawn from."""
-        words = {}
+        words: dict[str, str] = {}
         for key, (fit, _) in [*self.exogenous.items(), *self.nodes.items()]:
             is_own = key in self.nodes and key not in self.stand_ins
             model = f"{'its node' if is_own else 'working model'} ({fit.structure.kind.name})"

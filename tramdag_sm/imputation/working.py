@@ -1,4 +1,4 @@
-"""Working models of what has no node: exogenous variables, censoring, and a status given its time."""
+"""Working models of what has no node: exogenous variables, censoring, and a missing status."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +12,7 @@ from tramdag_sm.fit.binding import rebind
 from tramdag_sm.fit.estimate import estimate
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.penalties import WEAK_PRIOR
+from tramdag_sm.formula.code import Term
 from tramdag_sm.formula.syntax import Formula
 from tramdag_sm.inference.checks.node import spline_columns
 from tramdag_sm.inference.hypothesis import Hypothesis
@@ -40,7 +41,7 @@ class ImputationKinds(NamedTuple):
         if is_number(observed) and count > FEW_VALUES and not is_coded:
             return self.continuous
         is_ordered = is_number(observed) or getattr(observed, "ordered", False)
-        return [*self.ordinal * is_ordered, self.unordered]
+        return [*(self.ordinal if is_ordered else ()), self.unordered]
 
 
 def _aic(fit: NodeFit) -> float:
@@ -88,7 +89,7 @@ def _enriched(fit: NodeFit, response: Formula, adjusters: Adjusters, sample: Sam
 def working_model(
     kinds: Sequence[Kind], response: Formula, adjusters: Adjusters, sample: Sample
 ) -> NodeFit:
-    """Fit the best of the ``kinds`` on the nodes' own terms, with curves where the rows show any."""
+    """Fit the best of the ``kinds`` on the nodes' own terms, with any curves that the rows show."""
     # A term that is constant in these rows, as it may be among the observed ones, has no use.
     varying = {k for k in adjusters.variables if len(seen_levels(sample.table[k])[0]) > 1}
     reads = {code: {*factor.expression.variables} for code, factor in adjusters.factors.items()}
@@ -96,7 +97,8 @@ def working_model(
     curved = {name: ends for name, ends in adjusters.curved.items() if name in varying}
     adjusters = replace(adjusters, terms=terms, curved=curved, are_many=False)
     fits, failure = [], None
-    for some in (terms, [term for term in terms if len(term) == 1]):
+    main: list[Term] = [term for term in terms if len(term) == 1]
+    for some in (terms, main):
         for kind in kinds:
             try:
                 fits.append(_fit(kind, response, replace(adjusters, terms=some, curved={}), sample))

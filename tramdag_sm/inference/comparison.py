@@ -49,7 +49,7 @@ def _n_free(fit: NodeFit) -> float:
 
 
 def _wald_test(fit: NodeFit, places: Array) -> ChiSquare:
-    """Test a pooled fit's coefficients. The statistic is the chi-squared one of the F test's p-value."""
+    """Test a pooled fit's coefficients by F, and give the chi-squared test of the same p-value."""
     if {*places} & {*fit.separated}:
         return ChiSquare(np.nan, places.size, "infinite estimate")
     selected = np.equal.outer(places, np.arange(fit.params.size)).astype(float)
@@ -76,8 +76,8 @@ def _pooled_comparison(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
     is_nested = places.size and {*kept} <= {*names} and rest(full) == rest(restricted)
     if not is_nested or is_penalized(full)[places].any():
         raise ValueError(
-            "A pooled fit is compared by a Wald test, so `restricted` must be the same model of the "
-            "same rows, less some unpenalised terms. `wald_test` takes other hypotheses."
+            "A pooled fit is compared by a Wald test, so `restricted` must be the same model of "
+            "the same rows, less some unpenalised terms. `wald_test` takes other hypotheses."
         )
     test = _wald_test(full, places)
     return ChiSquareResult(test.statistic, test.pvalue, test.df)

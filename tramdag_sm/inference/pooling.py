@@ -61,7 +61,7 @@ def mean_frame(frames: Iterable[Any]) -> Any:
 
 
 def pooled_tests(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Pool tables of the same chi-squared tests, which have a ``statistic`` and ``df`` in each row."""
+    """Pool tables of the same chi-squared tests, with a ``statistic`` and ``df`` in each row."""
     pooled = frames[0].astype({"df": float})
     for label in pooled.index:
         rows = [frame.loc[label] for frame in frames]
@@ -78,7 +78,8 @@ def _pooled_findings(checks: Sequence[Check]) -> list[Finding]:
     by_term: dict[str, list[Finding]] = {}
     for finding in (finding for check in checks for finding in check.findings()):
         by_term.setdefault(finding.term, []).append(finding)
-    pooled, tests = [], {}
+    pooled = []
+    tests: dict[int, ChiSquare] = {}
     for found in by_term.values():
         tested = [each for each in found if each.test is not None]
         if len(tested) < max(len(checks) / 2, 2):

@@ -73,7 +73,7 @@ class Likelihood(ABC):
         return None
 
     def completed(self, params: Array, random: np.random.Generator | None = None) -> Array:
-        """Return a solver's ``params``, with any that follow from the others filled in, or drawn."""
+        """Return a solver's ``params``, with any that follow from the others filled in or drawn."""
         return params
 
     def unweighted(self: Self) -> Self:

@@ -154,7 +154,7 @@ class Summed(Covariance):
     """A sum of covariances times their ``factors``. A smaller one covers the leading parameters."""
 
     def __init__(self, parts: list[Covariance], factors: Array) -> None:
-        self.parts, self.factors, self.size = parts, factors, parts[0].size
+        self.parts, self.factors, self.size = parts, factors, parts[0].size if parts else 0
 
     def dot(self, vectors: Array) -> Array:
         total = np.zeros(vectors.shape)

@@ -103,8 +103,8 @@ def fit_report(tables: list[TextTable], notes: list[str], fits: Collection[NodeF
     notes = [
         *notes,
         f"Pooled over {pooling.between.count:,} imputations by Rubin's rules, with Barnard and "
-        "Rubin's degrees of freedom; FMI is the fraction of missing information. Values are taken to "
-        "be missing at random, given the other variables of the model.",
+        "Rubin's degrees of freedom; FMI is the fraction of missing information. Values are taken "
+        "to be missing at random, given the other variables of the model.",
         ("" if report.has_mixed else "WARNING: ") + report.mixing,
     ]
     worst = max(

@@ -53,7 +53,7 @@ class CompletedRows:
         return np.arange(len(self.observed.frame))[self.observed.positions]
 
     def frame(self, k: int) -> pd.DataFrame:
-        """Return a copy of the user's frame, with only blanks changed, and only to finite values."""
+        """Return a copy of the user's frame, in which only blanks change, to finite values."""
         frame = self.observed.frame.copy()
         for name, rows in self.changed.items():
             values = self.values[k][name]

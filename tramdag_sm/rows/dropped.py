@@ -13,6 +13,7 @@ from tramdag_sm.rows.sample import Sample, complete_rows
 from tramdag_sm.rows.source import RowSource
 from tramdag_sm.rows.table import fetch, missing_rows
 
+_IMPUTE = "A fit with missing='impute' keeps them"
 _SHARE = 0.05
 _LEVEL = 0.01  # the chance of a warning when rows are dropped completely at random
 _NOTABLE = 0.1  # a standardised difference
@@ -62,17 +63,17 @@ def _unlike(sample: Sample) -> list[str]:
     return list(dict.fromkeys(notable))
 
 
-def warn_of_dropped_rows(rows: RowSource, what: str) -> None:
-    """Warn if over 5% of the rows were dropped from the fit of ``what``, and differ from the rest."""
+def warn_of_dropped_rows(rows: RowSource, remedy: str = _IMPUTE) -> None:
+    """Warn if over 5% of the rows were dropped for missing values, and differ from the rest."""
     counts = rows.counts
     if counts.missing <= _SHARE * (total := counts.used + counts.missing):
         return
     sample = rows.thinned(_MOST_ROWS) if isinstance(rows, PartitionedRows) else rows.in_memory("")
     if names := _unlike(sample):
         warn(
-            f"{counts.missing:,} of {total:,} rows ({counts.missing / total:.0%}) were dropped from "
-            f"{what} for missing values, and they differ from the rest in {listing(names, 5)}. "
-            "The rest may give biased coefficients and effects. missing='impute' uses every row; "
-            "see 'Missing values' in the manual.",
+            f"{counts.missing:,} of {total:,} rows ({counts.missing / total:.0%}) were dropped for "
+            f"missing values, and they differ from the rest in {listing(names, 5)}. So the rest "
+            f"may give biased coefficients and effects. {remedy}; see 'Missing values' in the "
+            "manual.",
             MissingDataWarning,
         )

@@ -8,6 +8,8 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.cohort import Cohort
+from tramdag_sm.fit.pooling import ImputationReport
+from tramdag_sm.fit.rubin import Between
 from tramdag_sm.formula.causes import MAX_CAUSES, Causes
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.outcome import Outcome
@@ -18,7 +20,7 @@ from tramdag_sm.formula.terms.margins import Blend, Margin
 from tramdag_sm.formula.terms.smooth_terms import SmoothBlock
 from tramdag_sm.formula.terms.strata import Ramp, Strata
 from tramdag_sm.node.predictors import MAX_PARAMS, Predictors
-from tramdag_sm.optimize.curvature import Widened
+from tramdag_sm.optimize.curvature import Summed, Widened
 from tramdag_sm.optimize.penalties import Penalties
 from tramdag_sm.rows.column_types import COLUMN_KINDS, ColumnType
 from tramdag_sm.rows.dependence import COV_TYPES, Dependence
@@ -167,6 +169,25 @@ def widened(covariance: Widened) -> None:
         len(covariance.columns) == covariance.size and finite(covariance.columns),
         "a covariance is wrong",
     )
+
+
+def summed(covariance: Summed) -> None:
+    """Check a pooled covariance that is not held whole."""
+    parts, factors = covariance.parts, covariance.factors
+    fits = len(parts) == factors.size and all(part.size <= covariance.size for part in parts)
+    require(fits and finite(factors), "a covariance is wrong")
+
+
+def between(between: Between) -> None:
+    """Check the variation between imputations."""
+    fits = between.count > 1 and between.complete_df >= 1 and finite(between.deviations)
+    require(fits, "its imputations are wrong")
+
+
+def imputation(report: ImputationReport) -> None:
+    """Check the account of the imputations."""
+    fits = report.counts.keys() == report.models.keys() and report.counts and report.seed >= 0
+    require(fits, "its imputations are wrong")
 
 
 def strata(strata: Strata) -> None:

@@ -94,6 +94,16 @@ def build_node(
         labels = {OVERALL, *(term.label for term in fit.structure.predictors.smooths)}
         fits = tests.keys() == labels and all(test.size == 2 for test in tests.values())
         require(fits, "its tests are wrong")
+    if (pooling := fit.pooling) is not None:
+        labels = {term.label for term in fit.structure.predictors.smooths}
+        labels |= {OVERALL} if fit.penalties else set()
+        fits = pooling.smooths.keys() == labels and all(
+            v.size == 3 for v in pooling.smooths.values()
+        )
+        fits = (
+            fits and len(pooling.between.deviations) == size and pooling.key in pooling.report.keys
+        )
+        require(fits and rows is None, "its imputations are wrong")
     has_groups = fit.dependence is None or fit.dependence.groups is not None
     fits = fit.cov_type != "jackknife" or ((fit.n_clusters or 0) > 1 and has_groups)
     require(fits, "it lacks its clusters")
@@ -161,6 +171,11 @@ def view_graph(saved: Saved, context: Context) -> dict[str, Any]:
 def build_dag(nodes: dict[str, Saved], rows: SavedRows | None, **fields: Any) -> Saved:
     """Build a fitted DAG."""
     dag = _network(nodes, rows, **fields)
+    pooled = {
+        fit.pooling and (fit.pooling.between.count, id(fit.pooling.report))
+        for fit in dag.nodes.values()
+    }
+    require(len(pooled) == 1, "its imputations are wrong")
     joint, size = fields["joint_covariance"], sum(fit.params.size for fit in dag.nodes.values())
     require(joint is None or joint.shape == (size, size), "its joint covariance is wrong")
     require((rows is None) == (dag.dependence is None), "it lacks its rows")

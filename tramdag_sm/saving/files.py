@@ -64,6 +64,11 @@ def _rows(sample: object, nodes: _Nodes, remove_data: bool) -> SavedRows | None:
         for node in nodes:
             node.structure.check_privacy(node.counts)
         return None
+    if any(node.pooling for node in nodes):
+        raise ValueError(
+            "A pooled fit is saved without its rows. Pass them to the loaded fit as `population=`, "
+            "which imputes them again with the same seed, or save the frames of `impute()`."
+        )
     if not isinstance(sample, Sample):
         raise ValueError(
             "This result holds no rows in memory to keep: they were removed, or are in a Dask "

@@ -5,6 +5,8 @@ Files in this format must open in every later release. To change a record, raise
 """
 
 from tramdag_sm.fit.cohort import Cohort, Digest
+from tramdag_sm.fit.pooling import ImputationReport, Pooling
+from tramdag_sm.fit.rubin import Between
 from tramdag_sm.formula.causes import Causes
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.factors import Factor
@@ -19,7 +21,7 @@ from tramdag_sm.formula.terms.smooth_terms import TERMS, SmoothBlock
 from tramdag_sm.formula.terms.strata import Ramp, Strata
 from tramdag_sm.node.predictors import Predictors
 from tramdag_sm.node.specification import Specification
-from tramdag_sm.optimize.curvature import BorderedInverse, DenseInverse, Widened
+from tramdag_sm.optimize.curvature import BorderedInverse, DenseInverse, Summed, Widened
 from tramdag_sm.optimize.penalties import Penalties
 from tramdag_sm.rows.column_types import ColumnType
 from tramdag_sm.rows.dependence import Dependence
@@ -149,6 +151,17 @@ SHARED_RECORDS = {
     "widened": stored(
         Widened, "base:covariance columns:f2", check=checks.widened, role="covariance"
     ),
+    "summed": stored(
+        Summed, "parts:[covariance] factors:f1", check=checks.summed, role="covariance"
+    ),
+    "between": stored(Between, "deviations:f2 complete_df:real", check=checks.between),
+    "imputation": stored(
+        ImputationReport,
+        """counts:{int} models:{text} incomplete_rows:int keys:[text] seed:int spacing:int
+        correlation:real""",
+        check=checks.imputation,
+    ),
+    "pooling": stored(Pooling, "between:between report:imputation key:text smooths:{f1}"),
     "penalties": stored(
         Penalties,
         """contrasts:f2 profiles:f2 weights:f1 terms:[text] automatic:b1 design_effects:f1?
@@ -186,7 +199,7 @@ SHARED_RECORDS = {
         counts:counts df:real df_model:real separated:[int] collinear:[int] penalties:penalties?
         prior:prior? history:{f1}? method:text converged:flag stop_reason:text iterations:int
         grad_norm:real decrement:real seconds:real passes:int? rows:rows? dependence:dependence?
-        cohort:cohort? smooth_tests:{f1}?""",
+        cohort:cohort? smooth_tests:{f1}? pooling:pooling?""",
         build=contents.build_node,
         view=contents.view_node,
     ),

@@ -94,6 +94,7 @@ def _from_4(records: Records) -> Records:
 _ADDED_IN_6: dict[str, dict[str, Any]] = {
     "outcome": {"causes": None, "status": None},
     "formula": {"censored": 0},
+    "node": {"pooling": None},
     "specification": {"causes": None},
     "transformation": {"outlived": None},
 }

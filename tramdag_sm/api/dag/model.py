@@ -31,6 +31,7 @@ from tramdag_sm.node.specification import Specification, read_ridge
 from tramdag_sm.plots.graph import plot_roles
 from tramdag_sm.reporting.canvas import Axes
 from tramdag_sm.rows.dependence import CovarianceOptions
+from tramdag_sm.rows.dropped import warn_of_dropped_rows
 from tramdag_sm.rows.partitions.passes import is_partitioned
 from tramdag_sm.rows.partitions.rows import refuse_covariance
 from tramdag_sm.rows.sample import Selection
@@ -308,6 +309,7 @@ class TramDAG(GraphMethods):
         options = SamplerOptions(method, prior_sd, draws, progress)
         selection = Selection(freq_weights, sample_weights, missing)
         rows, problems = self._bind(as_frame(data), selection)
+        warn_of_dropped_rows(rows)
         return TramDAGPosterior(sample_network(problems, rows, options, rng), progress)
 
     def _starts(self, start_params: Any) -> dict[str, Any]:

@@ -34,6 +34,7 @@ from tramdag_sm.node.specification import ROW_OPTIONS, Kind, Specification, read
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.optimize.sums import INFORMATION, SCORE, VALUE, Sums
 from tramdag_sm.rows.dependence import CovarianceOptions
+from tramdag_sm.rows.dropped import warn_of_dropped_rows
 from tramdag_sm.rows.partitions.passes import is_partitioned
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import as_frame
@@ -316,6 +317,7 @@ class NodeModel(GenericLikelihoodModel):
         self.specification.require_one_cause("`fit_bayes`")
         options = SamplerOptions(method, prior_sd, draws, progress)
         problem = self._bound(None if data is None else as_frame(data))
+        warn_of_dropped_rows(problem.rows)
         return PosteriorResults(sample_node(problem, options, rng), progress)
 
     def _internal(self, params: Any) -> tuple[Array, Array]:

@@ -49,6 +49,11 @@ class NodeResults(
     # Plain class attributes, so that the constructor can set what statsmodels computes lazily.
     llf = aic = bic = df_modelwc = np.nan
 
+    @property
+    def _results(self) -> "NodeResults":
+        """statsmodels' MICE unwraps results under this name."""
+        return self
+
     def _labelled(self, values: Array) -> pd.Series:
         return pd.Series(values.copy(), self._names, copy=False)
 

@@ -39,6 +39,10 @@ def _chosen(recipe: Recipe, frame: pd.DataFrame) -> pd.DataFrame:
     return frame.iloc[recipe.select(frame).positions] if len(frame) else frame
 
 
+def _every(step: slice, frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.iloc[step]
+
+
 def refuse_covariance(cov_type: str) -> None:
     """Refuse a covariance that partitions cannot give."""
     if cov_type == "HAC":
@@ -103,6 +107,12 @@ class PartitionedRows(Remote, RowSource):
             return self
         recipe = replace(self.recipe, variables=tuple(variables), beside=())
         return PartitionedRows(self.data, recipe)
+
+    def thinned(self, count: int) -> Sample:
+        """Select from about ``count`` evenly spaced rows of the data, in one pass."""
+        step = slice(None, None, -(-(self.counts.used + self.counts.missing) // count))
+        frames = compute(*(task(partial(_every, step), frame) for frame in self._read.to_delayed()))
+        return self.recipe.select(pd.concat(frames))
 
     def lazy_frame(self) -> Any:
         """Return the selected rows as a Dask DataFrame."""
