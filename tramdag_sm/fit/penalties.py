@@ -16,6 +16,9 @@ from tramdag_sm.optimize.penalties import Penalties, PenaltyPart
 RIDGE = "ridge"
 #: As a working model's ``ridge``: a prior that only keeps the coefficients finite.
 WEAK_PRIOR = "weak"
+#: As that, but firmer on levels, so that a rare one's coefficient can be drawn from its posterior.
+MILD_PRIOR = "mild"
+_MILD_PRECISION = 2.5**-2  # per level
 _WEAK_PRECISION = 1e-3  # per standard deviation of a column, or per level
 _MANY_LEVELS = 12  # a factor with more is shrunk like a random effect
 _HELD = 1e3  # times the rows: a penalty that holds a coefficient at zero
@@ -77,8 +80,11 @@ def _ridge_part(problem: Problem, free: Array) -> PenaltyPart:
 def _weak_parts(problem: Problem, free: Array) -> Iterator[PenaltyPart]:
     """Penalise the ``free`` coefficients weakly, and a factor's levels about their mean."""
     spread, free = problem.structure.coordinates.spread, free.copy()
+    is_mild, profile = problem.specification.ridge == MILD_PRIOR, _variances(problem)
     for block, places in problem.structure.predictors.blocks:
-        count = len(block.factors[0].levels or ())
+        count, ranges = len(block.factors[0].levels or ()), problem.structure.ranges
+        if is_mild and all(f.levels or ranges.get(f.name) == (0, 1) for f in block.factors):
+            profile[places] = _MILD_PRECISION / _WEAK_PRECISION / spread[places] ** 2
         if block.is_smooth or len(block.factors) > 1 or count < 3 or len(places) != count - 1:
             continue
         coding = block.contrasts[0]
@@ -87,10 +93,9 @@ def _weak_parts(problem: Problem, free: Array) -> Iterator[PenaltyPart]:
         rows = np.zeros((count - 1, free.size))
         rows[:, places], free[places] = linalg.helmert(count) @ coding / spread[places], False
         is_shrunk = count > _MANY_LEVELS
-        weight = 1.0 if is_shrunk else _WEAK_PRECISION
+        weight = 1.0 if is_shrunk else _MILD_PRECISION if is_mild else _WEAK_PRECISION
         yield PenaltyPart(block.term, rows, np.ones((1, count - 1)), weight, is_shrunk)
-    profile = _variances(problem)[None, free]
-    yield PenaltyPart(RIDGE, np.eye(free.size)[free], profile, _WEAK_PRECISION, False)
+    yield PenaltyPart(RIDGE, np.eye(free.size)[free], profile[None, free], _WEAK_PRECISION, False)
 
 
 def undersmoothed(penalties: Penalties, inverse: Covariance) -> Penalties:
@@ -114,7 +119,7 @@ def penalties_of(problem: Problem, params: Array) -> Penalties | None:
         smooth = np.zeros(len(predictors.names), bool)
         for part in parts:
             smooth |= part.contrasts.any(axis=0)
-        is_weak = problem.specification.ridge == WEAK_PRIOR
+        is_weak = problem.specification.ridge in (WEAK_PRIOR, MILD_PRIOR)
         parts += _weak_parts(problem, ~smooth) if is_weak else [_ridge_part(problem, ~smooth)]
     size = params.size if predictors.changes_baseline else structure.n_outer
     parts = [_in_all_equations(part, structure, size) for part in parts]

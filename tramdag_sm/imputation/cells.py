@@ -108,6 +108,13 @@ class Cells:
         """Flag each person's earliest row."""
         return self.earliest == np.arange(self.earliest.size)
 
+    @property
+    def sample_weights(self) -> Array | None:
+        """The weights apart from the frequencies, if there are any."""
+        if self.weights is None or "sample" not in self.weighting:
+            return None
+        return self.weights if self.repeats is None else self.weights / self.repeats
+
     def known(self, names: list[str]) -> Array:
         """Flag the rows that have a value in all these columns."""
         gaps = [self.blank[name] for name in names if name in self.blank]

@@ -122,7 +122,16 @@ class Completions:
         def make(k: int) -> tuple[Any, dict[str, NodeFit]]:
             sample, problems = empty._problems(k)
             among = {key: template.nodes[key].dependence or Dependence() for key in problems}
-            return sample, {k: fit_problem(solvers[k], among[k], problems[k]) for k in problems}
+            try:
+                return sample, {
+                    key: fit_problem(solvers[key], among[key], problems[key]) for key in problems
+                }
+            except ValueError as error:
+                error.args = (
+                    f"In one imputation: {error} Merge any levels or cells that hardly a "
+                    "complete row has.",
+                )
+                raise
 
         return empty._made_by(make, progress)
 

@@ -22,7 +22,7 @@ from tramdag_sm.fit.estimate import SolverOptions
 from tramdag_sm.fit.pooling import ImputationReport
 from tramdag_sm.imputation.cells import Cells
 from tramdag_sm.imputation.chains import Run, pilot, run_chains
-from tramdag_sm.imputation.joint import learn_joint_model
+from tramdag_sm.imputation.learning import learn_joint_model
 from tramdag_sm.imputation.selection import Roles
 from tramdag_sm.imputation.working import ImputationKinds
 from tramdag_sm.node.specification import Specification

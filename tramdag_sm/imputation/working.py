@@ -7,18 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tramdag_sm.arrays import Array
 from tramdag_sm.causal.weighting.working import Adjusters
 from tramdag_sm.fit.binding import rebind
 from tramdag_sm.fit.estimate import estimate
 from tramdag_sm.fit.node_fit import NodeFit
-from tramdag_sm.fit.penalties import WEAK_PRIOR
-from tramdag_sm.formula.code import Term
+from tramdag_sm.fit.penalties import MILD_PRIOR
 from tramdag_sm.formula.syntax import Formula
+from tramdag_sm.imputation.cells import Cells
 from tramdag_sm.inference.checks.node import spline_columns
 from tramdag_sm.inference.hypothesis import Hypothesis
 from tramdag_sm.node.specification import Kind
 from tramdag_sm.rows.sample import Sample
-from tramdag_sm.rows.table import Column, is_number, seen_levels
+from tramdag_sm.rows.table import Column, Table, is_number, seen_levels
 
 FEW_VALUES = 7  # a number with no more is treated as levels
 _ROWS_PER_COLUMN = 10  # with fewer, the coefficients are shrunk
@@ -52,13 +53,13 @@ def _fit(kind: Kind, response: Formula, adjusters: Adjusters, sample: Sample) ->
     specification = next(iter(adjusters.specifications(kind, response, sample.counts.nobs, False)))
     problem = rebind(specification, sample)
     is_wide = problem.structure.n_outer * _ROWS_PER_COLUMN > sample.counts.nobs
-    fit = estimate(problem.with_ridge("auto" if is_wide else WEAK_PRIOR))
+    fit = estimate(problem.with_ridge("auto" if is_wide else MILD_PRIOR))
     if not fit.report["converged"]:
         raise ValueError(f"The fit did not converge ({fit.report['stop_reason']}).")
     return fit
 
 
-def _is_needed(fit: NodeFit, shift: np.ndarray, scale: np.ndarray) -> bool:
+def _is_needed(fit: NodeFit, shift: Array, scale: Array) -> bool:
     with suppress(ValueError):
         return Hypothesis.adding(fit, *fit.extended(shift, scale)).score_test().pvalue < _LEVEL
     return False
@@ -86,32 +87,69 @@ def _enriched(fit: NodeFit, response: Formula, adjusters: Adjusters, sample: Sam
     return fit
 
 
-def working_model(
+def _best_fit(
     kinds: Sequence[Kind], response: Formula, adjusters: Adjusters, sample: Sample
 ) -> NodeFit:
-    """Fit the best of the ``kinds`` on the nodes' own terms, with any curves that the rows show."""
-    # A term that is constant in these rows, as it may be among the observed ones, has no use.
+    fits, failure = [], None
+    for kind in kinds:
+        try:
+            fits.append(_fit(kind, response, replace(adjusters, curved={}), sample))
+        except ValueError as error:
+            failure = error
+    if not fits:
+        raise ValueError(
+            f"No {response.text} could be fitted, to impute from. {failure}"
+        ) from failure
+    return min(fits, key=_aic)
+
+
+def _first_of_each_level(adjusters: Adjusters, table: Table, rows: Array, everyone: Array) -> Array:
+    """Add to ``rows`` the first of ``everyone`` at each level that they lack."""
+    for factor in (f for f in adjusters.factors.values() if f.levels is not None):
+        codes = factor.values(table.take(everyone))
+        levels, first = np.unique(codes, return_index=True)
+        rows = np.union1d(rows, everyone[first[~np.isin(levels, codes[np.isin(everyone, rows)])]])
+    return rows
+
+
+def working_model(
+    kinds: Sequence[Kind],
+    response: Formula,
+    adjusters: Adjusters,
+    cells: Cells,
+    table: Table,
+    learns: Array,
+    describes: Array,
+) -> NodeFit:
+    """Fit the best of the ``kinds`` on the nodes' own terms, with any curves that the rows show.
+
+    It ``learns`` from the rows so flagged, and can encode all that it ``describes``.
+    """
+    everyone = np.flatnonzero(describes)
+    rows = _first_of_each_level(adjusters, table, np.flatnonzero(learns), everyone)
+    sample = cells.sample(table, rows)
     varying = {k for k in adjusters.variables if len(seen_levels(sample.table[k])[0]) > 1}
     reads = {code: {*factor.expression.variables} for code, factor in adjusters.factors.items()}
     terms = [t for t in adjusters.terms if all(reads.get(code, {code}) <= varying for code in t)]
     curved = {name: ends for name, ends in adjusters.curved.items() if name in varying}
     adjusters = replace(adjusters, terms=terms, curved=curved, are_many=False)
-    fits, failure = [], None
-    main: list[Term] = [term for term in terms if len(term) == 1]
-    for some in (terms, main):
-        for kind in kinds:
-            try:
-                fits.append(_fit(kind, response, replace(adjusters, terms=some, curved={}), sample))
-            except ValueError as error:
-                failure = error
-        if fits:
-            return _enriched(min(fits, key=_aic), response, replace(adjusters, terms=some), sample)
-    raise ValueError(f"No {response.text} could be fitted, to impute from. {failure}") from failure
+    if any(len(term) > 1 for term in terms):
+        with suppress(ValueError):  # as when a cell of an interaction has no observed value
+            fit = _best_fit(kinds, response, adjusters, sample)
+            fit.structure.encode(table.take(everyone))
+            return _enriched(fit, response, adjusters, sample)
+    adjusters = replace(adjusters, terms=[term for term in terms if len(term) == 1])
+    return _enriched(_best_fit(kinds, response, adjusters, sample), response, adjusters, sample)
 
 
-def censoring_model(kind: Kind, response: Formula, adjusters: Adjusters, sample: Sample) -> NodeFit:
+def censoring_model(
+    kind: Kind, response: Formula, adjusters: Adjusters, cells: Cells, table: Table, learns: Array
+) -> NodeFit:
     """Fit the hazard of censoring, with no terms unless they improve it."""
-    empty = _fit(kind, response, replace(adjusters, terms=[], curved={}), sample)
+    none = replace(adjusters, terms=[], curved={})
+    empty = _fit(kind, response, none, cells.sample(table, np.flatnonzero(learns)))
     with suppress(ValueError):
-        return min(empty, working_model([kind], response, adjusters, sample), key=_aic)
+        fit = working_model([kind], response, adjusters, cells, table, learns, learns)
+        fit.structure.encode(table)
+        return min(empty, fit, key=_aic)
     return empty
