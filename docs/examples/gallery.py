@@ -67,3 +67,10 @@ save(therapy.effect("time <= 1095", "horTh").sensitivity(["age", "pnodes"]).plot
 
 causes = Coxph("Competing(time, cause) ~ age + sex", datasets.mgus2(), censored="none").fit()
 save(causes.plot_incidence({"age": [60, 80]})[0], "competing")
+
+births = datasets.birthwt()
+lost = np.random.default_rng(0).random((2, len(births)))
+births["lwt"] = births["lwt"].mask(lost[0] < np.where(births["bwt"] < 2800, 0.5, 0.1))
+births["race"] = births["race"].mask(lost[1] < 0.15)
+pooled = TramDAG(["smoke ~ age + C(race)", "bwt ~ age + lwt * smoke + C(race)"])
+save(pooled.fit(births, missing="impute").plot_imputations()[0], "imputations")

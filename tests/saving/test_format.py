@@ -44,6 +44,7 @@ REBUILT = {
     "learnt_block": "factors contrasts reference omitted omitted_places",
     "specification": "namespace choose_kind",
     "dependence": "count",
+    "pooling": "completions refit",
     "transformation_kind": "choice",
     "dag_posterior": "state specification is_lone",  # the last of the records of `Saved`
 }
@@ -227,6 +228,26 @@ def answers_of_format_6(results):
 def test_files_of_format_6_open(name):
     folder = FIXTURES.with_name("format_6")
     assert_recorded(answers_of_format_6(load(folder / f"{name}.tram")), folder, name, rtol=1e-6)
+
+
+def answers_of_a_pooled_fit(results):
+    """Errors, degrees of freedom and tests, and an effect in rows that need no imputation."""
+    rows, node = (
+        datasets.mgus2().dropna()[::9],
+        getattr(results, "nodes", {"time": results})["time"],
+    )
+    effect = results.effect("time <= 60", "sex", population=rows, estimator="model")
+    return {
+        "table": node.summary_frame()[["estimate", "std_err", "df", "fmi"]].to_numpy().tolist(),
+        "tests": node.smooth_table().to_numpy().ravel().tolist(),
+        "effect": effect.summary_frame()[["estimate", "std_err", "df"]].to_numpy().tolist(),
+    }
+
+
+@pytest.mark.parametrize("name", ["pooled", "pooled_dag"])
+def test_pooled_files_of_format_6_open(name):
+    folder = FIXTURES.with_name("format_6")
+    assert_recorded(answers_of_a_pooled_fit(load(folder / f"{name}.tram")), folder, name, rtol=1e-6)
 
 
 def test_a_file_of_format_1_knows_its_rows_and_asks_for_their_clusters():

@@ -203,7 +203,7 @@ class NodeFit(NodeEstimate):
         if self.problem is None:
             return self
         covariance = self.covariance
-        if isinstance(covariance, Sandwich):  # it holds the rows' scores
+        if covariance.holds_rows:
             covariance = DenseInverse(covariance.dot(np.eye(covariance.size)))
         known: dict[str, Any] = {"known_null": self.null_loglik, "known_cohort": self.cohort}
         known["pooling"] = self.pooling and self.pooling.without_rows()

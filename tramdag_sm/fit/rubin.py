@@ -61,9 +61,10 @@ class Between:
         return self._df(shares := self._shares(variances), shares**2)
 
     def fmi(self, variances: Array) -> Array:
-        """Return each estimate's fraction of missing information."""
-        shares = self._shares(variances)
-        return shares + (1 - shares) * 2 / (self.df(variances) + 3)
+        """Return each estimate's fraction of missing information, as Barnard and Rubin define it."""
+        df, complete = self.df(variances), min(self.complete_df, 1e12)
+        kept = (df + 1) / (df + 3) * (complete + 3) / (complete + 1)
+        return 1 - kept * (1 - self._shares(variances))
 
     def joint_df(self, covariance: Array) -> float:
         """Return the degrees of freedom of a total ``covariance``, for Hotelling's test.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.causal.covariance import with_joint_covariance
+from tramdag_sm.causal.covariance import covariance_of_fits
 from tramdag_sm.causal.network import Network
 from tramdag_sm.fit.binding import NodeNeeds
 from tramdag_sm.fit.cohort import Cohort
@@ -25,18 +25,21 @@ from tramdag_sm.imputation.drawing import Imputations
 from tramdag_sm.optimize.curvature import Covariance, DenseInverse, Summed, Widened
 from tramdag_sm.rows.completed import CompletedRows
 from tramdag_sm.rows.dependence import CovarianceOptions, Dependence
-from tramdag_sm.variance.sandwich import Sandwich
 
 _KEPT_CELLS = 5_000_000  # rows times columns times imputations, up to which encoded rows are kept
-_DENSE = 500  # parameters
 
 
-def _summed(parts: Sequence[Covariance], factors: Array) -> Covariance:
-    total = Summed(list(parts), factors)
-    is_dense = total.size <= _DENSE or any(
-        isinstance(p, DenseInverse | Sandwich) for p in parts[:1]
+def _total(within: Sequence[Covariance], between: Between, excess: Array | None) -> Covariance:
+    """Add up Rubin's covariance and any ``excess``. One of many cutpoints or steps stays implicit."""
+    mean = Summed(list(within), np.full(len(within), 1 / len(within)))
+    total: Covariance = Widened(mean, between.deviations)
+    if excess is not None:
+        total = Summed([total, DenseInverse(excess)], np.ones(2))
+    return (
+        DenseInverse(total.dot(np.eye(total.size)))
+        if isinstance(within[0], DenseInverse)
+        else total
     )
-    return DenseInverse(total.dot(np.eye(total.size))) if is_dense and total.size <= 4000 else total
 
 
 def _smooth_tests(
@@ -163,19 +166,20 @@ class Completions:
         first = dict(zip(self.fits[0], starts, strict=False))
         return np.concatenate([first[k] + np.arange(n_scored(self.fits[0][k])) for k in keys])
 
+    def _rubin(self, size: Callable[[NodeFit], int]) -> Array:
+        """Apply Rubin's rules to the leading ``size`` parameters of every node."""
+        fits, sizes = self.fits[0], [size(fit) for fit in self.fits[0].values()]
+        firsts = dict(zip(fits, np.cumsum([0, *sizes]), strict=False))
+        chosen = {k: np.eye(sum(sizes), fit.params.size, -firsts[k]) for k, fit in fits.items()}
+        for key, fit in fits.items():
+            chosen[key][:, size(fit) :] = 0.0
+        within = sum(covariance_of_fits(self.network(k), chosen) for k in range(len(self)))
+        deviations = np.sum([self._between[k].along(g).deviations for k, g in chosen.items()], 0)
+        return within / len(self) + deviations @ deviations.T
+
     @cached_property
     def _rubin_joint(self) -> Array:
-        """The robust covariance of all nodes' parameters, by Rubin's rules."""
-
-        def within(k: int) -> Array:
-            network = with_joint_covariance(self.network(k))
-            if network.joint_covariance is not None:
-                return network.joint_covariance
-            (fit,) = network.nodes.values()
-            return fit.covariance.dot(np.eye(fit.params.size))
-
-        deviations = np.vstack([between.deviations for between in self._between.values()])
-        return sum(map(within, range(len(self)))) / len(self) + deviations @ deviations.T
+        return self._rubin(lambda fit: fit.params.size)
 
     @property
     def has_excess(self) -> bool:
@@ -189,8 +193,7 @@ class Completions:
             return None
         params = {key: each.mean(axis=0) for key, each in self._params.items()}
         covariance = dependent_covariance(run, map(self.network, range(len(self))), params)
-        scored = self._places(list(params), lambda fit: fit.params.size)
-        return covariance - self._rubin_joint[np.ix_(scored, scored)]
+        return covariance - self._rubin(n_scored)
 
     def excess(self, gradients: Mapping[str, Array]) -> Array | None:
         """Return `_excess` for functions with these ``gradients``, by node."""
@@ -212,14 +215,14 @@ class Completions:
 
     def _pooled_fit(self, key: str, cohort: Cohort, refit: Callable[..., Any]) -> NodeFit:
         fits, between = [each[key] for each in self.fits], self._between[key]
-        within = _summed([fit.covariance for fit in fits], np.full(len(fits), 1 / len(fits)))
-        rubin = covariance = _summed([Widened(within, between.deviations)], np.ones(1))
-        if (excess := self.excess({key: np.eye(n_scored(fits[0]))})) is not None:
-            covariance = _summed([rubin, DenseInverse(excess)], np.ones(2))
+        excess = self.excess({key: np.eye(n_scored(fits[0]))})
+        covariance = _total([fit.covariance for fit in fits], between, excess)
 
         def inflation(places: list[int]) -> float:
-            ratios = covariance.diagonal()[places] / rubin.diagonal()[places]
-            return max(float(ratios.mean()), 1.0) if places else 1.0
+            if excess is None or not places:
+                return 1.0
+            variances = covariance.dot(np.eye(covariance.size, len(excess))).diagonal()[places]
+            return max(float(np.mean(variances / (variances - excess.diagonal()[places]))), 1.0)
 
         first, smooths = self.network(0).nodes[key], {}
         if first.penalties is not None or first.structure.predictors.smooths:

@@ -110,6 +110,8 @@ class Covariance(ABC):
     """A symmetric matrix of ``size`` rows, which may be too large to form."""
 
     size: int
+    #: Whether it holds each row's score.
+    holds_rows = False
 
     @abstractmethod
     def dot(self, vectors: Array) -> Array:
@@ -142,6 +144,7 @@ class Widened(Covariance):
 
     def __init__(self, base: Covariance, columns: Array) -> None:
         self.base, self.columns, self.size = base, columns, base.size
+        self.holds_rows = base.holds_rows
 
     def dot(self, vectors: Array) -> Array:
         return self.base.dot(vectors) + self.columns @ (self.columns.T @ vectors)
@@ -155,6 +158,7 @@ class Summed(Covariance):
 
     def __init__(self, parts: list[Covariance], factors: Array) -> None:
         self.parts, self.factors, self.size = parts, factors, parts[0].size if parts else 0
+        self.holds_rows = any(part.holds_rows for part in parts)
 
     def dot(self, vectors: Array) -> Array:
         total = np.zeros(vectors.shape)

@@ -54,6 +54,8 @@ def score_variance(
 class Sandwich(Covariance):
     """A robust covariance of thousands of cutpoints, applied without being formed."""
 
+    holds_rows = True
+
     def __init__(self, bread: Covariance, products: Products) -> None:
         self.bread, self.products, self.size = bread, products, bread.size
 
