@@ -164,6 +164,25 @@ def test_effects_through_a_mediator(fit, cohort):
     assert each.mean() == pytest.approx(fit.effect(EVENT, "t", population=rows).estimate, abs=1e-4)
 
 
+def test_errors_through_a_chain_of_mediators(cohort):
+    data = cohort().assign(first=lambda d: d.t + d.m + d.x)
+    nodes = [Lm("first ~ t"), Lm("m ~ first"), Survreg("Competing(time, cause) ~ m")]
+    fit, variance = TramDAG(nodes).fit(data.assign(cause=data.cause.clip(upper=2))), 0.0
+    network, event = fit.network, "time <= 0.3 and cause == 2"
+    effect = fit.effect(event, "t", estimator="model")
+
+    def moved(key, step):
+        node = replace(network.nodes[key], params=network.nodes[key].params + step)
+        fit.network = replace(network, nodes={**network.nodes, key: node})
+        return np.diff([fit.distribution("time", {"t": t}).incidence(0.3, 2) for t in (0, 1)])
+
+    for key, node in network.nodes.items():
+        steps = 1e-6 * np.eye(node.params.size)
+        slopes = np.array([moved(key, step) - moved(key, 0 * step) for step in steps]) / 1e-6
+        variance += node.variance_of(slopes.T).item()
+    assert effect.bse == pytest.approx(np.sqrt(variance), rel=0.01)
+
+
 def test_subgroups_and_ratios(fit, cohort):
     res, data = fit["time"], cohort()
     risks = [res.predict(data.assign(t=t), at=1, cause=2).groupby(data.g).mean() for t in (0, 1)]
