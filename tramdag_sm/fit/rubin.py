@@ -61,7 +61,7 @@ class Between:
         return self._df(shares := self._shares(variances), shares**2)
 
     def fmi(self, variances: Array) -> Array:
-        """Return each estimate's fraction of missing information, as Barnard and Rubin define it."""
+        """Return each estimate's fraction of missing information, by Barnard and Rubin."""
         df, complete = self.df(variances), min(self.complete_df, 1e12)
         kept = (df + 1) / (df + 3) * (complete + 3) / (complete + 1)
         return 1 - kept * (1 - self._shares(variances))

@@ -30,7 +30,7 @@ _KEPT_CELLS = 5_000_000  # rows times columns times imputations, up to which enc
 
 
 def _total(within: Sequence[Covariance], between: Between, excess: Array | None) -> Covariance:
-    """Add up Rubin's covariance and any ``excess``. One of many cutpoints or steps stays implicit."""
+    """Add up Rubin's covariance and any ``excess``. That of many cutpoints stays implicit."""
     mean = Summed(list(within), np.full(len(within), 1 / len(within)))
     total: Covariance = Widened(mean, between.deviations)
     if excess is not None:
