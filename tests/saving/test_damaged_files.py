@@ -36,6 +36,7 @@ ODD = [
 @pytest.fixture(scope="module")
 def files(rows, tmp_path_factory):
     path, contents = tmp_path_factory.mktemp("fuzz") / "model.tram", []
+    gappy = rows.assign(x=rows.x.mask(np.arange(len(rows)) % 7 == 0))
     for results, remove_data in (
         (Coxph("Surv(time, event) | t ~ C(site) + bs(u, df=4) | x", rows).fit(), False),
         (Coxph("Surv(time, event) | t ~ x", rows, partial=True).fit(), False),
@@ -49,6 +50,13 @@ def files(rows, tmp_path_factory):
         (Lm("y ~ x", rows).fit_bayes("laplace", draws=200, rng=0), True),
         (Coxph("Competing(time, g) | t ~ x", rows, censored="a").fit(cov_type="HC0"), True),
         (TramDAG(["t ~ x", "Competing(time, g, censored='a') ~ t"]).fit(rows), False),
+        (Colr("y ~ t + cs(x)", gappy, missing="impute").fit(imputations=2), True),
+        (
+            TramDAG(["t ~ x", Polr("k ~ t + x")]).fit(
+                gappy, "HC0", missing="impute", imputations=2
+            ),
+            True,
+        ),
     ):
         results.save(path, remove_data)
         contents.append(path.read_bytes())

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.imputation.selection import Roles
@@ -126,6 +127,21 @@ class Cells:
         nobs = rows.size if repeats is None else float(repeats.sum())
         counts, frame = RowCounts(rows.size, nobs, weighting=self.weighting), pd.DataFrame()
         return Sample(frame, Selection(), slice(None), table.take(rows), repeats, weights, counts)
+
+    def of_mates(self, name: str, groups: Array) -> list[Array]:
+        """Average a column's ranks, or its commonest levels, over the other rows of each group."""
+        column, is_known = self.table[name], ~self.blank[name] & self.is_fitted
+        codes = pd.Series(_codes(column)[is_known])
+        if is_number(column) or column.ordered:
+            features = [special.ndtri(codes.rank().to_numpy() / (codes.size + 1))]
+        else:
+            features = [codes.to_numpy() == code for code in codes.value_counts().index[:-1][:5]]
+        mates, found = np.bincount(groups, is_known)[groups] - is_known, []
+        for feature in features:
+            centred = np.zeros(is_known.size)
+            centred[is_known] = feature - feature.mean()
+            found.append((np.bincount(groups, centred)[groups] - centred) / (mates + 1))
+        return found
 
     def hot_deck(self, random: np.random.Generator) -> Table:
         """Fill each blank with an observed value of its column, as a start."""

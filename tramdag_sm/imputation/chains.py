@@ -63,10 +63,13 @@ class Chain:
         return table
 
     def summaries(self) -> Array:
-        """Return what is watched: the completed rows' coefficients, and the imputations' means."""
+        """Return what is watched: the nodes' coefficients, and the imputed values' means."""
+        nodes = [self.model.component(node) for node in self.model.nodes.values()]
+        # An infinite coefficient drifts for ever, and takes the others of its term along.
         values = [
-            np.delete(params.mode, c.fit.separated)[: c.structure.n_outer] * (not c.fit.separated)
-            for c, params in self._params.items()
+            self._params[node].mode[: node.structure.n_outer]
+            for node in nodes
+            if node is not None and not node.fit.separated
         ]
         for unknown in self.model.unknowns:
             if len(drawn := self.table[unknown.name][unknown.is_informed]):

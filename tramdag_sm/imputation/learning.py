@@ -31,6 +31,7 @@ from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.sample import OFFSET, Selection
 from tramdag_sm.rows.table import Column, Table, seen_levels
 
+_MANY_LEVELS = 60
 _FEW_CENSORED = 20  # fewer tell nothing of the covariates
 
 
@@ -90,6 +91,24 @@ class _Learner:
         is_few = len(seen_levels(self._observed(name))[0]) <= FEW_VALUES
         return structure.outcome.kind == "plain" and (is_few or name in coded)
 
+    def _adjusters(
+        self, network: Network, variables: list[str], name: str | None = None
+    ) -> Adjusters:
+        """Collect the nodes' terms in these ``variables``, for a working model of ``name``.
+
+        A factor of very many levels, such as matched sets, would make every draw slow. It enters
+        through what is observed of ``name`` in the other rows of the same level.
+        """
+        adjusters = Adjusters.of(network, network.graph.order, variables)
+        large = {k: f for k, f in adjusters.factors.items() if len(f.levels or ()) > _MANY_LEVELS}
+        terms = [term for term in adjusters.terms if large.keys().isdisjoint(term)]
+        for code, factor in large.items() if name is not None else ():
+            for k, column in enumerate(self.cells.of_mates(str(name), factor.values(self.table))):
+                self.table.columns[private := f"\0{name} by {code} {k}"] = column
+                terms.append((private,))
+        private_columns = [term[0] for term in terms if term[0].startswith("\0")]
+        return replace(adjusters, variables=variables + private_columns, terms=terms)
+
     def exogenous(self, network: Network, coded: set[str]) -> dict[str, Model]:
         """Model each on the complete ones, and on those that have fewer blanks."""
         cells, blank, models = self.cells, self.cells.blank, {}
@@ -102,7 +121,7 @@ class _Learner:
             describes = self._describes(name in cells.personal)
             kinds = self.kinds.for_column(self._observed(name), name in coded)
             response = Formula(f"model of {name!r}", "plain", (name,))
-            adjusters = Adjusters.of(network, network.graph.order, given)
+            adjusters = self._adjusters(network, given, name)
             learns = describes & ~blank[name] & cells.is_fitted
             fit = working_model(kinds, response, adjusters, cells, self.table, learns, describes)
             models[name] = Model(fit, describes)
@@ -128,7 +147,7 @@ class _Learner:
         self.table.columns[flag := censored_column(outcomes[0])] = is_censored
         codes = (*(part.variables[0] for part in times), flag)
         response = Formula(f"model of the censoring of {outcomes[0].name!r}", "Surv", codes)
-        adjusters = Adjusters.of(network, network.graph.order, structures[0].predictors.variables)
+        adjusters = self._adjusters(network, structures[0].predictors.variables)
         with suppress(*[ValueError] * int(has_time.all())):
             fit = censoring_model(
                 self.kinds.censoring,
@@ -149,9 +168,7 @@ class _Learner:
         has_time, has_status = cells.known(time), cells.known(status)
         if not (has_time & ~has_status).any():
             return None
-        adjusters = Adjusters.of(
-            network, network.graph.order, structure.predictors.variables + time
-        )
+        adjusters = self._adjusters(network, structure.predictors.variables + time)
         adjusters = replace(adjusters, curved={**adjusters.curved, time[0]: (0.0, 0.0)})
         response, kinds = (
             Formula(f"model of {status[0]!r}", "plain", (status[0],)),

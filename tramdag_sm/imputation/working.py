@@ -105,7 +105,8 @@ def _best_fit(
 
 def _first_of_each_level(adjusters: Adjusters, table: Table, rows: Array, everyone: Array) -> Array:
     """Add to ``rows`` the first of ``everyone`` at each level that they lack."""
-    for factor in (f for f in adjusters.factors.values() if f.levels is not None):
+    used = {code for term in adjusters.terms for code in term}
+    for factor in (f for code, f in adjusters.factors.items() if f.levels and code in used):
         codes = factor.values(table.take(everyone))
         levels, first = np.unique(codes, return_index=True)
         rows = np.union1d(rows, everyone[first[~np.isin(levels, codes[np.isin(everyone, rows)])]])

@@ -117,6 +117,8 @@ class NodeModel(GenericLikelihoodModel):
             model._problem, model._structure, model._waiting = None, fit.structure, None
             if fit.problem is not None:
                 model._attach(fit.problem)
+            if fit.pooling and fit.pooling.completions:  # a refit must not take draws for data
+                model._waiting = fit.pooling.completions.rows.observed.frame
         return self._results_class(model, fit)
 
     def _of_all_causes(self) -> "NodeModel":
