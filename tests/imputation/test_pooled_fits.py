@@ -55,6 +55,11 @@ def each(fit):
     return [DAG.fit(frame) for frame in fit.impute()]
 
 
+def episodes(data):
+    early = data.assign(start=0.0, stop=np.exp(data.w), dead=0)
+    return pd.concat([early, early.assign(start=early.stop, stop=3 * early.stop, dead=1)])
+
+
 def rubin(estimates, errors):
     count = len(estimates)
     variance = np.mean(np.square(errors), 0) + (1 + 1 / count) * np.var(estimates, 0, ddof=1)
@@ -308,6 +313,14 @@ def test_chains_that_do_not_mix_say_so(monkeypatch):
             lambda d: Polr("t ~ x", d, missing="impute").fit(imputations=2).conf_int_profile(),
             "Wald",
         ),
+        (
+            lambda d: Lm("y ~ t + w", d.assign(w=d.w.mask(d.t == 1)), missing="impute").fit(),
+            "'w' is missing in all .* rows with t = 1",
+        ),
+        (
+            lambda d: Coxph("Surv(start, stop, dead) ~ x", episodes(d), missing="impute").fit(),
+            "subject=",
+        ),
         (lambda d: pool([Polr(f"t ~ {k}", d.dropna()).fit() for k in "xw"]), "same models"),
         (lambda d: pool([Polr("t ~ x", d.dropna()).fit()]), "at least two"),
     ],
@@ -351,3 +364,22 @@ def test_dropping_at_random_seldom_warns():
         for seed in range(100):
             model.fit(data=with_blanks(cohort(200, seed + 2), ["x", "g"]))
     assert len(caught) <= 4
+
+
+def test_dropping_clusters_at_random_seldom_warns():
+    model, g = Lm("y ~ x"), np.arange(1200) // 30
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for rng in map(np.random.default_rng, range(40)):
+            x = np.where(rng.random(40)[g] < 0.3, np.nan, rng.normal(size=g.size))
+            data = pd.DataFrame({"g": g, "x": x, "y": rng.normal(size=40)[g] + rng.random(g.size)})
+            model.fit(data=data, cov_type="cluster", cov_kwds={"groups": "g"})
+    assert sum(each.category is MissingDataWarning for each in caught) <= 3
+
+
+def test_a_loaded_fit_knows_its_weighted_rows(reload):
+    table = with_blanks(cohort(150), ["x"]).assign(n=np.arange(150) % 3 + 1)
+    fit = Lm("y ~ t * x", table, missing="impute", freq_weights="n").fit(imputations=3)
+    for again in (fit, reload(fit)):
+        found = again.effect("t", population=table)
+        assert found.estimate == pytest.approx(fit.effect("t").estimate, rel=1e-6)

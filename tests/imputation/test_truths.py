@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from tramdag_sm import Colr, Coxph, Lm, Multinom, Polr, Survreg, TramDAG, pool
+from tramdag_sm import Colr, Coxph, Lm, Multinom, Polr, Survreg, TramDAG, datasets, pool
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::tramdag_sm.MissingDataWarning")
 
@@ -164,7 +164,8 @@ def test_censored_outcomes(followed, model, lost):
 def test_competing_risks_with_missing_causes(followed):
     model, question = Coxph("Competing(time, cause) ~ t + z"), ("time <= 0.5 and cause == 2", "t")
     data = hidden(followed, ["cause", "z"], -followed.time, share=0.25)
-    whole, pooled = model.fit(data=followed), model.fit(data=data, missing="impute", imputations=4)
+    whole = model.fit(data=followed)
+    pooled = model.fit(data=data, missing="impute", imputations=4, blank_cause="anything")
     assert_allclose(pooled[2].params[:2], whole[2].params[:2], atol=2.5 * pooled[2].bse[:2].max())
     effect = pooled.effect(*question, estimator="model")
     assert (
@@ -239,3 +240,51 @@ def test_nhefs_keeps_its_effect(shared):
     pooled = dag.fit(data, missing="impute", imputations=8).effect("wt82_71", "qsmk")
     assert abs(pooled.estimate - whole.estimate) < 0.5 * whole.bse
     assert dag.fit(data).effect("wt82_71", "qsmk").estimate < whole.estimate / 2
+
+
+def test_events_of_unknown_cause_stay_events():
+    full, rng = datasets.mgus2(), np.random.default_rng(0)
+    data = full.assign(
+        cause=full.cause.mask((full.cause != "none") & (rng.random(len(full)) < 0.3))
+    )
+    model = Coxph("Competing(time, cause) ~ age + sex", censored="none")
+    with pytest.raises(ValueError, match="'cause' is blank.*blank_cause='event'"):
+        model.fit(data=data, missing="impute")
+    pooled = model.fit(data=data, missing="impute", imputations=4, blank_cause="event")
+    assert ((pooled.impute()[0].cause == "none") == (full.cause == "none")).all()
+    risks = [
+        fit.predict(full, which="cdf", at=120).mean() for fit in (model.fit(data=full), pooled)
+    ]
+    assert_allclose(*risks, atol=0.003)
+
+
+def test_a_missing_status_under_crossing_hazards():
+    rng, n = np.random.default_rng(0), 8000
+    a = rng.integers(2, size=n)
+    event, end = 5 * rng.weibull(np.where(a, 3, 0.7)), rng.uniform(0, 10, n)
+    dead = np.where(rng.random(n) < 0.4, np.nan, event <= end)
+    data = pd.DataFrame({"a": a, "time": np.minimum(event, end), "dead": dead})
+    fit = Coxph("Surv(time, dead) | a ~ 1", data, missing="impute").fit(imputations=5)
+    effect = fit.effect("time <= 2", "a")
+    assert abs(effect.estimate - (np.exp(-(0.4**0.7)) - np.exp(-(0.4**3)))) < 2.5 * effect.bse
+
+
+def test_another_cause_that_counts_as_censoring_informs_the_values():
+    rng, n = np.random.default_rng(0), 15000
+    x = rng.normal(size=n)
+    times = [rng.exponential(8, n).clip(max=8), rng.exponential(8 / np.exp(x))]
+    times.append(6 * rng.weibull(2, n) * np.exp(0.4 * x))
+    full = pd.DataFrame({"x": x, "time": np.min(times, 0), "cause": np.argmin(times, 0)})
+    data = full.assign(x=full.x.mask(rng.random(n) < 0.1 + 0.6 * (full.cause == 2)))
+    model = Coxph("Surv(time, cause == 1) ~ x")
+    pooled = model.fit(data=data, missing="impute", imputations=4)
+    assert pooled.params["x"] == pytest.approx(model.fit(data=full).params["x"], rel=0.025)
+
+
+def test_a_proportion_stays_one():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"share": rng.beta(0.4, 0.4, 400)}).assign(
+        y=lambda d: d.share + rng.normal(size=400)
+    )
+    fit = Lm("y ~ share", hidden(data, ["share"], data.y), missing="impute").fit(imputations=5)
+    assert all(frame.share.between(0, 1).all() for frame in fit.impute())

@@ -53,7 +53,12 @@ class Imputed:
             network = network.with_fits(again)
         observed = replace(network, rows=network.completions.rows.observed)
         if (found := recognise(observed, frame, request.weights, request.groups)) is None:
-            return cls(network, request)
+            # Incomplete rows with frequency weights were repeated, so take the fit's copies.
+            if request.weights is not None:
+                raise ValueError(
+                    "Imputed rows with frequency weights take no `population_weights`."
+                )
+            return cls(network, PopulationOptions())
         return cls(network, request, np.argsort(found.places)[(found.places < 0).sum() :])
 
     @property

@@ -26,6 +26,8 @@ class ImputationReport:
     #: The fits that were imputed together.
     keys: list[str]
     seed: int
+    #: Whether a blank cause marks an event; None if the user did not say.
+    only_events: bool | None
     #: The sweeps between a chain's imputations, and the greatest correlation at that lag.
     spacing: int
     correlation: float

@@ -43,6 +43,20 @@ def _plain_series(column: Column, name: str) -> pd.Series:
     return series
 
 
+def _is_arithmetic(node: ast.expr) -> bool:
+    """Whether bound code gives the same on arrays of numbers as on pandas' slower series."""
+    match node:
+        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.Div() | ast.Pow(), right):
+            return _is_arithmetic(left) and _is_arithmetic(right)
+        case (
+            ast.Call(ast.Name("_known_I" | "_known_C"), [inner], [])
+            | ast.Call(ast.Attribute(ast.Name("np"), "log" | "log1p" | "sqrt"), [inner], [])
+            | ast.Call(ast.Attribute(ast.Name("_memory")), [_, ast.Lambda(body=inner)])
+        ):
+            return _is_arithmetic(inner)
+    return isinstance(node, ast.Name | ast.Constant)
+
+
 class BlankError(ValueError):
     """A term needs a value that a row lacks."""
 
@@ -85,6 +99,7 @@ class Expression:
         self._program: Any = None
         self._lessons: list[Any] = []
         self._unknown: Any = None
+        self._is_arithmetic = False
         if code in columns:
             return
         binder = Binder(parse_code(code), columns, scope)
@@ -97,6 +112,7 @@ class Expression:
         self._lessons = [_compile(call) for _, call in binder.stateful]
         self._unknown, self._chooses = _compile(binder.unknown), binder.chooses
         self._program = None if isinstance(binder.tree, ast.Name) else _compile(binder.tree)
+        self._is_arithmetic = not self.namespace and _is_arithmetic(binder.tree)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # patsy's transforms refuse to be pickled, but their attributes are plain data.
@@ -119,11 +135,13 @@ class Expression:
         cast = {name: kind.cast(table[name], name) for name, kind in self.types.items()}
         return table.select(self.variables).assign(cast)
 
-    def _run(self, program: Any, table: Table, memory: Memory | None = None) -> Any:
+    def _run(
+        self, program: Any, table: Table, memory: Memory | None = None, on_arrays: bool = False
+    ) -> Any:
         scope = {**_FUNCTIONS, **self.namespace, "_memory": memory or Memory(self.learnt)}
         scope.update((f"_state{k}", state) for k, state in enumerate(self.states))
         for k, name in enumerate(self.variables):
-            scope[f"_column{k}"] = _plain_series(table[name], name)
+            scope[f"_column{k}"] = table[name] if on_arrays else _plain_series(table[name], name)
         try:
             with np.errstate(all="ignore"):  # the caller names values that are not finite
                 return eval(program, scope)
@@ -180,6 +198,11 @@ class Expression:
         if self.is_column:
             return table[self.variables[0]]
         typed = self._typed(table)
+        columns = typed.columns.values()
+        if self._is_arithmetic and all(is_number(c) and not is_single(c) for c in columns):
+            result = self._run(self._program, typed, memory, on_arrays=True)
+            if not (strict and np.isnan(bare_values(result)).any()):
+                return result
         if strict and not self.is_end:
             self._refuse_blanks(typed)
         result = self._run(self._program, typed, memory)

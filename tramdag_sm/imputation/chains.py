@@ -17,7 +17,7 @@ from tramdag_sm.threads import thread_map
 
 N_CHAINS = 4
 _PILOT_SWEEPS = 6
-_SPACINGS = (3, 6, 12, 24, 48, 96)  # sweeps between imputations, tried in turn
+_SPACINGS = (3, 6, 12, 24, 48)  # sweeps between imputations, tried in turn
 _BURN_IN, _KEPT = 1, 5  # in spacings
 
 #: The columns in which values were drawn.
@@ -29,13 +29,11 @@ class Chain:
 
     def __init__(self, model: JointModel, table: Table, random: np.random.Generator) -> None:
         self.model, self.random = model, random
-        private = [name for name in table.columns if name.startswith("\0")]
-        self._own = [*model.changing, *private]
         self.table = self._copy(table)
         self._params = {component: component.start for component in model.components}
 
     def _copy(self, table: Table) -> Table:
-        return table.assign({name: table[name].copy() for name in self._own})
+        return table.assign({name: table[name].copy() for name in self.model.changing})
 
     @property
     def _draws(self) -> dict:

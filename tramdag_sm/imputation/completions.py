@@ -66,6 +66,8 @@ class Completions:
     """Fits of the same structures to each imputation. They hold no rows, which `network` adds."""
 
     imputations: Imputations
+    #: Of the incomplete rows, as the user gave them.
+    cohort: Cohort
     dependence: Dependence
     fits: list[dict[str, NodeFit]] = field(default_factory=list)
     _networks: dict[int, Network] = field(default_factory=dict)
@@ -116,11 +118,15 @@ class Completions:
 
     @classmethod
     def of(
-        cls, imputations: Imputations, solvers: Mapping[str, SolverOptions], progress: bool
+        cls,
+        imputations: Imputations,
+        cohort: Cohort,
+        solvers: Mapping[str, SolverOptions],
+        progress: bool,
     ) -> "Completions":
         """Fit each imputation."""
         template = imputations.network
-        empty = cls(imputations, template.dependence or Dependence())
+        empty = cls(imputations, cohort, template.dependence or Dependence())
 
         def make(k: int) -> tuple[Any, dict[str, NodeFit]]:
             sample, problems = empty._problems(k)
@@ -149,7 +155,7 @@ class Completions:
 
         with_covariance(next(iter(self.network(0).nodes.values())), options)  # it refuses gaps
         dependence = self.network(0).rows.dependence(options)  # type: ignore[union-attr]
-        return Completions(self.imputations, dependence)._made_by(make, True)
+        return Completions(self.imputations, self.cohort, dependence)._made_by(make, True)
 
     @cached_property
     def _params(self) -> dict[str, Array]:
@@ -253,7 +259,6 @@ class Completions:
     def pooled(self, refit: Callable[..., Any]) -> Network:
         """Pool the estimates. The rows that go with them are the first imputation's."""
         first = self.network(0)
-        cohort = Cohort.of(self.rows.observed, first.variables, first.episodes)
-        cohort = cohort.with_dependence(self.dependence)
+        cohort = self.cohort.with_dependence(self.dependence)
         nodes = {key: self._pooled_fit(key, cohort, refit) for key in first.nodes}
         return replace(first, nodes=nodes, known_cohort=cohort)

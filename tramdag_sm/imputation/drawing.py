@@ -1,7 +1,7 @@
 """From incomplete rows to their imputations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.errors import (
     ConvergenceWarning,
     FewClustersWarning,
+    check_choice,
     check_count,
     collecting_warnings,
     warn,
@@ -43,6 +44,8 @@ class ImputationOptions:
     count: int
     seed: int
     progress: bool
+    #: Whether a blank cause marks an event; None if the user has not said.
+    only_events: bool | None = None
 
     @classmethod
     def read(
@@ -59,12 +62,16 @@ class ImputationOptions:
     ) -> "ImputationOptions | None":
         """Take the keywords that concern imputation from those of ``fit``. Adam shares two."""
         if missing != "impute":
-            if "imputations" in options:
-                raise TypeError("`imputations` needs missing='impute'.")
+            for name in {"imputations", "blank_cause"}.intersection(options):
+                raise TypeError(f"`{name}` needs missing='impute'.")
             return None
         read = options.get if method == "adam" else options.pop
         count = options.pop("imputations", DEFAULT_COUNT)
-        return cls.read(kinds, "imputations", count, 2, read("rng", 0), read("progress", True))
+        found = cls.read(kinds, "imputations", count, 2, read("rng", 0), read("progress", True))
+        if (blank := options.pop("blank_cause", None)) is None:
+            return found
+        check_choice("value of blank_cause", blank, ("event", "anything"))
+        return replace(found, only_events=blank == "event")
 
 
 class Imputations(NamedTuple):
@@ -114,6 +121,12 @@ def draw_imputations(
     further: Sample | None = None,
 ) -> Imputations:
     """Learn from ``sample``, and complete it, or else the ``further`` rows."""
+    if roles.episodes.are_unlinked(sample.frame, sample.positions):
+        raise ValueError(
+            "These rows seem to be episodes, of which one person has several, and a person's "
+            "missing values must be drawn together. Give the model `subject=`, the column that "
+            "names each row's person."
+        )
     cells, random = Cells.of(roles, sample, further), np.random.default_rng(options.seed)
     fitted, others = np.split(cells.order.argsort(), [sample.table.n_rows])
     moved: dict[str, str] = {}
@@ -132,7 +145,9 @@ def draw_imputations(
         network = fit_to(cells.table)
     else:
         with progress_bar("Imputing", show=options.progress, unit="sweep") as bar:
-            model, table = learn_joint_model(specifications, roles, cells, options.kinds, random)
+            model, table = learn_joint_model(
+                specifications, roles, cells, options.kinds, options.only_events, random
+            )
             moved = {k: m.fit.structure.outcome.name for k, m in model.statuses.items()}
             network = fit_to(table := pilot(model, table, random, bar.update))
             model = model.with_fits(network.nodes, table)
@@ -147,6 +162,7 @@ def draw_imputations(
         int(np.any([np.zeros(places.size, bool), *gaps.values()], axis=0).sum()),
         list(network.nodes),
         options.seed,
+        options.only_events,
         *((0, 0.0) if run is None else (run.spacing, run.correlation)),
     )
     if not report.has_mixed:

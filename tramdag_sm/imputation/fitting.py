@@ -12,7 +12,7 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.recognition import covariance_options, fitted_weights
 from tramdag_sm.errors import listing
 from tramdag_sm.fit.binding import bind
-from tramdag_sm.fit.cohort import weighing
+from tramdag_sm.fit.cohort import Cohort, weighing
 from tramdag_sm.fit.estimate import SolverOptions
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.imputation.completions import Completions
@@ -49,6 +49,7 @@ def fit_specifications(
     """Fit some nodes: with ``options``, to each imputation, unless no value needs to be drawn."""
     if options is not None:
         roles = Roles.of(specifications, (data := _frame(data)).columns)
+        given = roles.select(data, selection, covariance.groups)
         data, selection, groups = one_row_each(roles, data, selection, covariance.groups)
         sample, covariance = (
             roles.select(data, selection, groups),
@@ -59,10 +60,13 @@ def fit_specifications(
             imputations = draw_imputations(specifications, roles, sample, covariance, options)
             if imputations.run is not None:
                 network = imputations.network
+                cohort = Cohort.of(given, network.variables, network.episodes)
                 completions = Completions.of(
-                    imputations, solvers_of(network.nodes, solver, starts), options.progress
+                    imputations, cohort, solvers_of(network.nodes, solver, starts), options.progress
                 )
-                warn_of_dropped_rows(sample, "Their blanks are of a kind that cannot be imputed")
+                warn_of_dropped_rows(
+                    sample, groups, "Their blanks are of a kind that cannot be imputed"
+                )
                 bound = {
                     k: fit.require_problem("").specification for k, fit in network.nodes.items()
                 }
@@ -101,7 +105,9 @@ def _refit(
     if any(node.offset_column == OFFSET for node in specifications.values()):
         raise ValueError(f"{fitted}. That needs the model's offset to be a column's name.")
     selection = Selection.weighted(fitted_weights(network, frame.columns, weights))
-    options = ImputationOptions(kinds, pooling.between.count, pooling.report.seed, True)
+    options = ImputationOptions(
+        kinds, pooling.between.count, pooling.report.seed, True, pooling.report.only_events
+    )
     covariance = covariance_options(network, frame.columns, groups)
     return fit_specifications(
         specifications, frame, selection, covariance, SolverOptions(), {}, options
@@ -121,6 +127,7 @@ def impute_frames(
     """Complete ``data``, or the fitted rows. Without its rows, the fit learns from ``data``."""
     nodes = _by_node(network.nodes, specifications)
     pooling, fitted = network.pooling, network.sample
+    options = replace(options, only_events=pooling.report.only_events) if pooling else options
     if pooling is not None and pooling.completions is not None:
         fitted = pooling.completions.rows.observed
     if data is None and fitted is None:

@@ -33,7 +33,7 @@ class JointModel:
     nodes: Mapping[str, Model]
     #: The keys of those that another kind of model stands in for.
     stand_ins: frozenset[str]
-    #: The working models: by variable, and by the column of a time.
+    #: The working models: by variable, by the column of their event, and by time.
     exogenous: Mapping[str, Model]
     censoring: Mapping[str, Model]
     statuses: Mapping[str, Model]
@@ -103,10 +103,13 @@ class JointModel:
         for time, keys in causes_by_time({k: model.fit for k, model in self.nodes.items()}).items():
             causes = [self._parts[0][id(self.nodes[key].fit)] for key in keys]
             if not self.cells.known(causes[0].structure.outcome.variables).all():
-                others = (
-                    self.component(part.get(time)) for part in (self.censoring, self.statuses)
+                kinds = (m for m in self.censoring.values() if m.fit.structure.outcome.name == time)
+                censorings = [self._parts[0][id(model.fit)] for model in kinds]
+                found.append(
+                    FollowUp(
+                        self.cells, causes, censorings, self.component(self.statuses.get(time))
+                    )
                 )
-                found.append(FollowUp(self.cells, causes, *others))
         return found
 
     @cached_property

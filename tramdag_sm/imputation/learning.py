@@ -1,8 +1,7 @@
 """Fitting a first joint model, to rows whose blanks hold a hot deck."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,42 +9,31 @@ import pandas as pd
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.graph import graph_of
 from tramdag_sm.causal.network import Network
-from tramdag_sm.causal.weighting.working import Adjusters
 from tramdag_sm.fit.binding import bind, rebind
 from tramdag_sm.fit.estimate import estimate
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.fit.search.rounds import with_learnt_terms
+from tramdag_sm.formula.code import spelled
 from tramdag_sm.formula.syntax import Formula
 from tramdag_sm.imputation.cells import Cells
+from tramdag_sm.imputation.follow_up_models import FollowUpLearner
 from tramdag_sm.imputation.joint import JointModel, Model, causes_by_time
 from tramdag_sm.imputation.selection import Roles
-from tramdag_sm.imputation.survival import censored_column, endings
 from tramdag_sm.imputation.working import (
     FEW_VALUES,
     ImputationKinds,
-    censoring_model,
     working_model,
 )
 from tramdag_sm.node.specification import Specification
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.sample import OFFSET, Selection
-from tramdag_sm.rows.table import Column, Table, seen_levels
+from tramdag_sm.rows.table import Column, Table, factorize, is_number, seen_levels
 
-_MANY_LEVELS = 60
-_FEW_CENSORED = 20  # fewer tell nothing of the covariates
+_FEW_GROUPS, _FEW_ROWS = 12, 10  # more groups borrow from one another, and fewer rows have a prior
 
 
-@dataclass(frozen=True, eq=False)
-class _Learner:
+class _Learner(FollowUpLearner):
     """Each model learns from the rows that have its outcome, lest the hot deck pass for ties."""
-
-    roles: Roles
-    cells: Cells
-    kinds: ImputationKinds
-    table: Table
-
-    def _describes(self, is_personal: bool) -> Array:
-        return self.cells.is_earliest | (not is_personal)
 
     def _observed(self, name: str) -> Column:
         return self.cells.table[name][~self.cells.blank[name] & self.cells.is_fitted]
@@ -53,6 +41,12 @@ class _Learner:
     def _require_alike(self, structure: Structure, learns: Array, describes: Array) -> None:
         """Refuse to impute an outcome in rows of a kind in which it is never observed."""
         refusal = f"{structure.outcome.name!r} is never observed in rows like some that lack it."
+        are_further = (
+            describes & ~self.cells.is_fitted
+        )  # what is wrong with those has its own words
+        structure.encode(
+            self.table.take(np.flatnonzero(are_further | (learns & (learns.cumsum() == 1))))
+        )
         try:
             structure.encode(self.table.take(np.flatnonzero(describes & ~learns)))
         except ValueError as error:
@@ -71,7 +65,7 @@ class _Learner:
     def problems(self, name: str, node: Specification) -> Iterator[tuple[str, Problem, Array]]:
         """Yield a node's problems by key, with flags for the rows that they describe."""
         cells, table, parts = self.cells, self.table, self.roles.responses[name]
-        describes = self._describes(
+        describes = self.describes(
             bool(self.roles.episodes.subject) and node.subject is None and len(parts) < 3
         )
         learns = (
@@ -91,24 +85,6 @@ class _Learner:
         is_few = len(seen_levels(self._observed(name))[0]) <= FEW_VALUES
         return structure.outcome.kind == "plain" and (is_few or name in coded)
 
-    def _adjusters(
-        self, network: Network, variables: list[str], name: str | None = None
-    ) -> Adjusters:
-        """Collect the nodes' terms in these ``variables``, for a working model of ``name``.
-
-        A factor of very many levels, such as matched sets, would make every draw slow. It enters
-        through what is observed of ``name`` in the other rows of the same level.
-        """
-        adjusters = Adjusters.of(network, network.graph.order, variables)
-        large = {k: f for k, f in adjusters.factors.items() if len(f.levels or ()) > _MANY_LEVELS}
-        terms = [term for term in adjusters.terms if large.keys().isdisjoint(term)]
-        for code, factor in large.items() if name is not None else ():
-            for k, column in enumerate(self.cells.of_mates(str(name), factor.values(self.table))):
-                self.table.columns[private := f"\0{name} by {code} {k}"] = column
-                terms.append((private,))
-        private_columns = [term[0] for term in terms if term[0].startswith("\0")]
-        return replace(adjusters, variables=variables + private_columns, terms=terms)
-
     def exogenous(self, network: Network, coded: set[str]) -> dict[str, Model]:
         """Model each on the complete ones, and on those that have fewer blanks."""
         cells, blank, models = self.cells, self.cells.blank, {}
@@ -118,67 +94,38 @@ class _Learner:
         entries = [k for part in network.episodes.parts[:1] for k in part.variables]
         given = [k for k in dict.fromkeys(network.graph.exogenous + entries) if k not in incomplete]
         for name in incomplete:
-            describes = self._describes(name in cells.personal)
+            describes = self.describes(name in cells.personal)
             kinds = self.kinds.for_column(self._observed(name), name in coded)
             response = Formula(f"model of {name!r}", "plain", (name,))
-            adjusters = self._adjusters(network, given, name)
+            adjusters = self.adjusters(network, given, name)
             learns = describes & ~blank[name] & cells.is_fitted
             fit = working_model(kinds, response, adjusters, cells, self.table, learns, describes)
             models[name] = Model(fit, describes)
             given.append(name)
         return models
 
-    def censoring(self, network: Network, keys: list[str]) -> Model | None:
-        """Model the censoring if times are missing, or if it depends on an incomplete parent."""
-        cells, structures = self.cells, [network.nodes[key].structure for key in keys]
-        outcomes, (*times, status) = (
-            [s.outcome for s in structures],
-            structures[0].outcome.expressions,
-        )
-        if (times[1:] and self.roles.episodes.subject) or not all(part.is_column for part in times):
-            return None  # most episodes end because a covariate changes
-        has_time, has_status = cells.known(times[-1].variables), cells.known(status.variables)
-        is_censored, is_known = np.zeros(has_time.size), has_time & has_status
-        is_censored[is_known] = endings(outcomes, self.table.take(np.flatnonzero(is_known))) == len(
-            keys
-        )
-        if is_censored.sum() < (_FEW_CENSORED if has_time.all() else 1):
-            return None
-        self.table.columns[flag := censored_column(outcomes[0])] = is_censored
-        codes = (*(part.variables[0] for part in times), flag)
-        response = Formula(f"model of the censoring of {outcomes[0].name!r}", "Surv", codes)
-        adjusters = self._adjusters(network, structures[0].predictors.variables)
-        with suppress(*[ValueError] * int(has_time.all())):
-            fit = censoring_model(
-                self.kinds.censoring,
-                response,
-                adjusters,
-                cells,
-                self.table,
-                is_known & cells.is_fitted,
-            )
-            if not has_time.all() or cells.blank.keys() & {*fit.structure.predictors.variables}:
-                return Model(fit, has_status)
-        return None
-
-    def status(self, network: Network, key: str) -> Model | None:
-        """Model the status given the time, if some rows have only the time."""
-        cells, structure = self.cells, network.nodes[key].structure
-        time, status = (part.variables for part in structure.outcome.expressions[-2:])
-        has_time, has_status = cells.known(time), cells.known(status)
-        if not (has_time & ~has_status).any():
-            return None
-        adjusters = self._adjusters(network, structure.predictors.variables + time)
-        adjusters = replace(adjusters, curved={**adjusters.curved, time[0]: (0.0, 0.0)})
-        response, kinds = (
-            Formula(f"model of {status[0]!r}", "plain", (status[0],)),
-            [self.kinds.unordered],
-        )
-        learns = has_time & has_status & cells.is_fitted
-        fit = working_model(
-            kinds, response, adjusters, cells, self.table, learns, self._describes(False)
-        )
-        return Model(fit, has_status)
+    def require_identified(self, coded: set[str]) -> None:
+        """Refuse a variable that is never observed in a group, unless chance could explain that."""
+        cells = self.cells
+        for other in (
+            name for name in self.roles.variables if name not in self.roles.episodes.subjects
+        ):
+            codes, levels = factorize(cells.table[other])
+            is_factor = other in coded or not is_number(cells.table[other])
+            if len(levels) > (_FEW_GROUPS if is_factor else 2):
+                continue
+            rows = cells.is_fitted & (codes >= 0)
+            sizes = np.bincount(codes[rows], minlength=len(levels))
+            for name, blank in cells.blank.items():
+                is_unseen = np.bincount(codes[rows], ~blank[rows], len(levels)) == 0
+                is_telling = (sizes >= _FEW_ROWS) & (blank[rows].mean() ** sizes < 1e-4)
+                for k in np.flatnonzero(is_unseen & is_telling):
+                    raise ValueError(
+                        f"{name!r} is missing in all {sizes[k]:,} rows with {other} = "
+                        f"{levels[k]!r}, so nothing says what it is like there. If it does not "
+                        f"apply to them, write {spelled(name)}.fillna(0); else leave out the "
+                        "variable or those rows."
+                    )
 
 
 def learn_joint_model(
@@ -186,6 +133,7 @@ def learn_joint_model(
     roles: Roles,
     cells: Cells,
     kinds: ImputationKinds,
+    only_events: bool | None,
     random: np.random.Generator,
 ) -> tuple[JointModel, Table]:
     """Fit a first joint model. Also returns the completed rows from which a chain can start."""
@@ -193,6 +141,7 @@ def learn_joint_model(
     found = [each for item in specifications.items() for each in learner.problems(*item)]
     factors = [f for _, problem, _ in found for f in problem.structure.predictors.factors]
     coded = {str(factor.column) for factor in factors if factor.levels is not None}
+    learner.require_identified(coded)
     fits, nodes, stand_ins = {}, {}, set()
     for key, problem, describes in found:
         if learner.needs_levels(problem.structure, coded):
@@ -203,10 +152,9 @@ def learn_joint_model(
             nodes[key] = Model(fits[key], describes)
     network = Network(graph_of(fits), fits, next(iter(fits.values())).counts)
     causes = causes_by_time({key: fits[key] for key in nodes}).items()
-    censoring = {
-        time: model for time, keys in causes if (model := learner.censoring(network, keys))
-    }
-    statuses = {time: model for time, keys in causes if (model := learner.status(network, keys[0]))}
+    censoring = dict(each for _, keys in causes for each in learner.censorings(network, keys))
+    found_statuses = {time: learner.status(network, keys, only_events) for time, keys in causes}
+    statuses = {time: model for time, model in found_statuses.items() if model is not None}
     exogenous = learner.exogenous(network, coded)
     return JointModel(
         cells, nodes, frozenset(stand_ins), exogenous, censoring, statuses

@@ -1,6 +1,6 @@
 """Working models of what has no node: exogenous variables, censoring, and a missing status."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,6 +13,9 @@ from tramdag_sm.fit.binding import rebind
 from tramdag_sm.fit.estimate import estimate
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.penalties import MILD_PRIOR
+from tramdag_sm.fit.problem import Problem
+from tramdag_sm.fit.search.rounds import with_learnt_terms
+from tramdag_sm.formula.code import Term
 from tramdag_sm.formula.syntax import Formula
 from tramdag_sm.imputation.cells import Cells
 from tramdag_sm.inference.checks.node import spline_columns
@@ -29,7 +32,8 @@ _LEVEL = 0.01  # of the score tests that add a curve or a scale term
 class ImputationKinds(NamedTuple):
     """The kinds of working models, which `models` supplies. AIC chooses within a sequence."""
 
-    continuous: Sequence[Kind]
+    #: From the variable's limits, if it has any.
+    continuous: Callable[[tuple[float, float] | None], Sequence[Kind]]
     ordinal: Sequence[Kind]
     unordered: Kind
     censoring: Kind
@@ -40,23 +44,48 @@ class ImputationKinds(NamedTuple):
         if count <= 2:
             return self.ordinal[:1]
         if is_number(observed) and count > FEW_VALUES and not is_coded:
-            return self.continuous
+            # The limits lie just outside, since a lone value may be at one.
+            low, high = observed.min(), observed.max()
+            limits = (-1e-9 * high * (low == 0), 1 + 1e-9 * (high == 1) if high <= 1 else np.inf)
+            return self.continuous(limits if low >= 0 and (low == 0 or high <= 1) else None)
         is_ordered = is_number(observed) or getattr(observed, "ordered", False)
         return [*(self.ordinal if is_ordered else ()), self.unordered]
+
+
+def reads(adjusters: Adjusters, term: Term) -> set[str]:
+    """Return the columns that a term reads."""
+    factors = adjusters.factors
+    return {
+        k
+        for code in term
+        for k in (factors[code].expression.variables if code in factors else [code])
+    }
 
 
 def _aic(fit: NodeFit) -> float:
     return fit.df - fit.loglik
 
 
-def _fit(kind: Kind, response: Formula, adjusters: Adjusters, sample: Sample) -> NodeFit:
-    specification = next(iter(adjusters.specifications(kind, response, sample.counts.nobs, False)))
+def _problem(
+    kind: Kind, response: Formula, adjusters: Adjusters, sample: Sample, searches: bool
+) -> Problem:
+    specification = next(
+        iter(adjusters.specifications(kind, response, sample.counts.nobs, searches))
+    )
     problem = rebind(specification, sample)
     is_wide = problem.structure.n_outer * _ROWS_PER_COLUMN > sample.counts.nobs
-    fit = estimate(problem.with_ridge("auto" if is_wide else MILD_PRIOR))
+    return problem.with_ridge("auto" if is_wide else MILD_PRIOR)
+
+
+def _solved(problem: Problem) -> NodeFit:
+    fit = estimate(problem)
     if not fit.report["converged"]:
         raise ValueError(f"The fit did not converge ({fit.report['stop_reason']}).")
     return fit
+
+
+def _fit(kind: Kind, response: Formula, adjusters: Adjusters, sample: Sample) -> NodeFit:
+    return _solved(_problem(kind, response, adjusters, sample, False))
 
 
 def _is_needed(fit: NodeFit, shift: Array, scale: Array) -> bool:
@@ -66,7 +95,7 @@ def _is_needed(fit: NodeFit, shift: Array, scale: Array) -> bool:
 
 
 def _enriched(fit: NodeFit, response: Formula, adjusters: Adjusters, sample: Sample) -> NodeFit:
-    """Add the curves, and the groups' own spreads, that score tests ask for."""
+    """Add the curves and spreads that score tests ask for, and what a search finds."""
     none, curved, scale = np.empty((0, sample.table.n_rows)), {}, []
     for name, ends in adjusters.curved.items():
         x = np.asarray(sample.table[name], float)
@@ -80,10 +109,14 @@ def _enriched(fit: NodeFit, response: Formula, adjusters: Adjusters, sample: Sam
             columns = np.array(list(block.columns(values)), float)
             if np.unique(columns).size == 2 and _is_needed(fit, none, columns):
                 scale.append((block.term,))
-    if curved or scale:
+    form = response, replace(adjusters, curved={})
+    with suppress(ValueError):
         richer = replace(response, scale=tuple(scale)), replace(adjusters, curved=curved)
-        with suppress(ValueError):
-            return _fit(structure.kind, *richer, sample)
+        fit, form = _fit(structure.kind, *richer, sample) if curved or scale else fit, richer
+    with suppress(ValueError):
+        problem = _problem(structure.kind, *form, sample, structure.outcome.kind == "plain")
+        if (learnt := with_learnt_terms(problem, None, fit)) is not problem:
+            return _solved(learnt)
     return fit
 
 
@@ -106,8 +139,10 @@ def _best_fit(
 def _first_of_each_level(adjusters: Adjusters, table: Table, rows: Array, everyone: Array) -> Array:
     """Add to ``rows`` the first of ``everyone`` at each level that they lack."""
     used = {code for term in adjusters.terms for code in term}
-    for factor in (f for code, f in adjusters.factors.items() if f.levels and code in used):
+    for factor in (f for code, f in adjusters.factors.items() if code in used and f.width == 1):
         codes = factor.values(table.take(everyone))
+        if not (factor.levels or np.unique(codes).size == 2):
+            continue
         levels, first = np.unique(codes, return_index=True)
         rows = np.union1d(rows, everyone[first[~np.isin(levels, codes[np.isin(everyone, rows)])]])
     return rows
@@ -130,10 +165,12 @@ def working_model(
     rows = _first_of_each_level(adjusters, table, np.flatnonzero(learns), everyone)
     sample = cells.sample(table, rows)
     varying = {k for k in adjusters.variables if len(seen_levels(sample.table[k])[0]) > 1}
-    reads = {code: {*factor.expression.variables} for code, factor in adjusters.factors.items()}
-    terms = [t for t in adjusters.terms if all(reads.get(code, {code}) <= varying for code in t)]
+    terms = [term for term in adjusters.terms if reads(adjusters, term) <= varying]
+    factors = {
+        code: f for code, f in adjusters.factors.items() if any(code in term for term in terms)
+    }
     curved = {name: ends for name, ends in adjusters.curved.items() if name in varying}
-    adjusters = replace(adjusters, terms=terms, curved=curved, are_many=False)
+    adjusters = replace(adjusters, factors=factors, terms=terms, curved=curved, are_many=False)
     if any(len(term) > 1 for term in terms):
         with suppress(ValueError):  # as when a cell of an interaction has no observed value
             fit = _best_fit(kinds, response, adjusters, sample)

@@ -18,12 +18,15 @@ WORKING_KINDS = WorkingKinds(
     mean=TramKind("Lm", "probit", -1.0, BaselineChoice("bernstein", "exact", order=1), True),
 )
 
+
+def _continuous_kinds(bounds: tuple[float, float] | None) -> list[TramKind]:
+    choice = BaselineChoice(bounds=bounds)
+    return [TramKind("BoxCox", "probit", -1.0, choice), TramKind("Colr", "logit", 1.0, choice)]
+
+
 #: The models that impute a variable which has no node.
 IMPUTATION_KINDS = ImputationKinds(
-    continuous=[
-        TramKind("BoxCox", "probit", -1.0, BaselineChoice()),
-        TramKind("Colr", "logit", 1.0, BaselineChoice()),
-    ],
+    continuous=_continuous_kinds,
     ordinal=[
         TramKind("Polr", link, -1.0, BaselineChoice("cutpoints")) for link in ("logit", "probit")
     ],

@@ -157,8 +157,8 @@ SHARED_RECORDS = {
     "between": stored(Between, "deviations:f2 complete_df:real", check=checks.between),
     "imputation": stored(
         ImputationReport,
-        """counts:{int} models:{text} incomplete_rows:int keys:[text] seed:int spacing:int
-        correlation:real""",
+        """counts:{int} models:{text} incomplete_rows:int keys:[text] seed:int only_events:flag?
+        spacing:int correlation:real""",
         check=checks.imputation,
     ),
     "pooling": stored(Pooling, "between:between report:imputation key:text smooths:{f1}"),

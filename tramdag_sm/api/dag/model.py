@@ -251,7 +251,8 @@ class TramDAG(GraphMethods):
         **options
             As for `TransformationModel.fit`. With Adam, each node stops on its own.
             With ``missing="impute"``, also the number of ``imputations`` (20), their seed or
-            generator ``rng`` (0), and whether to show ``progress``.
+            generator ``rng`` (0), and whether to show ``progress``. Under competing risks,
+            ``blank_cause`` says whether a missing cause marks an ``"event"``, or ``"anything"``.
 
         Returns
         -------

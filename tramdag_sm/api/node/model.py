@@ -234,7 +234,7 @@ class NodeModel(GenericLikelihoodModel):
             (0.01), ``validation_data``, ``patience`` (stop after so many epochs without a
             better loss, and restore the best parameters), ``rng`` (0) and ``progress``.
             ``missing`` overrides the model's. With ``"impute"`` it also takes ``imputations``
-            (20), ``rng`` (0) and ``progress``, as `TramDAG.fit` does.
+            (20), ``rng`` (0), ``progress`` and ``blank_cause``, as `TramDAG.fit` does.
 
         Returns
         -------

@@ -54,9 +54,10 @@ class PartialStructure(TramStructure):
     def row_values(self, table: Table, params: Array) -> Array:
         """Take the steps as given, and leave out their own heights, which no covariate changes."""
         rows, response = self.distribution(self.encode(table), params), self.outcome.response(table)
-        hazard = np.exp(rows.latent(np.minimum(response.lower, self.follow_up)))
-        if response.entry is not None:
-            hazard -= np.exp(rows.latent(np.minimum(response.entry, self.follow_up)))
+        with np.errstate(over="ignore", invalid="ignore"):  # a wild candidate is impossible
+            hazard = np.exp(rows.latent(np.minimum(response.lower, self.follow_up)))
+            if response.entry is not None:
+                hazard -= np.exp(rows.latent(np.minimum(response.entry, self.follow_up)))
         return np.where(response.upper < np.inf, rows.shift, 0.0) - hazard
 
     def notes(self) -> tuple[str, str]:
