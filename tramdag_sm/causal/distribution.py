@@ -27,6 +27,7 @@ from tramdag_sm.fit.pooling import over_imputations
 from tramdag_sm.inference.estimates import Estimates
 from tramdag_sm.inference.pooling import pooled_estimates
 from tramdag_sm.node.competing.request import BY_CAUSE
+from tramdag_sm.node.competing.structure import CompetingStructure
 
 _VARIANCE_DRAWS = 40
 
@@ -44,8 +45,9 @@ class Distribution:
     """
 
     def __init__(
-        self, uncertainty: Uncertainty, population: Population, estimand: Estimand
+        self, uncertainty: Uncertainty, population: Population, estimand: Estimand, asked: str
     ) -> None:
+        self._asked = asked  # the node, or under competing risks perhaps its cause
         self._uncertainty, self._population, self._estimand = uncertainty, population, estimand
         self._network, self.name = uncertainty.network, estimand.plan.outcome
         self._structure = self._network.structures[self.name]
@@ -129,8 +131,17 @@ class Distribution:
             raise ValueError(f"{self.name!r} is discrete, so it has no density. Use pmf.")
         return self._at(self._mixture.pdf, at)
 
+    def _refuse_masses_of_causes(self) -> None:
+        is_competing = isinstance(self._structure, CompetingStructure)
+        if is_competing and (self._asked != self.name or not self.levels):
+            raise ValueError(
+                f"{self.name!r} has competing risks, so the chance of a cause needs a horizon. "
+                "Use `.incidence(at)`, or for the time to any cause `.cdf(at)`."
+            )
+
     def pmf(self, at: Any = None) -> Any:
         """Return P(Y = at), by default for every level."""
+        self._refuse_masses_of_causes()
         if not self.levels:
             raise ValueError(f"{self.name!r} is continuous, with no point masses. Use pdf.")
         return self._at(self._mixture.pmf, self.levels if at is None else at)
@@ -204,6 +215,8 @@ class Distribution:
             has ``median``.
         """
         check_choice("which", which, ("mean", "quantile", "cdf", "sf", "pmf", "rmst", *BY_CAUSE))
+        if which == "pmf":
+            self._refuse_masses_of_causes()
         at = (self.levels or None) if which == "pmf" and at is None else at
         if (at is None) != (which == "mean"):
             raise ValueError(f"which={which!r} {'needs' if at is None else 'takes no'} `at`.")
@@ -223,7 +236,8 @@ class _PooledDistribution(Distribution):
     """The mixture of the distributions that each imputation gives."""
 
     def __init__(self, network: Network, each: Sequence[Distribution]) -> None:
-        super().__init__(each[0]._uncertainty, each[0]._population, each[0]._estimand)
+        first = each[0]
+        super().__init__(first._uncertainty, first._population, first._estimand, first._asked)
         self._pooled, self._each = network, each
 
     @cached_property
@@ -260,7 +274,7 @@ def distribution(
             return distribution(replace(uncertainty, network=completed), name, do, rows)
 
         return _PooledDistribution(imputed.network, imputed.each(of_one, False))
-    do, name = check_targets(graph, do), network.causes.get(name, name)
+    do, asked, name = check_targets(graph, do), name, network.causes.get(name, name)
     if name in graph.exogenous or name in do:
         cause = "set by `do`" if name in do else "exogenous"
         raise ValueError(f"{name!r} is {cause}, so no model gives its distribution.")
@@ -269,4 +283,6 @@ def distribution(
     interventions = Interventions(network, [do], request.frame(network))
     modelled = frozenset(graph.order)
     plan = Plan(interventions.graph, network.structures, [name], modelled, network.incomplete)
-    return Distribution(uncertainty, *read_rows(network, plan, interventions, request, False))
+    return Distribution(
+        uncertainty, *read_rows(network, plan, interventions, request, False), asked
+    )

@@ -68,7 +68,11 @@ def fit_network(
             network = replace(with_joint_covariance(network), known_cohort=cohort)
     is_nodewise = network.sample and network.sample.selection.missing == "nodewise"
     for some in dict.fromkeys(each.rows for each in problems.values()) if is_nodewise else [rows]:
-        warn_of_dropped_rows(some, options.groups)
+        outcomes = (
+            p.structure.outcome for p in problems.values() if not is_nodewise or p.rows is some
+        )
+        causes = [columns for outcome in outcomes for columns in outcome.cause_columns]
+        warn_of_dropped_rows(some, options.groups, causes=causes)
     return replace(network, nodes={k: finished(fit, rows, passes) for k, fit in fits.items()})
 
 

@@ -177,7 +177,10 @@ def about_events(
     scales = _scales(network, {v for event in events for v in event.variables}, table)
     structure = network.structures[name]
     if isinstance(structure, CompetingStructure):
-        scales = {**scales, structure.causes.name: (structure.causes.labels, False)}
+        # The code for no event comes last, so that it may be named but equals no cause.
+        causes = structure.causes
+        codes = causes.labels + [causes.censored] * (causes.censored is not None)
+        scales = {**scales, causes.name: (codes, False)}
     terms = [event.compile(scales) for event in events]
     thresholds = [term.thresholds(name) for term in terms]
     fixed = [cut.evaluate({}) for cuts in thresholds for cut in cuts or () if not cut.variables]

@@ -78,7 +78,7 @@ def fit_node(problem: Problem, solver: SolverOptions, options: CovarianceOptions
         elif rows is not bound:
             problem = replace(problem, rows=rows)
         fits, _ = fit_nodes(rows, dependence, {name: problem}, {name: solver}, options.is_default)
-    warn_of_dropped_rows(rows, options.groups)
+    warn_of_dropped_rows(rows, options.groups, causes=problem.structure.outcome.cause_columns)
     return finished(fits[name], bound, passes)
 
 

@@ -22,6 +22,13 @@ from tramdag_sm.rows.table import (
 MAX_CAUSES = 50
 
 
+def as_written(code: Any) -> Any:
+    """Return a code as a Python value. A float32 gives the decimal that it prints as."""
+    if isinstance(code, np.float32):
+        return float(str(code))
+    return code.item() if isinstance(code, np.generic) else code
+
+
 def _plain(code: Any) -> Any:
     """Whole numbers are the same code as floats, which a blank makes of them."""
     return int(code) if isinstance(code, float) and code.is_integer() else code
@@ -34,6 +41,8 @@ def count_codes(status: Expression, part: Sample) -> dict[Any, float]:
     codes, levels = factorize(column)
     if not isinstance(column, pd.Categorical):
         refuse_stray_spellings(levels, status.code)
+    if (column.categories if isinstance(column, pd.Categorical) else column).dtype == np.float32:
+        levels = [as_written(np.float32(level)) for level in levels]
     counts = np.bincount(codes, part.copies, len(levels)).tolist()
     return dict(zip(map(_plain, levels), counts, strict=True))
 
@@ -91,7 +100,7 @@ class Causes:
     def find(self, cause: Any) -> int:
         """Return the place of a cause that the user named."""
         for place, label in enumerate(self.labels):
-            if np.ndim(cause) == 0 and cause in (label, str(label)):
+            if np.ndim(cause) == 0 and as_written(cause) in (label, str(label)):
                 return place
         raise ValueError(unknown(f"cause in {self.name!r}:", cause, self.labels))
 

@@ -101,6 +101,14 @@ class Outcome:
         return list(dict.fromkeys(v for part in self.expressions for v in part.variables))
 
     @property
+    def cause_columns(self) -> list[tuple[str, list[str]]]:
+        """In ``Competing``, each column of the cause that may not be blank, with the time's."""
+        if self.causes is None:
+            return []
+        time, status = self.expressions[-2:]
+        return [(k, list(time.variables)) for k in status.variables if k not in status.optional]
+
+    @property
     def is_quantity(self) -> bool:
         """Whether its numbers are the outcome's values, not just the ranks of its labels."""
         if self.labels is None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import patsy
 from patsy.parse_formula import parse_formula as parse_tree
 
+from tramdag_sm.formula.causes import as_written
 from tramdag_sm.formula.code import Term, parse_code
 from tramdag_sm.formula.habits import QUOTED, refuse_misread_operators
 from tramdag_sm.formula.terms.calls import DOT, LearntShift, TermCall, is_call, parse_calls
@@ -56,12 +56,19 @@ class Formula:
         """Take a model's option ``censored``."""
         if self.response_kind != "Competing":
             raise TypeError(f"`censored` belongs to Competing(time, cause), unlike {self.text!r}.")
-        code = code.item() if isinstance(code, np.generic) else code
-        if not isinstance(code, str | int | float | None) or code != code:
-            raise ValueError(f"`censored` must be one code, a number or text, not {code!r}.")
-        if self.censored not in (0, code):
+        # Only the text tells a stated 0 from the default.
+        call = parse_code(_response_code(_split(_split(self.text, "~")[0], "|")[0]))
+        code = _censored_code(code)
+        if isinstance(call, ast.Call) and call.keywords and code != self.censored:
             raise ValueError(f"`censored` is {code!r}, but {self.censored!r} in the formula.")
         return replace(self, censored=code)
+
+
+def _censored_code(code: Any) -> Any:
+    code = as_written(code)
+    if not isinstance(code, str | int | float | None) or code != code:
+        raise ValueError(f"`censored` must be one code, a number or text, not {code!r}.")
+    return code
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -119,11 +126,15 @@ def _calls(shift: str, terms: list[Term]) -> tuple[TermCall, ...]:
     )
 
 
-def _response(text: str) -> Formula:
+def _response_code(text: str) -> str:
     terms = _terms(text, is_response=True)
     if len(terms) != 1 or len(terms[0]) != 1:
         raise ValueError("it needs exactly one outcome left of `~`")
-    code = terms[0][0]
+    return terms[0][0]
+
+
+def _response(text: str) -> Formula:
+    code = _response_code(text)
     kind = code.partition("(")[0].strip()
     if kind not in _RESPONSES or "(" not in code:
         return Formula(text, "plain", (code,))
@@ -143,7 +154,7 @@ def _response(text: str) -> Formula:
     if not call.keywords:
         return formula
     try:
-        return formula.censored_as(ast.literal_eval(call.keywords[0].value))
+        return replace(formula, censored=_censored_code(ast.literal_eval(call.keywords[0].value)))
     except ValueError:
         raise ValueError("`censored` must be written out, as a number or text") from None
 

@@ -1,6 +1,6 @@
 """Noticing that the rows dropped for missing values are unlike the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,7 @@ from tramdag_sm.rows.table import fetch, missing_rows
 
 _IMPUTE = "A fit with missing='impute' keeps them"
 _SHARE = 0.05
+_SHARE_OF_CAUSES = 0.01  # lower, because such blanks are seldom at random
 _LEVEL = 0.01  # the chance of a warning when rows are dropped completely at random
 _NOTABLE = 0.1  # a standardised difference
 _MOST_ROWS, _MOST_LEVELS, _FEWEST = 20_000, 20, 5
@@ -85,13 +86,41 @@ def _unlike(sample: Sample, groups: Any) -> list[str]:
     return list(dict.fromkeys(notable))
 
 
-def warn_of_dropped_rows(rows: RowSource, groups: Any = None, remedy: str = _IMPUTE) -> None:
-    """Warn if over 5% of the rows were dropped for missing values, and differ from the rest."""
+def _blank_share(sample: Sample, cause: str, times: list[str]) -> float:
+    """Return the share of the rows that have a time, but no cause."""
+    frame, subset = sample.frame, sample.selection.subset
+    offered, timed, known = (
+        complete_rows(frame, names, subset).size for names in ([], times, [*times, cause])
+    )
+    return (timed - known) / max(offered, 1)
+
+
+def warn_of_dropped_rows(
+    rows: RowSource,
+    groups: Any = None,
+    remedy: str = _IMPUTE,
+    causes: Sequence[tuple[str, list[str]]] = (),
+) -> None:
+    """Warn if over 5% of the rows were dropped for missing values, and differ from the rest.
+
+    Warn instead if over 1% have a time but no cause, for ``causes`` as `Outcome.cause_columns`.
+    """
     counts = rows.counts
-    if counts.missing <= _SHARE * (total := counts.used + counts.missing):
+    total = counts.used + counts.missing
+    if counts.missing <= (_SHARE_OF_CAUSES if causes else _SHARE) * total:
         return
     sample = rows.thinned(_MOST_ROWS) if isinstance(rows, PartitionedRows) else rows.in_memory("")
-    if names := _unlike(sample, groups):
+    for cause, times in causes:
+        if (share := _blank_share(sample, cause, times)) > _SHARE_OF_CAUSES:
+            warn(
+                f"{cause!r} is blank in {share:.1%} of the rows although they have a time, and "
+                "those were dropped. If they are events of unknown cause, the incidences are too "
+                "low. A fit with missing='impute', blank_cause='event' keeps them; see 'Competing "
+                "risks' in the manual.",
+                MissingDataWarning,
+            )
+            return
+    if counts.missing > _SHARE * total and (names := _unlike(sample, groups)):
         warn(
             f"{counts.missing:,} of {total:,} rows ({counts.missing / total:.0%}) were dropped for "
             f"missing values, and they differ from the rest in {listing(names, 5)}. So the rest "

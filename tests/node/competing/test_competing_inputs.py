@@ -6,7 +6,17 @@ import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
-from tramdag_sm import Coxph, Multinom, SeparationWarning, Survreg, TramDAG, load
+from tramdag_sm import (
+    Coxph,
+    ExtrapolationWarning,
+    MissingDataWarning,
+    Multinom,
+    Polr,
+    SeparationWarning,
+    Survreg,
+    TramDAG,
+    load,
+)
 from tramdag_sm.saving.archive import FileFormatError, pack, unpack
 
 FORMULA = "Competing(time, cause) ~ x + t"
@@ -34,6 +44,7 @@ def answers(res, cause, unit=1):
         (lambda c: c.astype(float), 0, 2),
         (lambda c: c.astype("Int8"), 0, 2.0),
         (lambda c: c / 2 - 1, -1, 0),
+        (lambda c: (c / 10).astype("float32"), 0, 0.2),
         (lambda c: 9 - c, np.int64(9), 7),
         (lambda c: c.map(WORDS), "alive", WORDS[2]),
         (
@@ -48,7 +59,7 @@ def test_codes_and_the_order_of_rows_change_nothing(data, res, reload, recode, c
     before, found = rows.copy(), Coxph(FORMULA, rows, censored=censored).fit()
     for own in (found, reload(found, remove_data=False)):
         assert_allclose(answers(own, cause), answers(res, 2), rtol=1e-6)
-    assert {*found.simulate(rng=0).cause} == {*rows.cause} - {censored}
+    assert {*found.simulate(rng=0).cause.astype(rows.cause.dtype)} == {*rows.cause} - {censored}
     assert "<b>" not in found.summary().as_html()
     pd.testing.assert_frame_equal(rows, before)
 
@@ -83,9 +94,86 @@ def test_episodes_with_text_codes_are_one_person(data, res):
 
 
 def test_a_missing_code_drops_its_row(data):
-    found = Coxph(FORMULA, data.assign(cause=data.cause.where(data.id >= 9))).fit()
-    assert found.causes == [1, 2, 3] and found.nobs == len(data) - 9
-    assert_allclose(found.params, Coxph(FORMULA, data[9:]).fit().params)
+    found = Coxph(FORMULA, data.assign(cause=data.cause.where(data.id >= 4))).fit()
+    assert found.causes == [1, 2, 3] and found.nobs == len(data) - 4
+    assert_allclose(found.params, Coxph(FORMULA, data[4:]).fit().params)
+
+
+@pytest.mark.parametrize("blank", ["id < 8", "x > 0.5"])
+def test_blank_causes_get_one_warning(data, blank):
+    is_blank = data.eval(blank)
+    rows = data.assign(cause=data.cause.mask(is_blank))
+    message = f"'cause' is blank in {is_blank.mean():.1%} .*missing='impute', blank_cause='event'"
+    dag = TramDAG(["m ~ t", FORMULA])
+    for fit in (Coxph(FORMULA, rows).fit, lambda: dag.fit(rows, missing="nodewise")):
+        with pytest.warns(MissingDataWarning, match=message) as caught:
+            fit()
+        assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_blank_causes_that_need_no_warning(data):
+    rows = data.assign(cause=data.cause.mask(data.id < 12))
+    Coxph(FORMULA, rows.assign(time=rows.time.mask(data.id < 12))).fit()
+    Coxph(FORMULA, rows, subset=data.id >= 12).fit()
+    Coxph("Competing(time, cause.fillna(0)) ~ x", rows.assign(x=rows.x.mask(data.id < 12))).fit()
+    assert (
+        Coxph(FORMULA, rows).fit(missing="impute", blank_cause="event", imputations=2).nobs == 400
+    )
+
+
+def test_single_precision_codes_are_named_as_written(data, res):
+    rows = data.assign(cause=((data.cause + 1) / 10).astype("float32"))
+    for code in (0.1, np.float32(0.1)):
+        found = Coxph(FORMULA, rows, censored=code).fit()
+        assert found.causes == [0.2, 0.3, 0.4]
+        assert_allclose(found[np.float32(0.3)].params, res[2].params)
+
+
+def test_the_same_code_may_be_stated_twice(data, res):
+    found = Coxph("Competing(time, cause, censored=0) ~ x + t", data, censored=0).fit()
+    assert_allclose(found.params, res.params)
+
+
+def test_any_cause_is_named_by_the_code_for_no_event(data):
+    rows = data[data.cause > 0].assign(time=lambda d: np.ceil(4 * d.time))
+    rows = rows.assign(cause=rows.cause.mask(rows.time > 2, 0), time=rows.time.clip(upper=3))
+    res = Polr("Competing(time, cause) ~ t", rows).fit()
+    found = res.effect("time <= 2 and cause != 0", "t").potential_outcomes().iloc[:, 0]
+    assert_allclose(found, (rows.cause != 0).groupby(rows.t).mean(), atol=0.01)
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_the_masses_of_causes_point_to_incidences(data, rounded):
+    fit = TramDAG([FORMULA]).fit(data.assign(time=np.ceil(data.time)) if rounded else data)
+    with pytest.raises(ValueError, match=r"Use `\.incidence"):
+        fit.distribution("cause").pmf()
+    if rounded:
+        assert fit.distribution("time").pmf(1) == pytest.approx(fit.distribution("time").cdf(1))
+
+
+@pytest.mark.filterwarnings("ignore:.*number only 1")
+def test_a_cause_at_the_last_time_alone_has_a_remedy(data):
+    rows = data.assign(cause=data.cause.mask(data.time == data.time.max(), 4))
+    with pytest.raises(ValueError, match="cause == 4 before the last time.*partial=True"):
+        Coxph("Competing(time, cause) ~ 1", rows).fit()
+    assert Coxph("Competing(time, cause) ~ 1", rows, partial=True).fit().causes == [1, 2, 3, 4]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("model", [Coxph, Survreg])
+def test_smooth_hazards_warn_beyond_the_follow_up_of_a_stratum(cohort, model):
+    d = cohort(n=900)
+    is_cut = (d.g == 2) & (d.time > 0.4)
+    rows = d.assign(time=d.time.mask(is_cut, 0.4), cause=d.cause.mask(is_cut, 0))
+    res = model("Competing(time, cause) | C(g) ~ t", rows).fit()
+    res.predict({"g": [0, 1], "t": 1}, at=1)
+    res.predict({"g": [2], "t": 1}, at=0.4)
+    message = r"follow-up of C\(g\)\[2\], which ends at 0.4"
+    with pytest.warns(ExtrapolationWarning, match=message):
+        res.predict({"g": [0, 2], "t": 1}, at=1)
+    with pytest.warns(ExtrapolationWarning, match=message):
+        res.effect("time <= 1 and cause == 1", "t", estimator="model")
 
 
 def test_the_code_for_no_event_must_be_there(data):
@@ -124,6 +212,10 @@ def test_a_cause_without_events_in_a_stratum(data):
         (
             lambda d, r: Coxph("Competing(time, cause, censored=2) ~ x", censored=1),
             "in the formula",
+        ),
+        (
+            lambda d, r: Coxph("Competing(time, cause, censored=0) | g ~ x", censored=2),
+            "is 2, but 0 in the formula",
         ),
         (lambda d, r: Multinom(FORMULA, d).fit(), "needs an order"),
         (lambda d, r: Coxph(FORMULA, d).fit_bayes(), "one for each cause"),

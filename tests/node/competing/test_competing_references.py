@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate
 
-from tramdag_sm import BoxCox, Colr, Coxph, Lm, Polr, Survreg, datasets
+from tramdag_sm import BoxCox, Colr, Coxph, Lehmann, Lm, Polr, Survreg, datasets
 
 R = json.loads(Path(__file__).with_name("survival.json").read_text())
 FORMULA = "Competing(time, cause) ~ age + male"
@@ -115,3 +115,19 @@ def test_incidence_and_time_lost_are_the_integrals(cohort, model):
             assert res.predict(row, which, 1.5, cause=cause).item() == pytest.approx(
                 expected, abs=5e-5
             )
+
+
+@pytest.mark.parametrize("model", [Coxph, Colr, BoxCox, Lehmann])
+def test_splines_start_at_the_first_entry_as_aalen_johansen_does(model):
+    rng, n, at = np.random.default_rng(0), 3000, np.array([2.0, 4.0, 8.0])
+    start = np.where(np.arange(n) < 500, 2.0, rng.uniform(2, 6, n))
+    time, end = start + rng.exponential(1 / 0.3, n), start + rng.uniform(0, 10, n)
+    cause, stop = (1 + (rng.random(n) > 1 / 3)) * (time <= end), np.minimum(time, end)
+    order = stop.argsort()
+    at_risk = np.sort(start).searchsorted(stop[order]) - np.arange(n)
+    alive = np.append(1, np.cumprod(1 - (cause[order] > 0) / at_risk))[:-1]
+    steps = np.array([alive * (cause[order] == k) / at_risk for k in (1, 2)])
+    expected = steps @ (stop[order, None] <= at)
+    rows = pd.DataFrame({"start": start, "stop": stop, "cause": cause})
+    found = model("Competing(start, stop, cause) ~ 1", rows).fit().predict(rows[:1], at=at)
+    assert_allclose(found.to_numpy().reshape(2, 3), expected, atol=0.015)

@@ -38,6 +38,9 @@ def smooth_structure(kind: Preset, survey: Survey, marginals: list[Marginal]) ->
         raise ValueError(
             f"{kind.name} needs a numeric outcome, and {outcome.name!r} is not. Use Polr."
         )
+    if outcome.causes is not None and choice.kind == "spline":
+        # No data limit a spline's mass before the first entry, and it would enter every incidence.
+        choice = replace(choice, from_first_entry=True)
     if predictors.changes_baseline:
         most = min(max(_CI_COEFFICIENTS // n_curves - 2, 8), choice.most_pieces)
         choice = replace(choice, most_pieces=most)
@@ -48,10 +51,13 @@ def smooth_structure(kind: Preset, survey: Survey, marginals: list[Marginal]) ->
             baselines.append(choose_baseline(marginal, choice, link))
         except ValueError as error:
             where = f" in the stratum {stratum}" if stratum else ""
-            if outcome.causes is not None and not marginal.events.values.size:
+            n_times = marginal.events.values.size
+            is_last = n_times == 1 and marginal.survivors and marginal.follow_up == np.inf
+            if outcome.causes is not None and (is_last or not n_times):
+                when = " before the last time" if is_last else ""
                 raise ValueError(
-                    f"No row{where} has {outcome.causes.words}, so it has no baseline for that "
-                    "cause. Merge strata or causes, or use Coxph with `partial=True`."
+                    f"No row{where} has {outcome.causes.words}{when}, so it has no baseline for "
+                    "that cause. Merge strata or causes, or use Coxph with `partial=True`."
                 ) from None
             raise ValueError(f"The outcome {outcome.quoted}{where} {error}.") from None
     is_penalized = 2 * sum(baseline.is_penalized for baseline in baselines) > len(baselines)

@@ -14,6 +14,7 @@ from tramdag_sm.formula.causes import Causes
 from tramdag_sm.node.competing.conditional import CompetingConditional, no_horizon
 from tramdag_sm.node.competing.grid import Grid
 from tramdag_sm.node.structure import Structure, Survey
+from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.source import RowCounts, RowSource
 from tramdag_sm.rows.table import Column, Table
 
@@ -160,7 +161,8 @@ class CompetingStructure(Structure):
                 spared = part.sf(horizon) / np.maximum(part.causes[k].sf(horizon), 1e-300)
                 yield part.causes[k], None if shares is None else shares * spared[:, 0]
 
-        own, *by_cause = tee(parts, len(self.models) + 1)
+        own, smooth, *by_cause = tee(parts, len(self.models) + 2)
+        self._check_smooth_strata(rows, horizon[0], smooth)
         for k, each in enumerate(by_cause):
             self.models[k].check_horizon(rows, at, of_cause(k, each))
         is_closed = np.min([model.closings for model in self.models], axis=0) <= horizon
@@ -174,6 +176,35 @@ class CompetingStructure(Structure):
                     ExtrapolationWarning,
                 )
                 break
+
+    def _check_smooth_strata(
+        self, rows: RowSource | None, horizon: float, parts: Iterable[tuple[Any, Array | None]]
+    ) -> None:
+        """Warn if smooth hazards go on beyond a stratum's last time, while some are left."""
+        is_smooth = np.isinf([model.closings for model in self.models]).all(axis=0)
+        if is_smooth.size == 1 or not is_smooth.any() or not isinstance(rows, Sample):
+            return
+        strata, ends = self.predictors.strata, np.full(is_smooth.size, -np.inf)
+        times = self.outcome.response(rows.table).lower
+        np.maximum.at(ends, np.asarray(strata.codes(rows.table)), times)
+        short, left = (is_smooth & (ends < horizon)).nonzero()[0], np.zeros(ends.size)
+        for part, shares in parts if short.size else ():
+            stratum = part.causes[0].covariates.stratum
+            for k in np.intersect1d(short, stratum):
+                own = (stratum == k).nonzero()[0]
+                alive = np.prod([c.sf(ends[[k]])[:, 0] for c in part.take(own).causes], axis=0)
+                if shares is None:
+                    left[k] = max(left[k], alive.max())
+                else:
+                    left[k] += alive @ shares[own]
+        if left.sum() > _NEGLIGIBLE:
+            worst = left.argmax()
+            warn(
+                f"{self.outcome.name!r} = {horizon:g} is beyond the follow-up of "
+                f"{strata.names[worst]}, which ends at {ends[worst]:g}. Its hazards go on by their "
+                "form, and the data say nothing about that part.",
+                ExtrapolationWarning,
+            )
 
     def _by_cause(self) -> NoReturn:
         raise TypeError(f"{self.outcome.name!r} has a model for each cause. Take one of those.")
