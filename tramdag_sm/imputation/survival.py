@@ -80,6 +80,7 @@ class FollowUp:
         entry = self._outcome.entry(part)
         for model in (*self.causes, *self.censorings):
             drawn = model.structure.conditional(part, draws[model]).draw(random, entry)
+            drawn = drawn.clip(model.structure.safe_range[0])
             times.append(np.where(drawn > model.structure.follow_up, np.inf, drawn))
         return np.min(times, axis=0), np.argmin(times, axis=0)
 

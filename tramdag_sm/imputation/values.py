@@ -64,7 +64,7 @@ class Values:
     def of(self, numbers: Array, random: np.random.Generator) -> Column:
         """Return a value for each of the model's ``numbers``."""
         if not self._is_matched:
-            return self._rounded(numbers)
+            return self._rounded(numbers.clip(*self.structure.safe_range))
         known, values = self._candidates
         places = ((known[1:] + known[:-1]) / 2).searchsorted(numbers)
         if not self.structure.outcome.expressions[0].is_column:  # several values may share a number

@@ -357,6 +357,11 @@ class Structure(Survey, ABC):
                     )
                     break
 
+    @property
+    def safe_range(self) -> tuple[float, float]:
+        """A range just inside the outcome's limits, on which a draw could land by rounding."""
+        return -np.inf, np.inf
+
     def warn_beyond_follow_up(self, numbers: Array, what: str) -> None:
         """Warn if some of the outcome's ``numbers`` lie after the last censoring time."""
         if np.any(numbers > self.follow_up):

@@ -189,6 +189,11 @@ class TramStructure(Structure):
         return np.append(lowest, np.unique(np.concatenate([axis.values for axis in axes])))
 
     @cached_property
+    def safe_range(self) -> tuple[float, float]:
+        lows, highs = zip(*(baseline.axis.safe_range for baseline in self.baselines), strict=True)
+        return min(lows), max(highs)
+
+    @cached_property
     def closings(self) -> Array:
         ends = [b.axis.values[-1] if b.axis.is_discrete else np.inf for b in self.baselines]
         return np.where(True if self.outlived is None else self.outlived, ends, np.inf)

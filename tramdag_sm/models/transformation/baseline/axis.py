@@ -116,6 +116,14 @@ class Axis:
         """Whether the point masses are all the mass."""
         return bool(self.lower.slope == self.upper.slope == np.inf and not self._slopes.any())
 
+    @property
+    def safe_range(self) -> tuple[float, float]:
+        """The limits of any logarithmic tails, moved a thousandth of the way to the knots."""
+        (first, last), lower, upper = self.values[[0, -1]], self.lower.warp, self.upper.warp
+        low = lower.a + (first - lower.a) / 1000 if lower.kind == "log" else -np.inf
+        high = upper.b - (upper.b - last) / 1000 if upper.kind == "reflected" else np.inf
+        return float(low), float(high)
+
     def nearest_atom(self, y: Array) -> Array:
         """Return the index of the point mass that is nearest to each value."""
         index, atoms = np.empty(y.size, np.int64), self.atoms
