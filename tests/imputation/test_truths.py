@@ -288,3 +288,12 @@ def test_a_proportion_stays_one():
     )
     fit = Lm("y ~ share", hidden(data, ["share"], data.y), missing="impute").fit(imputations=5)
     assert all(frame.share.between(0, 1).all() for frame in fit.impute())
+
+
+@pytest.mark.filterwarnings("ignore:.*events")
+def test_missing_times_beside_a_rare_cause():
+    for rng in map(np.random.default_rng, range(3)):
+        time, cause = rng.weibull(0.7, 200), rng.choice(3, 200, p=[0.6, 0.33, 0.07])
+        data = pd.DataFrame({"time": np.where(rng.random(200) < 0.2, np.nan, time), "cause": cause})
+        fit = Coxph("Competing(time, cause) ~ 1", data, missing="impute").fit(imputations=4)
+        assert all((frame.time > 0).all() for frame in fit.impute())

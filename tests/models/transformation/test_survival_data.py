@@ -239,3 +239,27 @@ def test_an_end_may_be_left_blank_in_the_formula(people):
         "Surv(0, t, e)",
     ):
         assert Survreg(f"{response} ~ x", people).fit().llf == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("low", "from_zero"), [(2, 0), (0, 0), (0, 1), (0, 10)])
+@pytest.mark.parametrize("rate", [0.3, 0.03])
+def test_no_risk_piles_up_where_few_have_entered(low, from_zero, rate):
+    errors = []
+    for rng in map(np.random.default_rng, range(10)):
+        start = np.where(np.arange(2000) < from_zero, 0, rng.uniform(low, low + 4, 2000))
+        event, end = rng.exponential(1 / rate, 2000), rng.uniform(0, 10, 2000)
+        data = pd.DataFrame({"start": start, "stop": start + np.minimum(event, end)})
+        fit = Coxph("Surv(start, stop, dead) ~ 1", data.assign(dead=event < end)).fit()
+        errors.append(np.ravel(fit.predict(data[:1], "sf", low + 2))[0] - np.exp(-2 * rate))
+    assert abs(np.mean(errors)) < 0.02 and np.abs(errors).max() < 0.06
+
+
+def test_an_odds_ratio_when_every_row_enters_late():
+    found = []
+    for rng in map(np.random.default_rng, range(10)):
+        x, start = rng.normal(size=2000), rng.uniform(0, 4, 2000)
+        share = rng.uniform(1 / (1 + np.exp(-0.5 * x) / np.expm1(start / 3)), 1)
+        stop = 3 * np.log1p(share / (1 - share) * np.exp(-0.5 * x))
+        data = pd.DataFrame({"x": x, "start": start, "stop": stop, "dead": 1})
+        found.append(Colr("Surv(start, stop, dead) ~ x", data).fit().params["x"])
+    assert np.mean(found) == pytest.approx(0.5, abs=0.07)

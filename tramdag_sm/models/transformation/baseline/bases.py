@@ -22,7 +22,7 @@ class OutcomeCounts:
     #: Whether the first knot, and the last, lies at an exact value without a point mass.
     exact_below: bool
     exact_above: bool
-    #: Whether the time axis starts at the first delayed entry.
+    #: Whether most rows enter late, so that few are at risk where the time axis starts.
     starts_late: bool = False
     is_bracketed: bool = False
 

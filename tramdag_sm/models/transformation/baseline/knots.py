@@ -28,6 +28,7 @@ from tramdag_sm.models.transformation.likelihood.links import Link
 MAX_ORDER = 50  # beyond it, Bernstein polynomials lose digits in the power basis
 _FREE_CUTPOINTS = 30
 _MAX_ENDS = 200
+_ENOUGH_AT_RISK = 300  # the usual prior adds a risk of about 0.6 over this number at the start
 _MOST_QUANTILES = 56  # with more, choosing the prior wakes BLAS threads that slow the row blocks
 _LEAST_SUPPORT = 1e-4  # of the outcome's range, for a straight line
 _UNIT = np.linspace(0.0, 1.0, 129)
@@ -65,9 +66,13 @@ def _knot_levels(n_rows: float, most: int) -> Array:
     return expit((2 * np.interp(np.arange(count) / (count - 1), blend, _UNIT) - 1) * reach)
 
 
-def _starts_late(marginal: Marginal, choice: BaselineChoice) -> bool:
-    entries = marginal.entries
-    return choice.from_first_entry and entries is not None and bool(entries.values[0] > -np.inf)
+def _starts_late(marginal: Marginal, floor: float) -> bool:
+    """Whether few rows are at risk from the ``floor`` of the time axis on."""
+    if marginal.entries is None or not -np.inf < floor < marginal.events.values[0]:
+        return False
+    rows = marginal.n_rows
+    delayed = marginal.entries.counts[marginal.entries.values > -np.inf].sum()
+    return bool(rows - delayed < min(_ENOUGH_AT_RISK, rows / 2))
 
 
 def _limits(marginal: Marginal, choice: BaselineChoice) -> Pair:
@@ -77,7 +82,7 @@ def _limits(marginal: Marginal, choice: BaselineChoice) -> Pair:
     if values[0] < low or values[-1] > high or outlived >= high:
         found = values[0] if values[0] < low else max(values[-1], outlived)
         raise ValueError(f"reaches {found:g}, which bounds={choice.bounds} does not allow")
-    if marginal.entries is not None and _starts_late(marginal, choice):
+    if marginal.entries is not None and choice.from_first_entry:
         low = max(low, marginal.entries.values[0])
     if marginal.is_bracketed:  # the likelihood is greatest with no mass beyond closed brackets
         low = low if marginal.n_open_below else max(low, lowest)
@@ -191,7 +196,7 @@ def _spline(marginal: Marginal, choice: BaselineChoice, atoms: Array, link: Link
     values, cdf, limits = marginal.events.values, marginal.cdf(), _limits(marginal, choice)
     knots = _main_knots(marginal, atoms, choice.most_pieces, limits)
     warp, powers = straightest(knots, logit(np.interp(knots, values, cdf)), values, link)
-    warp = Warp("log", limits[0]) if _starts_late(marginal, choice) else warp
+    warp = Warp("log", limits[0]) if _starts_late(marginal, limits[0]) else warp
     knots, bridged = _adjusted_knots(marginal, knots, atoms, warp)
     logits = logit(np.interp(knots, values, cdf))
     if marginal.is_bracketed:
@@ -303,7 +308,7 @@ def choose_baseline(marginal: Marginal, choice: BaselineChoice, link: Link) -> B
     resolved = max(float(events.counts[~atoms].sum()) - marginal.n_open_below, 0.0)
     exact_below = not (marginal.has_intervals or atoms[0])
     exact_above = not (marginal.has_intervals or atoms[-1] or marginal.follow_up < np.inf)
-    starts_late = _starts_late(marginal, choice)
+    starts_late = _starts_late(marginal, floor)
     counts = OutcomeCounts(
         marginal.n_rows, resolved, exact_below, exact_above, starts_late, marginal.is_bracketed
     )

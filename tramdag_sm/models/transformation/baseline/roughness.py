@@ -18,6 +18,8 @@ from tramdag_sm.models.transformation.likelihood.links import Link
 
 _FIRST_VARIANCE, _VARIANCES = 0.3, np.geomspace(1e-4, 10, 16)
 _LOG_CHANCES = -np.sqrt(_VARIANCES) / 0.12
+_RATES = np.array([0, -2, -1, 1, 2, 4, 6, 9, 12])[:, None]
+_POWERS = np.array([0.3, 0.5, 0.7, 1.5, 2, 3, 5, 8])[:, None]
 _SCORES = np.linspace(-7, 7, 57)
 
 
@@ -55,13 +57,19 @@ class Roughness:
         # So a near bound is a candidate only where the quantiles have shown one.
         is_bounded = warp.kind in ("log", "logit"), warp.kind in ("reflected", "logit")
         self._nearest = np.where(is_bounded, 0.5, 1.0 if warp.kind == "linear" else 6.0)
-        self._entry = warp.a if baseline.counts.starts_late else None
+        self._origin = warp.a if baseline.counts.starts_late and count else None
         # Where no rows lie, as before an outlier, the slope may change freely.
         is_empty = np.diff(baseline.start)[self.ends - 1] * baseline.counts.rows < 0.4
         is_empty |= ~is_cubic[is_smooth] & is_cubic.any()
         usual = 10.0 if baseline.counts.is_bracketed else 1.0  # brackets cannot show smoothness
         self._freedom = np.where(is_empty[1:] | is_empty[:-1], 100.0, usual)
-        self._steps = steps = np.eye(count - 1, count, 1) - np.eye(count - 1, count)
+        steps, centre = np.diff(np.eye(count), axis=0), np.log(np.diff(places)[is_smooth])
+        if self._origin is not None:
+            # Few rows are at risk at first, and a flat h would pile risk there. So the shapes
+            # fix the first increment too.
+            steps, centre = np.vstack([np.eye(1, count), steps]), self._shapes()[0][0]
+            self._freedom = np.append(1.0, self._freedom)
+        self._steps = steps
         # Knots at the extremes make h too steep there, so those rows' pull on the slope
         # is spread over the others. A little of a row also holds each increment off zero.
         tilt = np.zeros(count)
@@ -69,18 +77,28 @@ class Roughness:
         tilt[-1] += baseline.counts.exact_above
         self.tilt = tilt - tilt.mean() - 0.02
         #: The centre and the precision of a weak prior to start with.
-        self.first = np.log(np.diff(places)[is_smooth]), steps.T @ steps / _FIRST_VARIANCE
+        self.first = centre, steps.T @ steps / _FIRST_VARIANCE
+
+    def _late_shapes(self, origin: float) -> tuple[Array, Array]:
+        """Return `_shapes` under Gompertz's and Weibull's hazards, from the ``origin`` on."""
+        since, passed = self._points - origin, max(origin, 0.0)
+        gompertz = since * special.exprel(_RATES * since / since[-1])
+        weibull = since**_POWERS if not passed else np.expm1(_POWERS * np.log1p(since / passed))
+        totals = np.vstack([gompertz, weibull])
+        middle = np.abs(self._scores).argmin()
+        totals *= -special.log_ndtr(-self._scores[middle]) / totals[:, [middle]]
+        rises = np.diff(np.log(totals))
+        if self._link.name != "cloglog":
+            rises = np.diff(-self._link.mirror.ppf(np.exp(-totals.clip(1e-15, 500))))
+        return np.log(np.maximum(rises, 1e-6))[:, self._used], np.zeros(len(totals))
 
     def _shapes(self) -> tuple[Array, Array]:
         """Return each shape's log increments, and its log prior probability.
 
         On each scale, h is straight or makes the outcome normal.
         """
-        if self._entry is not None:
-            # Few rows are at risk just after the first entry; other shapes would pile risk there.
-            since = self._points - self._entry
-            rising = np.log(since) + np.outer([0, 0.5, 1, 2, 4], since / since[-1])
-            return np.log(np.diff(rising))[:, self._used], np.zeros(len(rising))
+        if self._origin is not None:
+            return self._late_shapes(self._origin)
         scales = Scales(self._points, np.diff(self._points)[[0, -1]] * self._nearest)
         values, prior = scales.values, scales.log_prior()
         weights = np.exp(-np.square(self._scores) / 2)
@@ -105,9 +123,10 @@ class Roughness:
         information = (vectors * np.maximum(values, 0.0)) @ vectors.T
         # Where no row lies, the likelihood is linear in an increment, so curved in its logarithm.
         information += np.diag(np.maximum(-score, 0.0) + 1e-3)
-        level = information.sum(axis=0)
-        information -= np.outer(level, level) / level.sum()  # the common level is free
-        totals, (shapes, prior) = np.tri(mode.size, mode.size - 1, -1), self._shapes()
+        if self._origin is None:  # the common level is free
+            level = information.sum(axis=0)
+            information -= np.outer(level, level) / level.sum()
+        totals, (shapes, prior) = np.tri(mode.size)[:, -len(self._steps) :], self._shapes()
         information, score = totals.T @ information @ totals, score @ totals
         means = (shapes - mode) @ self._steps.T
         pulls = score - means @ information
