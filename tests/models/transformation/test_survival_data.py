@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.duration.survfunc import SurvfuncRight
 
 import tramdag_sm
 from tramdag_sm import BoxCox, Colr, Coxph, Lm, Survreg, TramDAG
@@ -250,8 +251,11 @@ def test_no_risk_piles_up_where_few_have_entered(low, from_zero, rate):
         event, end = rng.exponential(1 / rate, 2000), rng.uniform(0, 10, 2000)
         data = pd.DataFrame({"start": start, "stop": start + np.minimum(event, end)})
         fit = Coxph("Surv(start, stop, dead) ~ 1", data.assign(dead=event < end)).fit()
-        errors.append(np.ravel(fit.predict(data[:1], "sf", low + 2))[0] - np.exp(-2 * rate))
-    assert abs(np.mean(errors)) < 0.02 and np.abs(errors).max() < 0.06
+        steps = SurvfuncRight(data.stop, event < end, entry=start)
+        kaplan_meier = steps.surv_prob[steps.surv_times <= low + 2][-1]
+        errors.append([np.ravel(fit.predict(data[:1], "sf", low + 2))[0], kaplan_meier])
+    ours, theirs = np.sqrt(np.mean((np.array(errors) - np.exp(-2 * rate)) ** 2, axis=0))
+    assert ours < 1.5 * theirs
 
 
 def test_an_odds_ratio_when_every_row_enters_late():
