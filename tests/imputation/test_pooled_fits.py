@@ -228,10 +228,11 @@ def test_the_form_of_the_data_changes_no_draw(dtypes, seed, unit):
     assert (frame.x > 0).all() and {*frame.t} == {0, 1} and {*frame.g} == {"a", "b", "c"}
 
 
-def test_the_threads_change_no_draw(fit, data):
+def test_the_threads_change_no_draw(fit, data, monkeypatch):
+    monkeypatch.setattr(chains, "_THREADED_ROWS", 0)
     count = tramdag_sm.get_num_threads()
     try:
-        tramdag_sm.set_num_threads(1 if count > 1 else 2)
+        tramdag_sm.set_num_threads(count + 1)
         assert DAG.fit(data, missing="impute", imputations=5).params.equals(fit.params)
     finally:
         tramdag_sm.set_num_threads(count)

@@ -19,6 +19,7 @@ N_CHAINS = 4
 _PILOT_SWEEPS = 6
 _SPACINGS = (3, 6, 12, 24, 48)  # sweeps between imputations, tried in turn
 _BURN_IN, _KEPT = 1, 5  # in spacings
+_THREADED_ROWS = 10_000  # on fewer, threads lose more at the interpreter's lock than they gain
 
 #: The columns in which values were drawn.
 Completed = dict[str, Column]
@@ -146,18 +147,17 @@ def run_chains(
     """Lengthen the chains until they mix, and take ``count`` imputations from them in turn."""
     tables, each = [start] * N_CHAINS, math.ceil(count / N_CHAINS)
     stretch, found = partial(_Stretch, tick=tick), 0.0
+    run = thread_map if start.n_rows >= _THREADED_ROWS else map
     for attempt, spacing in enumerate(_SPACINGS if model.needs_chain else (1,)):
         if attempt:  # the penalties were chosen where the chains had not yet settled
             model = model.with_fits({}, tables[0])
         chains = list(map(partial(Chain, model), tables, random.spawn(N_CHAINS)))
-        kept, traces = zip(
-            *thread_map(stretch(_BURN_IN * spacing, _KEPT, spacing), chains), strict=True
-        )
+        kept, traces = zip(*run(stretch(_BURN_IN * spacing, _KEPT, spacing), chains), strict=True)
         found = correlation(np.array(traces), spacing) if model.needs_chain else 0.0
         if found <= MOST_CORRELATION:
             break
         tables = [own[-1] for own in kept]
-    more = thread_map(stretch(0, max(each - _KEPT, 0), spacing), chains)
+    more = run(stretch(0, max(each - _KEPT, 0), spacing), chains)
     by_chain = [
         (own + further)[::-1][:: max(_KEPT // each, 1)]
         for own, (further, _) in zip(kept, more, strict=True)
