@@ -59,7 +59,8 @@ class CompletedRows:
             values = self.values[k][name]
             is_shown = np.asarray(pd.isna(self.observed.table[name][rows]))
             is_shown = is_shown & ~pd.Series(values).isin([-np.inf, np.inf]).to_numpy()
-            frame[name] = _filled(frame[name], self._positions[rows[is_shown]], values[is_shown])
+            column = _filled(frame[name], self._positions[rows[is_shown]], values[is_shown])
+            frame[name] = pd.Series(column, frame.index, column.dtype)  # or pandas infers text
         return frame
 
     def sample(self, k: int) -> Sample:
