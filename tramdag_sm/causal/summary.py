@@ -17,7 +17,7 @@ from tramdag_sm.reporting.node_summary import (
     coefficient_tables,
     convergence,
     fit_report,
-    likelihood_facts,
+    joint_facts,
 )
 from tramdag_sm.reporting.report import (
     Report,
@@ -100,11 +100,7 @@ def dag_summary(network: Network, alpha: float, details: bool) -> Report:
         ("Edges", len(graph.edges)),
         *wording.row_facts(network.counts),
     ]
-    right = [
-        *likelihood_facts(nodes.values()),
-        ("Covariance Type", wording.covariance_label(first.cov_type, first.n_clusters)),
-        ("Converged", all(fit.has_converged for fit in nodes.values())),
-    ]
+    right = joint_facts(nodes.values())
     headers = ["node", "model", "rows", "df", "log-lik.", "converged"]
     node_table = TextTable(map(_node_row, nodes, nodes.values()), headers, align="llrrrr")
     tables = [facts_table(left, right, "TRAM-DAG Results"), node_table]

@@ -15,6 +15,7 @@ from tramdag_sm.causal.estimand import Estimand, GroupSums
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.population import Population
 from tramdag_sm.errors import check_choice, check_count
+from tramdag_sm.fit.pooling import refits_of_each
 from tramdag_sm.fit.resampling import random_weights, replicate, reweighted_params
 from tramdag_sm.inference.estimates import Estimates
 from tramdag_sm.reporting.wording import covariance_label
@@ -122,8 +123,7 @@ class Bootstrap(DeltaMethod):
 
     def shared_out(self, count: int) -> list[Uncertainty]:
         """Divide the refits among the imputations."""
-        each = max(-(-check_count("n_boot", self.count, 2) // count), 2)
-        streams = np.random.default_rng(self.rng).spawn(count)
+        each, streams = refits_of_each(check_count("n_boot", self.count, 2), self.rng, count)
         return [replace(self, progress=False, count=each, rng=stream) for stream in streams]
 
     def replicates(

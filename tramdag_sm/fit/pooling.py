@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from tramdag_sm.arrays import Array, Result
+import numpy as np
+
+from tramdag_sm.arrays import Array, Result, Seed
 from tramdag_sm.errors import collecting_warnings, warn_once_each
 from tramdag_sm.fit.rubin import Between
 from tramdag_sm.progress import progress_bar
@@ -65,7 +67,7 @@ class Pooling:
     smooths: dict[str, Array] = field(default_factory=dict)
     #: The `Completions`, which hold the rows. None once the data are removed.
     completions: Any = None
-    #: Imputes and fits again, from a `Cohort` and the fitted rows.
+    #: Imputes and fits again, from the fit's `Network`, rows, weights and clusters.
     refit: Callable[..., Any] | None = None
 
     def without_rows(self) -> "Pooling":
@@ -81,3 +83,8 @@ def over_imputations(
     results, warnings = zip(*progress_bar("Imputations", found, count, progress), strict=True)
     warn_once_each(warning for some in warnings for warning in some)
     return list(results)
+
+
+def refits_of_each(total: int, rng: Seed, count: int) -> tuple[int, list[np.random.Generator]]:
+    """Divide a bootstrap's refits among ``count`` imputations, each with its own generator."""
+    return max(-(-total // count), 2), np.random.default_rng(rng).spawn(count)

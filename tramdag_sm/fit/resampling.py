@@ -13,7 +13,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.errors import check_count, warn
 from tramdag_sm.fit.node_fit import NodeFit
-from tramdag_sm.fit.pooling import over_imputations
+from tramdag_sm.fit.pooling import over_imputations, refits_of_each
 from tramdag_sm.node.likelihood import Likelihood
 from tramdag_sm.optimize.regularizer import Regularizer, with_prior
 from tramdag_sm.optimize.sums import Sums
@@ -100,10 +100,7 @@ def replicates(fit: NodeFit, nrep: int, rng: Seed) -> Array:
     """Return the reported parameters of each replicate that converged."""
     if fit.pooling is not None:  # the replicates of all imputations hold both kinds of variance
         count = fit.pooling.between.count
-        each, streams = (
-            max(-(-check_count("nrep", nrep, 2) // count), 2),
-            np.random.default_rng(rng).spawn(count),
-        )
+        each, streams = refits_of_each(check_count("nrep", nrep, 2), rng, count)
         fits = fit.over_imputations("The bootstrap", lambda one: one)
         return np.vstack(over_imputations(lambda k: replicates(fits[k], each, streams[k]), count))
     fit.require_optimum("The bootstrap")

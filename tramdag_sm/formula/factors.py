@@ -69,17 +69,18 @@ class Factor:
         values = np.array(self._values(table.assign(inside)))
         with suppress(ValueError):
             outside = self._values(table.take(rows), strict=False)
-            defined = np.isfinite(outside) if self.levels is None else outside >= 0
-            valid = defined.reshape(rows.size, -1).all(axis=1)
+            valid = self._are_defined(outside)
             values = values.astype(np.result_type(values, outside))
             values[rows[valid]] = outside[valid]
         return values
 
+    def _are_defined(self, values: Array) -> Array:
+        defined = np.isfinite(values) if self.levels is None else values >= 0
+        return np.asarray(defined.reshape(len(values), -1).all(axis=1))
+
     def is_defined(self, table: Table) -> Array:
         """Flag the rows that have a finite value, or a known level."""
-        values, expression = self._values(table, strict=False), self.expression
-        defined = np.isfinite(values) if self.levels is None else values >= 0
-        flags = np.asarray(defined.reshape(table.n_rows, -1).all(axis=1))
+        flags, expression = self._are_defined(self._values(table, strict=False)), self.expression
         return flags & ~expression.lacking(table) if expression.optional else flags
 
     def _values(self, table: Table, strict: bool = True) -> Array:

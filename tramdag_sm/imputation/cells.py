@@ -121,6 +121,10 @@ class Cells:
         gaps = [self.blank[name] for name in names if name in self.blank]
         return ~np.any([np.zeros(self.table.n_rows, bool), *gaps], axis=0)
 
+    def observed(self, name: str) -> Column:
+        """Return an incomplete column's values in the fitted rows that have one."""
+        return self.table[name][~self.blank[name] & self.is_fitted]
+
     def sample(self, table: Table, rows: Array) -> Sample:
         """Return some rows of a completed ``table``, with their weights."""
         repeats, weights = (None if w is None else w[rows] for w in (self.repeats, self.weights))

@@ -12,7 +12,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.fit.pooling import MOST_CORRELATION
 from tramdag_sm.imputation.joint import JointModel
 from tramdag_sm.imputation.moves import update_together
-from tramdag_sm.rows.table import Column, Table, is_number
+from tramdag_sm.rows.table import Table, is_number
 from tramdag_sm.threads import thread_map
 
 N_CHAINS = 4
@@ -20,9 +20,6 @@ _PILOT_SWEEPS = 6
 _SPACINGS = (3, 6, 12, 24, 48)  # sweeps between imputations, tried in turn
 _BURN_IN, _KEPT = 1, 5  # in spacings
 _THREADED_ROWS = 10_000  # on fewer, threads lose more at the interpreter's lock than they gain
-
-#: The columns in which values were drawn.
-Completed = dict[str, Column]
 
 
 class Chain:

@@ -35,11 +35,13 @@ def _placed(scores: Any, rows: Array | slice, n_rows: int) -> Array:
     return placed
 
 
+def _directions(fit: NodeFit) -> Array:
+    """Return the inverse information's columns for the `n_scored` parameters."""
+    return fit.inverse.dot(np.eye(fit.params.size, n_scored(fit)))
+
+
 def _bread(fits: Iterable[NodeFit]) -> Array:
-    blocks = (
-        fit.inverse.dot(np.eye(fit.params.size, n_scored(fit)))[: n_scored(fit)] for fit in fits
-    )
-    return linalg.block_diag(*blocks)
+    return linalg.block_diag(*(_directions(fit)[: n_scored(fit)] for fit in fits))
 
 
 def _imputation_scores(run: Run, table: Table) -> Array:
@@ -65,21 +67,21 @@ def _analysis_scores(network: Network, params: dict[str, Array]) -> tuple[Array,
         scores.append(_placed(problem.likelihood.free_scores(params[key]), rows, n_rows))
         added.append(np.zeros_like(scores[-1]))
         if fit.cov_type == "jackknife":  # as scores, of which the bread makes the same influence
-            directions = fit.inverse.dot(np.eye(fit.params.size, n_scored(fit)))
-            added[-1] = _placed(leverage_terms(fit, directions), rows, n_rows)
+            added[-1] = _placed(leverage_terms(fit, _directions(fit)), rows, n_rows)
     return np.hstack(scores), np.hstack(added)
 
 
 def dependent_covariance(run: Run, networks: Iterable[Network], params: dict[str, Array]) -> Array:
     """Return the covariance of the pooled ``params``, as far as they are `n_scored`."""
     cells, count = run.model.cells, len(run.tables)
+    places = cells.order.argsort()
     # The values of one person's episodes are drawn together.
-    units = (
-        np.arange(cells.order.size)
-        if not cells.personal
-        else cells.order[cells.earliest][cells.order.argsort()]
-    )
-    weights = np.ones(units.size) if cells.weights is None else cells.weights[cells.order.argsort()]
+    units = cells.order[cells.earliest][places] if cells.personal else np.arange(places.size)
+    weights = np.ones(units.size) if cells.weights is None else cells.weights[places]
+
+    def by_unit(scores: Array) -> Array:
+        return sum_rows(scores, units, units.size) / np.sqrt(weights)[:, None]
+
     total: Any = 0.0
     leverage: Any = 0.0
     products: Any = 0.0
@@ -94,13 +96,10 @@ def dependent_covariance(run: Run, networks: Iterable[Network], params: dict[str
             )
         # Taken about the first imputation, the rows without a blank drop out.
         first = scores if first is None else first
-        change = sum_rows(scores - first, units, units.size) / np.sqrt(weights)[:, None]
+        change = by_unit(scores - first)
         total, leverage = total + scores / count, leverage + added / count
         products = products + change.T @ change[:, own.shape[1] :]
-    size, change = (
-        own.shape[1],
-        sum_rows(total - first, units, units.size) / np.sqrt(weights)[:, None],
-    )
+    size, change = own.shape[1], by_unit(total - first)
     missing = (products - count * change.T @ change[:, size:]) / (count - 1)
     total -= np.outer(weights, total.sum(axis=0) / weights.sum())
     root = np.linalg.pinv(whitening(_bread(factor.fit for factor in run.model.factors))).T
@@ -113,5 +112,5 @@ def dependent_covariance(run: Run, networks: Iterable[Network], params: dict[str
     spent = max(fit.df_spent for fit in fits)
     covariance = sample.variance_of_sum(network.dependence, lambda _: influence, size, 0.0)
     correction = network.dependence.correction(sample.counts.nobs, spent)
-    bias = (penalty_part(f, f.inverse.dot(np.eye(f.params.size, n_scored(f)))) for f in fits)
+    bias = (penalty_part(fit, _directions(fit)) for fit in fits)
     return correction * covariance + linalg.block_diag(*bias)

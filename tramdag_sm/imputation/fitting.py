@@ -49,12 +49,11 @@ def fit_specifications(
     """Fit some nodes: with ``options``, to each imputation, unless no value needs to be drawn."""
     if options is not None:
         roles = Roles.of(specifications, (data := _frame(data)).columns)
-        given = roles.select(data, selection, covariance.groups)
-        data, selection, groups = one_row_each(roles, data, selection, covariance.groups)
-        sample, covariance = (
-            roles.select(data, selection, groups),
-            replace(covariance, groups=groups),
-        )
+        given = sample = roles.select(data, selection, covariance.groups)
+        longer, selection, groups = one_row_each(roles, data, selection, covariance.groups)
+        if longer is not data:
+            data, sample = longer, roles.select(longer, selection, groups)
+        covariance = replace(covariance, groups=groups)
         selection = replace(selection, missing="drop")
         if gaps_of(roles, sample):
             imputations = draw_imputations(specifications, roles, sample, covariance, options)

@@ -66,8 +66,8 @@ class JointModel:
             component = Component(fit, describes, describes & _is_observed(cells, fit))
             if outcome.kind == "plain" and (name := outcome.variables[0]) in cells.blank:
                 children = [child for child in components.values() if name in child.parents]
-                observed = cells.table[name][~cells.blank[name] & cells.is_fitted]
-                unknown = Unknown(name, cells, component, children, Values(fit.structure, observed))
+                values = Values(fit.structure, cells.observed(name))
+                unknown = Unknown(name, cells, component, children, values)
                 counts = component.counts | (describes & unknown.is_informed)
                 unknowns.append(
                     replace(unknown, model=(component := replace(component, counts=counts)))

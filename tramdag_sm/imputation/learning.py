@@ -27,7 +27,7 @@ from tramdag_sm.imputation.working import (
 from tramdag_sm.node.specification import Specification
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.rows.sample import OFFSET, Selection
-from tramdag_sm.rows.table import Column, Table, factorize, is_number, seen_levels
+from tramdag_sm.rows.table import Table, factorize, is_number, seen_levels
 
 _FEW_GROUPS, _FEW_ROWS = 12, 10  # more groups borrow from one another, and fewer rows have a prior
 
@@ -35,18 +35,13 @@ _FEW_GROUPS, _FEW_ROWS = 12, 10  # more groups borrow from one another, and fewe
 class _Learner(FollowUpLearner):
     """Each model learns from the rows that have its outcome, lest the hot deck pass for ties."""
 
-    def _observed(self, name: str) -> Column:
-        return self.cells.table[name][~self.cells.blank[name] & self.cells.is_fitted]
-
     def _require_alike(self, structure: Structure, learns: Array, describes: Array) -> None:
         """Refuse to impute an outcome in rows of a kind in which it is never observed."""
         refusal = f"{structure.outcome.name!r} is never observed in rows like some that lack it."
-        are_further = (
-            describes & ~self.cells.is_fitted
-        )  # what is wrong with those has its own words
-        structure.encode(
-            self.table.take(np.flatnonzero(are_further | (learns & (learns.cumsum() == 1))))
-        )
+        # What is wrong with further rows has its own words.
+        are_further = describes & ~self.cells.is_fitted
+        first = learns & (learns.cumsum() == 1)
+        structure.encode(self.table.take(np.flatnonzero(are_further | first)))
         try:
             structure.encode(self.table.take(np.flatnonzero(describes & ~learns)))
         except ValueError as error:
@@ -82,7 +77,7 @@ class _Learner(FollowUpLearner):
         """Whether a continuous model, such as Lm, is the node of a variable with few values."""
         if structure.is_discrete or (name := structure.outcome.name) not in self.cells.blank:
             return False
-        is_few = len(seen_levels(self._observed(name))[0]) <= FEW_VALUES
+        is_few = len(seen_levels(self.cells.observed(name))[0]) <= FEW_VALUES
         return structure.outcome.kind == "plain" and (is_few or name in coded)
 
     def exogenous(self, network: Network, coded: set[str]) -> dict[str, Model]:
@@ -95,7 +90,7 @@ class _Learner(FollowUpLearner):
         given = [k for k in dict.fromkeys(network.graph.exogenous + entries) if k not in incomplete]
         for name in incomplete:
             describes = self.describes(name in cells.personal)
-            kinds = self.kinds.for_column(self._observed(name), name in coded)
+            kinds = self.kinds.for_column(self.cells.observed(name), name in coded)
             response = Formula(f"model of {name!r}", "plain", (name,))
             adjusters = self.adjusters(network, given, name)
             learns = describes & ~blank[name] & cells.is_fitted

@@ -16,7 +16,7 @@ from tramdag_sm.node.specification import Specification
 from tramdag_sm.rows.blanks import Blanks
 from tramdag_sm.rows.dependence import cluster_options
 from tramdag_sm.rows.sample import Sample, Selection, per_row, select_rows
-from tramdag_sm.rows.table import fetch
+from tramdag_sm.rows.table import fetch, missing_rows
 
 _MOST_COPIES = 2_000_000
 
@@ -92,10 +92,8 @@ class Roles:
 
 
 def _is_blank(frame: pd.DataFrame, name: str) -> Array:
-    series = fetch(frame, name)
-    if series.dtype.kind == "f":  # nullable and Arrow floats can hold NaN beside NA
-        return np.isnan(series.to_numpy(float, na_value=np.nan))
-    return series.isna().to_numpy()
+    flags = missing_rows(fetch(frame, name))
+    return np.zeros(len(frame), bool) if flags is None else flags
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Values:
             grid = np.concatenate([inner, low - steps, low / (1 + _BEYOND), high + steps])
             values = np.unique(self._rounded(grid))
         numbers = self._numbers(values)
-        order = np.argsort(numbers, kind="stable")[: np.count_nonzero(~np.isnan(numbers))]
+        order = np.argsort(numbers, kind="stable")
         order = order[np.isfinite(numbers[order])]
         return numbers[order], values[order]
 

@@ -8,7 +8,7 @@ from tramdag_sm.reporting.node_summary import (
     coefficient_tables,
     convergence,
     fit_report,
-    likelihood_facts,
+    joint_facts,
 )
 from tramdag_sm.reporting.report import Report, TextTable, facts_table
 
@@ -20,11 +20,7 @@ def competing_summary(
     first = fits[0]
     structure, causes = first.structure, first.structure.outcome.causes
     assert causes is not None
-    right = [
-        *likelihood_facts(fits),
-        ("Covariance Type", wording.covariance_label(first.cov_type, first.n_clusters)),
-        ("Converged", all(fit.has_converged for fit in fits)),
-    ]
+    right = joint_facts(fits)
     title = title or f"{structure.kind.name} Results, Competing Risks"
     rows = (
         (str(label), f"{events:.10g}", f"{fit.df:.4g}", f"{fit.loglik:.3f}", convergence(fit))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -86,6 +87,16 @@ def likelihood_facts(fits: Collection[NodeFit]) -> list[tuple[str, str]]:
         return [("Pseudo-log-lik.", loglik)]
     aic, bic = criteria(fits)
     return [("Log-Likelihood", loglik), ("AIC", f"{aic:.3f}"), ("BIC", f"{bic:.3f}")]
+
+
+def joint_facts(fits: Collection[NodeFit]) -> list[tuple[str, Any]]:
+    """List what the head of a summary says of several fits together."""
+    first = next(iter(fits))
+    return [
+        *likelihood_facts(fits),
+        ("Covariance Type", wording.covariance_label(first.cov_type, first.n_clusters)),
+        ("Converged", all(fit.has_converged for fit in fits)),
+    ]
 
 
 def fit_report(tables: list[TextTable], notes: list[str], fits: Collection[NodeFit]) -> Report:

@@ -20,7 +20,6 @@ from tramdag_sm.causal.separation import Names, read_variables
 from tramdag_sm.errors import check_choice, listing, unknown, warn
 from tramdag_sm.fit.binding import bind, shared_episodes
 from tramdag_sm.fit.estimate import SolverOptions
-from tramdag_sm.fit.problem import Problem
 from tramdag_sm.formula.code import column_name, possible_columns
 from tramdag_sm.formula.roles import likely_columns
 from tramdag_sm.imputation.drawing import ImputationOptions
@@ -35,7 +34,6 @@ from tramdag_sm.rows.dropped import warn_of_dropped_rows
 from tramdag_sm.rows.partitions.passes import is_partitioned
 from tramdag_sm.rows.partitions.rows import refuse_covariance
 from tramdag_sm.rows.sample import Selection
-from tramdag_sm.rows.source import RowSource
 from tramdag_sm.rows.table import as_frame
 
 _MISSING = ("drop", "impute", "nodewise", "raise")
@@ -208,15 +206,6 @@ class TramDAG(GraphMethods):
                     UserWarning,
                 )
 
-    def _bind(
-        self, data: Any, selection: Selection, groups: Any = None
-    ) -> tuple[RowSource, dict[str, Problem]]:
-        check_choice("value of missing", selection.missing, _MISSING)
-        specifications = {name: model.specification for name, model in self.nodes.items()}
-        rows, problems = bind(specifications, data, selection, groups)
-        self._warn_if_misread(problems)
-        return rows, problems
-
     def fit(
         self,
         data: Any,
@@ -309,7 +298,10 @@ class TramDAG(GraphMethods):
             model.specification.require_one_cause("`fit_bayes`")
         options = SamplerOptions(method, prior_sd, draws, progress)
         selection = Selection(freq_weights, sample_weights, missing)
-        rows, problems = self._bind(as_frame(data), selection)
+        frame, nodes = as_frame(data), {k: model.specification for k, model in self.nodes.items()}
+        check_choice("value of missing", missing, _MISSING)
+        rows, problems = bind(nodes, frame, selection)
+        self._warn_if_misread(problems)
         warn_of_dropped_rows(rows)
         return TramDAGPosterior(sample_network(problems, rows, options, rng), progress)
 

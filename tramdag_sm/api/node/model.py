@@ -39,6 +39,8 @@ from tramdag_sm.rows.partitions.passes import is_partitioned
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import as_frame
 
+_MISSING = ("drop", "impute", "raise")
+
 
 class NodeModel(GenericLikelihoodModel):
     """What the models of every family share. `TransformationModel` lists the parameters."""
@@ -61,7 +63,7 @@ class NodeModel(GenericLikelihoodModel):
         endog = options.pop("formula") if endog is None and "formula" in options else endog
         check_keywords(type(self).__name__, options, (*self._options, *ROW_OPTIONS, "censored"))
         missing = {"none": "raise"}.get(options.get("missing", ""), options.get("missing", "drop"))
-        check_choice("value of missing", missing, ("drop", "impute", "raise"))
+        check_choice("value of missing", missing, _MISSING)
         if not isinstance(options.get("subject"), str | None):
             raise TypeError("`subject` must be the name of a column.")
         if data is not None and (exog is not None or not isinstance(endog, str)):
@@ -136,7 +138,7 @@ class NodeModel(GenericLikelihoodModel):
         options: dict[str, Any],
     ) -> Any:
         missing = options.pop("missing", self.specification.missing)
-        check_choice("value of missing", missing, ("drop", "impute", "raise"))
+        check_choice("value of missing", missing, _MISSING)
         imputing = ImputationOptions.taken_from(options, missing, method, IMPUTATION_KINDS)
         solver = SolverOptions.read(method, start_params, options)
         covariance = CovarianceOptions.read(cov_type, cov_kwds, self.specification.subject)

@@ -41,11 +41,11 @@ class TransformationModel(NodeModel):
         ``freq_weights`` (counts of identical rows), ``sample_weights`` (survey or
         inverse-probability weights, which make the covariance a sandwich) and ``offset``
         (added to x'beta) each take a column's name, a Series, which is matched by index,
-        or an array. ``missing`` is ``"drop"`` or ``"raise"``. ``subject`` names the column
-        that links the start-stop rows of one person: errors are then clustered on it, and
-        averages count each person once, at their first row. ``censored`` is the code for no event
-        in ``Competing(time, cause)``: 0 by default, and None if every row has an event. Each
-        subclass adds its own.
+        or an array. ``missing`` is ``"drop"``, ``"impute"`` or ``"raise"``. ``subject`` names
+        the column that links the start-stop rows of one person: errors are then clustered on it,
+        and averages count each person once, at their first row. ``censored`` is the code for no
+        event in ``Competing(time, cause)``: 0 by default, and None if every row has an event.
+        Each subclass adds its own.
     """
 
     _results_class = TransformationResults
