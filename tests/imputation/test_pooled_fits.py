@@ -384,3 +384,18 @@ def test_a_loaded_fit_knows_its_weighted_rows(reload):
     for again in (fit, reload(fit)):
         found = again.effect("t", population=table)
         assert found.estimate == pytest.approx(fit.effect("t").estimate, rel=1e-6)
+
+
+def test_a_benchmark_has_about_the_interval_of_complete_rows():
+    complete = cohort()
+    fits = DAG.fit(complete), DAG.fit(with_blanks(complete, INCOMPLETE), missing="impute")
+    whole, pooled = (fit.effect("y", "t").sensitivity("w").bounds.iloc[0] for fit in fits)
+    assert pooled.ci_upper - pooled.ci_lower < 2 * (whole.ci_upper - whole.ci_lower)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_few_imputations_of_clusters_leave_some_information(seed):
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": "id"}, "imputations": 4, "rng": seed}
+    fit = DAG.fit(with_blanks(cohort(), INCOMPLETE), missing="impute", **options)
+    # Half of the rows are complete, so no coefficient can have lost nearly all.
+    assert fit["y"].fmi.iloc[:6].max() < 0.95

@@ -46,6 +46,17 @@ class Between:
         """Return that of some functions of the estimates."""
         return replace(self, deviations=jacobian @ self.deviations)
 
+    def within(self, total: Array, excess: Array) -> "Between":
+        """Shrink the leading estimates' part as far as ``excess`` shrank Rubin's to ``total``.
+
+        Else it could exceed the total, which would leave a single degree of freedom.
+        """
+        white, size = whitening(rubin := total - excess), len(total)
+        ratios, axes = np.linalg.eigh(white.T @ total @ white)
+        axes, leading = white @ axes, self.deviations[:size]
+        leading = leading - rubin @ (axes * (1 - np.sqrt(ratios.clip(0, 1)))) @ axes.T @ leading
+        return replace(self, deviations=np.vstack([leading, self.deviations[size:]]))
+
     def _shares(self, variances: Array) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.nan_to_num(self.variances / variances).clip(0, 1)

@@ -223,6 +223,9 @@ class Completions:
         fits, between = [each[key] for each in self.fits], self._between[key]
         excess = self.excess({key: np.eye(n_scored(fits[0]))})
         covariance = _total([fit.covariance for fit in fits], between, excess)
+        if excess is not None:
+            total = covariance.dot(np.eye(covariance.size, len(excess)))[: len(excess)]
+            between = between.within(total, excess)
 
         def inflation(places: list[int]) -> float:
             if excess is None or not places:

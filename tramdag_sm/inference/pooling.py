@@ -33,7 +33,8 @@ def pooled_estimates(
         between, mean = Between.of(values, complete_df), values.mean(axis=0)
         covariance = covariances.mean(axis=0) + between.covariance
         if excess is not None and np.isfinite(total := covariance + scaled(excess)[1]).all():
-            covariance = positive_part(total)
+            rubin, covariance = covariance, positive_part(total)
+            between = between.within(covariance, covariance - rubin)
         slopes = np.exp(mean) if scale == "log" else np.ones(mean.size)
         return replace(
             first,

@@ -14,7 +14,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.comparison import Pairs
-from tramdag_sm.causal.covariance import covariance_of
+from tramdag_sm.causal.covariance import covariance_of, penalty_part
 from tramdag_sm.causal.estimand import Quantile
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.weighting.augmented import Estimator, Weighted
@@ -136,6 +136,9 @@ class Benchmarks:
         both = replace(network, nodes={**network.nodes, "\0whole": fits[0], "\0fewer": fits[1]})
         gradients = {"\0whole": whole[1], "\0fewer": -fewer[1]}
         covariance = covariance_of(both, gradients, lambda _: (whole[2] - fewer[2]).T)
+        # Both fits shrink the same curves, so their biases cancel and do not add.
+        for fit, slopes in zip(fits, gradients.values(), strict=True):
+            covariance -= penalty_part(fit, fit.inverse.dot(slopes.T))
         return Gain.of_logs(whole[0] - fewer[0], covariance)
 
 
