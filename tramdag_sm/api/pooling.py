@@ -13,6 +13,7 @@ from tramdag_sm.causal.effect_results import EffectResults
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.pooling import pooled_findings
 from tramdag_sm.errors import listing
+from tramdag_sm.fit.rubin import Between
 from tramdag_sm.fit.wald import ChiSquare, linear_hypothesis, wald_statistic
 from tramdag_sm.inference.estimates import Estimates
 from tramdag_sm.inference.pooling import pooled_estimates
@@ -37,7 +38,7 @@ class PooledResults:
     def __init__(
         self, estimates: Estimates, on_outcome: Estimates | None, notes: Sequence[str]
     ) -> None:
-        assert estimates.between is not None
+        assert isinstance(estimates.between, Between)
         self._estimates, self._on_outcome, self._notes = estimates, on_outcome, notes
         self._between, self.n_imputations = estimates.between, estimates.between.count
         columns = self.summary_frame()[["estimate", "std_err", "pvalue", "df", "fmi"]].items()
@@ -200,7 +201,7 @@ def pool(results: Iterable[Any]) -> Any:
     if not isinstance(results[0], EffectResults):
         raise TypeError(f"`pool` takes fits or their effects, not {type(results[0]).__name__}.")
     findings = [each._findings for each in results]
-    if any(found.levels.between for found in findings):
+    if any(isinstance(found.levels.between, Between) for found in findings):
         raise ValueError("The effect of a fit with missing='impute' is pooled already.")
     _require_same("estimand", (found.notes[0] for found in findings))
     _require_same("estimator", (found.estimator for found in findings))

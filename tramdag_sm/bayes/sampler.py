@@ -48,6 +48,7 @@ def _check_problem(problem: Problem, options: SamplerOptions) -> None:
     """Refuse a model that has no posterior, or one that is too large to sample."""
     problem.rows.in_memory("A Bayesian fit")
     problem.structure.require_full_likelihood("A posterior")
+    problem.structure.require_independent_rows("`fit_bayes`")
     for term in (term for term in problem.structure.predictors.smooths if term.is_learnt):
         raise ValueError(
             f"`fit_bayes` takes no {term.label}: a posterior given its learnt form would be too "

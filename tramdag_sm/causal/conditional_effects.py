@@ -21,6 +21,7 @@ from tramdag_sm.causal.covariance import RowVariances, on_completed_rows
 from tramdag_sm.causal.effects import names_for_node, read_effect
 from tramdag_sm.causal.estimand import Estimand, Quantile
 from tramdag_sm.causal.gradients import Methods, choose_methods, differentiate_rows
+from tramdag_sm.causal.groups import given_groups
 from tramdag_sm.causal.integration import Batch, WeightedPoints, distinct_rows
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.partitioned_population import USE_A_SAMPLE
@@ -350,7 +351,11 @@ def conditional_effects(
 ) -> pd.DataFrame:
     """Tabulate each row's contrasts, by the delta method or under a posterior's draws."""
     interval_levels(alpha)
-    network, request = uncertainty.network, PopulationOptions(given.get("population"))
+    network = given_groups(uncertainty.network, given.pop("conditional", False))
+    uncertainty, request = (
+        replace(uncertainty, network=network),
+        PopulationOptions(given.get("population")),
+    )
     if network.completions is not None and (imputed := Imputed.of(network, request)) is not None:
 
         def of_one(k: int) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from tramdag_sm.causal.effect_results import EffectResults, Findings
 from tramdag_sm.causal.estimand import Estimand
 from tramdag_sm.causal.estimators import design_obstacle, estimate_levels
 from tramdag_sm.causal.events import Event
+from tramdag_sm.causal.groups import given_groups
 from tramdag_sm.causal.integration import Scenario
 from tramdag_sm.causal.interventions import Interventions, check_targets
 from tramdag_sm.causal.mediation import mediated
@@ -211,6 +212,7 @@ def read_effect(
 
 
 _POPULATION = ("population", "population_weights", "population_groups")
+_OF_MODEL = ("auto", "model")
 
 
 def _pooled_effect(
@@ -247,8 +249,15 @@ def answer_effect(
     **given: Any,
 ) -> Any:
     """Answer an effect or a mediation query."""
+    check_keywords(
+        "an effect", given, [*EffectOptions.__annotations__, *_POPULATION, "conditional"]
+    )
+    if given.pop("conditional", False):
+        if type(uncertainty) is not DeltaMethod or given.get("estimator", "auto") not in _OF_MODEL:
+            raise ValueError("`conditional=True` takes only estimator='model' and method='delta'.")
+        uncertainty = replace(uncertainty, network=given_groups(uncertainty.network))
+        given["estimator"] = "model"
     network = uncertainty.network
-    check_keywords("an effect", given, [*EffectOptions.__annotations__, *_POPULATION])
     request = PopulationOptions(*(given.pop(name, None) for name in _POPULATION))
     options = EffectOptions(**given)
     if (imputed := Imputed.of(network, request, isinstance(uncertainty, Bootstrap))) is not None:

@@ -35,6 +35,8 @@ def _rows_obstacle(network: Network) -> str | None:
     """Say why no propensity can be joined to the fitted rows, if none can."""
     if not isinstance(node := next(iter(network.nodes.values())), NodeFit):
         return "this is a posterior"
+    if network.groupings:
+        return "the model has random effects"
     if (
         network.cohort.nodewise
         if network.sample is None

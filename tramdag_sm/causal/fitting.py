@@ -98,6 +98,8 @@ def network_log_scores(network: Network, data: Any) -> Any:
     episodes, structures = network.episodes, network.structures.values()
     per_person = any(structure.per_person for structure in structures)
     if (frame := lazy_frame(network.rows, data)) is not None:
+        for node in network.nodes.values():
+            node.structure.require_independent_rows("A log score on Dask")
         columns = [k for s in structures for k in (*s.predictors.variables, *s.outcome.variables)]
         people = [name for name in episodes.subjects if name in frame.columns]
         frame, score = project(frame, columns + people), partial(_scores, nodes, episodes, None)

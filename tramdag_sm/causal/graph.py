@@ -92,6 +92,10 @@ def graph_of(nodes: Mapping[str, Any]) -> Graph:
     structures = {name: node.structure for name, node in nodes.items()}
     _refuse_codes_as_numbers(structures)
     _refuse_shared_causes(structures)
+    for name in (k for s in structures.values() for k in s.predictors.groups if k in structures):
+        raise ValueError(
+            f"{name!r} is a node, so it cannot also define the groups of random effects."
+        )
     by_node = {node_of(key, structure): structure for key, structure in structures.items()}
     graph = Graph({name: structure.predictors.variables for name, structure in by_node.items()})
     # An average integrates over all its nodes but the last, and cannot over competing risks.

@@ -37,8 +37,11 @@ def simulate_causes(network: Network, data: Any, draws: Any, rng: Seed, offset: 
     count = 1 if draws is None else check_count("draws", draws)
     rows, entry = rows_to_draw(structure, network.fit(name).problem, data, offset)
     each = np.arange(rows.table.n_rows).repeat(count)
-    noise = structure.draw_noise(np.random.default_rng(rng), each.size)
+    noise = structure.draw_noise(random := np.random.default_rng(rng), each.size)
     conditional = rows.conditional(structure, network.params[name]).take(each)
+    if network.groupings:
+        effects = np.stack([structure.draw_effects(rows.table, random) for _ in range(count)], 1)
+        conditional = conditional.given(effects.reshape(each.size, -1))
     drawn = conditional.invert(noise, None if entry is None else entry[each])
     columns = structure.outputs(name, drawn)
     frame: pd.DataFrame = (rows if draws is None else rows.repeated(count)).frame(columns)

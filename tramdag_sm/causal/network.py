@@ -14,6 +14,7 @@ from tramdag_sm.fit.cohort import Cohort
 from tramdag_sm.fit.node_estimate import NodeEstimate
 from tramdag_sm.fit.pooling import Pooling
 from tramdag_sm.fit.rubin import Between
+from tramdag_sm.fit.satterthwaite import BetweenGroups
 from tramdag_sm.node.competing.structure import CompetingStructure, members_of
 from tramdag_sm.node.episodes import Episodes
 from tramdag_sm.node.structure import Structure
@@ -148,13 +149,21 @@ class Network(Generic[Estimate]):
         """Return the fit to one imputation."""
         return self.with_fits(self.completions.network(k))
 
-    def between(self, gradients: Mapping[str, Array]) -> Between | None:
-        """Return what imputation adds to functions with these ``gradients``, by fit."""
+    def between(self, gradients: Mapping[str, Array]) -> Any:
+        """Return how functions with these ``gradients``, by fit, vary by imputation or by group."""
         if self.pooling is None:
-            return None
+            own = [(self.nodes[key].between, g) for key, g in gradients.items()]
+            of_groups = [between.along(g) for between, g in own if between is not None]
+            return BetweenGroups.joined(of_groups) if of_groups else None
         parts = [self._pooling(key).between.along(g) for key, g in gradients.items()]
         deviations = np.sum([part.deviations for part in parts], axis=0)
         return Between(deviations, min(part.complete_df for part in parts))
+
+    @property
+    def groupings(self) -> list[tuple[str, ...]]:
+        """The columns of each grouping of the nodes' random effects."""
+        terms = (term for s in self.structures.values() for term in s.predictors.random)
+        return list(dict.fromkeys(tuple(term.groups) for term in terms))
 
     @property
     def is_robust(self) -> bool:

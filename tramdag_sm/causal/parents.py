@@ -49,6 +49,8 @@ def rough_parents(structure: Structure) -> set[str]:
     factors = [factor for factor in predictors.shift.factors if not _is_smooth(factor)]
     factors += [*predictors.scale.factors, *predictors.strata.factors]
     factors += [shape.factor for shape in predictors.shapes]
+    factors += [factor for term in predictors.random for factor in term.slopes.factors]
+    factors += [f for b in predictors.shift.blocks if b.reference is not None for f in b.factors]
     names = {name for factor in factors for name in factor.expression.variables}
     return names if predictors.offset is None else names | {predictors.offset}
 

@@ -32,6 +32,7 @@ from tramdag_sm.causal.recognition import (
 )
 from tramdag_sm.errors import listing
 from tramdag_sm.fit.binding import NodeNeeds, rows_in_partitions
+from tramdag_sm.fit.groups import gathered
 from tramdag_sm.fit.partitions.coreset import MAX_LEVELS
 from tramdag_sm.fit.partitions.people import Continuations, refuse_unlinked, with_first_rows
 from tramdag_sm.node.episodes import Episodes
@@ -194,6 +195,7 @@ def joined(network: Network, request: PopulationOptions) -> Network:
     data, recipe = fitted_rows(network, request)
     if options.groups is None:
         recipe = replace(recipe, clusters=())
+    data, recipe = gathered(data, recipe, network.groupings, network.episodes.subject)
     needs = {name: NodeNeeds.of(structure) for name, structure in network.structures.items()}
     everyone, rows = rows_in_partitions(data, recipe, needs, network.episodes)
     every = list(dict.fromkeys([everyone, *rows.values()]))

@@ -13,6 +13,7 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.errors import listing
 from tramdag_sm.fit.binding import NodeNeeds
 from tramdag_sm.fit.cohort import Cohort, Digest, row_hashes, weighing
+from tramdag_sm.fit.groups import on_groups
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.node.competing.structure import node_of
@@ -62,6 +63,10 @@ def covariance_options(
     if cov_type not in CLUSTERED:
         return options
     if (groups := fitted_clusters(network, columns, groups)) is None:
+        if (
+            network.groupings
+        ):  # they were the random effects' groups, or else the errors will differ
+            return replace(options, cov_type="HC0")
         named = _columns(cohort.clusters)
         raise ValueError(
             f"{_FITTED}, whose interval needs their clusters. Pass {named}`population_groups=` "
@@ -93,7 +98,8 @@ def with_rows(
     network: Network, rows: RowSource, by_node: Mapping[str, RowSource], options: CovarianceOptions
 ) -> Network:
     """Return ``network`` with the fitted rows, as it was before they were removed."""
-    dependence, nodes = rows.dependence(options), {}
+    dependence = on_groups(rows.dependence(options), rows, network.structures.values(), True)
+    nodes = {}
     for name, fit in network.nodes.items():
         problem = Problem.of_structure(fit.structure, by_node[node_of(name, fit.structure)])
         among = rows.among(dependence, problem.rows)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tramdag_sm.arrays import Array, Seed
+from tramdag_sm.causal.groups import draw_groups
 from tramdag_sm.causal.interventions import Interventions, check_targets
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.pooling import Imputed
@@ -24,10 +25,15 @@ _MOST_DRAWS = 1000  # of a posterior, among which sampled rows take turns
 
 
 def _from_noise(structure: Structure, draws: Sequence[Array], table: Table, noise: Array) -> Array:
-    """Apply the structural equation. The rows take turns among the ``draws`` of the parameters."""
+    """Apply the structural equation. The rows take turns among the ``draws`` of the parameters.
+
+    The ``noise`` ends in the variables of any random effects.
+    """
+    noise, effects = np.split(noise, [len(structure.noise_names(""))], axis=1)
 
     def block(rows: slice) -> Array:
-        return structure.conditional(table.take(rows), draws[0]).from_noise(noise[rows])
+        conditional = structure.conditional(table.take(rows), draws[0]).given(effects[rows])
+        return conditional.from_noise(noise[rows])
 
     if len(draws) == 1:
         return np.concatenate(list(thread_map(block, row_blocks(table.n_rows))))
@@ -42,11 +48,14 @@ def _from_noise(structure: Structure, draws: Sequence[Array], table: Table, nois
 class Simulation:
     """Rows and one intervention, from which every variable is to be made.
 
-    ``table`` holds what the rows supply, and gains any per-row values of ``do``.
+    ``table`` holds what the rows supply, and gains any per-row values of ``do``. ``groups`` holds
+    the columns by which rows share random effects, as far as those are known.
     """
 
-    def __init__(self, rows: NewRows, interventions: Interventions, table: Table) -> None:
-        self.rows, self.intervened = rows, interventions.graph
+    def __init__(
+        self, rows: NewRows, interventions: Interventions, table: Table, groups: Table
+    ) -> None:
+        self.rows, self.intervened, self.groups = rows, interventions.graph, groups
         nodes = self.intervened.graph.order
         (self.do,), self.table = interventions.settings(table, self._align, nodes)
 
@@ -64,6 +73,16 @@ class Simulation:
         return table.select([*graph.variables, *filter(table.columns.__contains__, causes)]).columns
 
 
+def _group_columns(network: Network, frame: pd.DataFrame) -> list[str]:
+    return list(
+        dict.fromkeys(k for names in network.groupings for k in names if k in frame.columns)
+    )
+
+
+def _noise_names(name: str, structure: Structure) -> list[str]:
+    return structure.noise_names(name) + structure.effect_names(name)
+
+
 def _from_population(
     network: Network, n: Any, do: Any, request: PopulationOptions, rng: Any
 ) -> Simulation:
@@ -79,16 +98,23 @@ def _from_population(
     readers = [reader for s in network.structures.values() for reader in s.readers(False)]
     if n is None and (request.data is None or request.weights is not None):
         raise ValueError("Give `n`, the number of rows to draw.")
+    grouping = _group_columns(network, source)
+    wanted = list(dict.fromkeys(wanted + grouping))
     if n is None:
         rows = NewRows.read(source, wanted, None, readers)
         offered = table = interventions.located(rows.table, rows.complete)
+        groups = table.select(grouping)
     else:
         n, blanks, needs_rows = check_count("n", n), Blanks.of(readers), interventions.reads_source
         sample = (population := request.take(network, wanted, blanks, needs_rows)).sample
         offered = interventions.located(sample.table, sample.positions)
         # Draw even if `do` sets every exogenous variable, so that one seed still pairs the rows.
         points, table = rng.random(n) if graph.exogenous else None, Table({}, n)
-        if offered.columns:
+        groups = Table({}, n)
+        if known := [names for names in network.groupings if {*names} <= {*grouping}]:
+            chosen, renamed = draw_groups(sample, known, n, rng)
+            table, groups = offered.take(chosen), Table(renamed, n)
+        elif offered.columns:
             ends = np.cumsum(sample.row_weights)
             points = rng.random(n) if points is None else points
             table = offered.take(chosen := np.searchsorted(ends[:-1], points * ends[-1], "right"))
@@ -98,14 +124,15 @@ def _from_population(
         rows = NewRows(pd.RangeIndex(n), table)
     for structure in network.structures.values() if request.data is not None else ():
         structure.warn_outside(offered)
-    return Simulation(rows, interventions, table)
+    return Simulation(rows, interventions, table, groups)
 
 
 def _from_latent_frame(network: Network, do: Any, latent: Any) -> tuple[Simulation, Params]:
     graph, frame = network.graph, as_frame(latent)
-    names = {node: structure.noise_names(node) for node, structure in network.structures.items()}
+    names = {node: _noise_names(node, structure) for node, structure in network.structures.items()}
     every = [name for components in names.values() for name in components]
-    rows = NewRows.read(frame, [*graph.exogenous, *every], None, network.readers)
+    grouping = _group_columns(network, frame)
+    rows = NewRows.read(frame, [*graph.exogenous, *grouping, *every], None, network.readers)
     for name in every:
         if not is_number(rows.table[name]):
             raise ValueError(f"The latent values of {name!r} must be numbers, as from abduct.")
@@ -113,7 +140,7 @@ def _from_latent_frame(network: Network, do: Any, latent: Any) -> tuple[Simulati
     interventions = Interventions(network, [do], observed)
     table = interventions.located(rows.table.select(graph.exogenous), rows.complete)
     noise = {k: np.array([rows.table[name] for name in names[k]], float).T for k in names}
-    return Simulation(rows, interventions, table), noise
+    return Simulation(rows, interventions, table, rows.table.select(grouping)), noise
 
 
 def sample(
@@ -124,7 +151,10 @@ def sample(
         simulation = _from_population(network, n, do, request, random := np.random.default_rng(rng))
         size = simulation.table.n_rows
         # Every node draws, set or not, so that one seed pairs the rows of two interventions.
-        noise: Params = {k: s.draw_noise(random, size) for k, s in network.structures.items()}
+        noise: Params = {
+            k: np.hstack([s.draw_noise(random, size), s.draw_effects(simulation.groups, random)])
+            for k, s in network.structures.items()
+        }
     elif request.data is not None or n not in (None, len(latent)):
         raise ValueError("`latent` fixes the rows, so it takes neither `n` nor `population`.")
     else:
@@ -134,12 +164,13 @@ def sample(
     def draw(name: str, known: Table) -> Table:
         structure = network.structures[name]
         if isinstance(structure, CompetingStructure):
-            drawn = structure.conditional(known, network.params[name]).invert(noise[name])
-            return known.assign(structure.outputs(name, drawn))
+            rows = structure.conditional(known, network.params[name]).given(noise[name][:, 2:])
+            return known.assign(structure.outputs(name, rows.invert(noise[name][:, :2])))
         numbers = _from_noise(structure, [params[name] for params in draws], known, noise[name])
         return known.assign({name: structure.to_column(numbers)})
 
-    return simulation.rows.frame(simulation.run(simulation.table, draw, list(network.causes)))
+    columns = simulation.run(simulation.table, draw, list(network.causes))
+    return simulation.rows.frame(simulation.groups.columns | columns)
 
 
 def observed_frame(network: Network, data: Any) -> pd.DataFrame:
@@ -160,7 +191,8 @@ def _observed_rows(network: Network, frame: pd.DataFrame) -> NewRows:
             "Use `effect`, `conditional_effects` or `sample`."
         )
     responses = (v for s in network.structures.values() for v in s.outcome.variables)
-    names = dict.fromkeys([*network.graph.exogenous, *responses])
+    groups = (name for names in network.groupings for name in names)
+    names = dict.fromkeys([*groups, *network.graph.exogenous, *responses])
     rows = NewRows.read(frame, names, None, network.readers)
     if not rows.table.n_rows:
         raise ValueError("No row has a value for every variable of the DAG.")
@@ -173,12 +205,14 @@ def abduct(network: Network, data: Any, rng: Seed) -> pd.DataFrame:
     """Return the exogenous variables and each node's latent value."""
     rows = _observed_rows(network, observed_frame(network, data))
     random = np.random.default_rng(rng)
-    columns, drawn = {name: rows.table[name].copy() for name in network.graph.exogenous}, []
+    kept = [*_group_columns(network, observed_frame(network, data)), *network.graph.exogenous]
+    columns, drawn = {name: rows.table[name].copy() for name in kept}, []
     for name, structure in network.structures.items():
-        conditional = structure.conditional(rows.table, network.params[name])
+        effects = structure.abduct_effects(rows.table, network.params[name], random)
+        conditional = structure.conditional(rows.table, network.params[name]).given(effects)
         noise, uncertain = conditional.abduct(structure.outcome.response(rows.table), random)
-        columns |= zip(structure.noise_names(name), noise.T, strict=True)
-        drawn += [name] * bool(uncertain.any())
+        columns |= zip(_noise_names(name, structure), [*noise.T, *effects.T], strict=True)
+        drawn += [name] * bool(uncertain.any() or effects.size)
     frame = rows.frame(columns)
     frame.attrs["drawn"] = list(dict.fromkeys(_imputed(network, data) + drawn))
     return frame
@@ -204,7 +238,10 @@ class Counterfactual(Simulation):
     def __init__(self, network: Network, data: Any, do: Any) -> None:
         do, frame = check_targets(network.graph, do), observed_frame(network, data)
         rows, interventions = _observed_rows(network, frame), Interventions(network, [do], frame)
-        super().__init__(rows, interventions, interventions.located(rows.table, rows.complete))
+        groups = rows.table.select(_group_columns(network, frame))
+        super().__init__(
+            rows, interventions, interventions.located(rows.table, rows.complete), groups
+        )
         self.network, self._imputed = network, _imputed(network, data)
 
     def columns(
@@ -227,14 +264,22 @@ class Counterfactual(Simulation):
                 return known.assign({name: observed[name]})
             numbers, rows = response.upper.copy(), moved.nonzero()[0]
             if rows.size:
-                factual = structure.conditional(taken := observed.take(rows), params[name])
+                effects = structure.abduct_effects(table, params[name], random, draws)[rows]
+                factual = structure.conditional(taken := observed.take(rows), params[name]).given(
+                    effects
+                )
                 latent, uncertain = factual.abduct(structure.outcome.response(taken), random)
+                latent = np.hstack([latent, effects])
                 numbers[rows] = _from_noise(structure, [params[name]], known.take(rows), latent)
-                drawn.extend([name] * bool(uncertain.any()))
+                # A random intercept cancels, as it only adds to the noise; unless a scale changes.
+                predictors = structure.predictors
+                varies = [predictors.scale, *(term.slopes for term in predictors.random)]
+                depends = effects.size and any(design.blocks for design in varies)
+                drawn.extend([name] * bool(uncertain.any() or depends))
             return known.assign({name: structure.to_column(numbers)})
 
         start = observed.select(name for name in observed.columns if name not in graph.parents)
-        return self.run(start, draw), list(dict.fromkeys(drawn))
+        return self.groups.take(each).columns | self.run(start, draw), list(dict.fromkeys(drawn))
 
     def frame(self, columns: Mapping[str, Column], draws: int | None) -> pd.DataFrame:
         """Label the columns like the rows; ``draws`` adds an inner index level."""
@@ -249,8 +294,8 @@ def counterfactual(network: Network, data: Any, do: Any, draws: Any, rng: Seed) 
     if drawn and draws is None:
         warn(
             f"The counterfactual of {' and '.join(map(repr, drawn))} is one random draw: a "
-            "missing, categorical, tied or censored value leaves its latent noise uncertain. Pass "
-            "`draws=` for its distribution.",
+            "missing, categorical, tied or censored value, or a random effect, leaves its latent "
+            "noise uncertain. Pass `draws=` for its distribution.",
             CounterfactualWarning,
         )
     frame = query.frame(columns, draws)

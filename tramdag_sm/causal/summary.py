@@ -55,6 +55,14 @@ def _terms(fit: NodeFit, alpha: float) -> Iterator[tuple[Iterable[str], str, str
     ramps = [shape.factor for shape in predictors.shapes if not isinstance(shape, Blend)]
     for factor in [*predictors.strata.factors, *ramps]:
         yield factor.expression.variables, factor.name, "baseline", {}
+    for random in predictors.random:
+        for factor in random.slopes.factors:
+            yield (
+                factor.expression.variables,
+                f"{factor.name} | {random.grouping}",
+                "random slope",
+                {},
+            )
     if predictors.offset is not None:
         yield [predictors.offset], predictors.offset, "offset", {}
 
@@ -94,7 +102,6 @@ def _node_row(name: str, fit: NodeFit) -> tuple[object, ...]:
 def dag_summary(network: Network, alpha: float, details: bool) -> Report:
     """Build the summary: the whole, its nodes, its edges, and each node's table."""
     nodes, graph = network.nodes, network.graph
-    first = next(iter(nodes.values()))
     left = [
         ("Nodes", len(graph.order)),
         ("Edges", len(graph.edges)),
@@ -115,7 +122,7 @@ def dag_summary(network: Network, alpha: float, details: bool) -> Report:
         for edge in edge_frame(nodes, alpha).itertuples()
     ]
     if edge_rows:
-        test = f"P>|{statistic_name(first.t_df)}|"
+        test = f"P>|{statistic_name(network.t_df(()))}|"
         headers = ["edge", "term", "raises", "std err", test, *interval_headers(alpha)]
         tables.append(TextTable(edge_rows, headers, "Edges (positive raises the child)", "llrrrrr"))
     notes = [f"Exogenous: {', '.join(graph.exogenous)}."] if graph.exogenous else []

@@ -12,11 +12,13 @@ from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.causal.covariance import covariance_of, needs_scores
 from tramdag_sm.causal.effect_results import CausalContrasts, EffectResults
 from tramdag_sm.causal.estimand import Estimand, GroupSums
+from tramdag_sm.causal.groups import sampling_of_groups
 from tramdag_sm.causal.network import Network, Params
 from tramdag_sm.causal.population import Population
 from tramdag_sm.errors import check_choice, check_count
 from tramdag_sm.fit.pooling import refits_of_each
 from tramdag_sm.fit.resampling import random_weights, replicate, reweighted_params
+from tramdag_sm.fit.satterthwaite import BetweenGroups
 from tramdag_sm.inference.estimates import Estimates
 from tramdag_sm.reporting.wording import covariance_label
 from tramdag_sm.rows.dependence import Dependence
@@ -79,17 +81,25 @@ class DeltaMethod(Uncertainty):
         network, nodes = self.network, estimand.plan.nodes
         is_stacked = population.is_random and needs_scores(network, estimand.plan)
         params = {name: network.params[name] for name in nodes}
-        totals = population.sums(estimand, params, is_stacked)
+        by_group = population.is_random and bool(network.groupings)
+        totals = population.sums(estimand, params, is_stacked or by_group)
         groups, (values, gradients) = totals.values(), _linearised(totals, nodes)
+        between = network.between(network.by_fit(gradients))
         if is_stacked:
             influence = population.influence(estimand, params, totals)
             covariance = covariance_of(population.with_scores(network), gradients, influence)
+        elif by_group:
+            influence = population.influence(estimand, params, totals)
+            sampling, own = sampling_of_groups(
+                population.with_scores(network), influence, values.size
+            )
+            covariance = covariance_of(network, gradients) + sampling
+            between = BetweenGroups.joined([own] if between is None else [between, own])
         else:  # add the covariance from sampling independent rows
             sampling = linalg.block_diag(*(g.products[1:, 1:] / g.weight**2 for g in groups))
             covariance = covariance_of(network, gradients) + population.is_random * sampling
         if check is not None:
             check(values)
-        between = network.between(network.by_fit(gradients))
         return Estimates(values, covariance, network.t_df(nodes), between=between)
 
     def describe(self, estimand: Estimand, estimates: Estimates, is_stacked: bool) -> str:
@@ -98,7 +108,8 @@ class DeltaMethod(Uncertainty):
         if is_stacked:
             basis = "robust" if fit.cov_type == "nonrobust" else basis
             return f"Intervals are from the stacked estimating equations ({basis} covariance)."
-        return f"Intervals are by the delta method ({basis} covariance)."
+        groups = " Groups, and not rows, are the sample." * bool(self.network.groupings)
+        return f"Intervals are by the delta method ({basis} covariance).{groups}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +158,8 @@ class Bootstrap(DeltaMethod):
         return replicate(draw, count, self.rng, self.progress)
 
     def describe(self, estimand: Estimand, estimates: Estimates, is_stacked: bool) -> str:
-        units = "cluster" if self.network.fit(estimand.plan.outcome).n_clusters else "row"
+        is_clustered = self.network.fit(estimand.plan.outcome).n_clusters or self.network.groupings
+        units = "cluster" if is_clustered else "row"
         count = len(np.asarray(estimates.draws))
         return f"Intervals are percentiles of {count:,} refits with random {units} weights."
 

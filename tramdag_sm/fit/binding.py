@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tramdag_sm.fit.dot import without_dots
+from tramdag_sm.fit.groups import gathered
 from tramdag_sm.fit.learning import learn_problem
 from tramdag_sm.fit.partitions.learning import learn_together
 from tramdag_sm.fit.partitions.people import with_first_rows
@@ -33,11 +34,18 @@ class NodeNeeds(NamedTuple):
     readers: Sequence[ColumnReader]
     #: Whether it describes people, in a DAG whose rows are episodes.
     per_person: bool
+    #: The columns of its groups, which every row of the DAG needs, as it does its subject.
+    groups: Sequence[str]
 
     @classmethod
     def of(cls, structure: Structure) -> "NodeNeeds":
         """Take them from a model that was learnt."""
-        return cls(structure.variables, structure.readers(), structure.per_person)
+        return cls(
+            structure.variables,
+            structure.readers(),
+            structure.per_person,
+            structure.predictors.groups,
+        )
 
     def rows_in(self, sample: Sample, episodes: Episodes) -> Sample:
         """Select the node's rows: all of ``sample``, unless per person or nodewise."""
@@ -63,8 +71,9 @@ def _shared(
 ) -> tuple[list[str], list[str], Blanks]:
     """Return the variables of all nodes, those that every row needs, and the blanks allowed."""
     every = list(dict.fromkeys(name for node in needs.values() for name in node.variables))
+    groups = [name for node in needs.values() for name in node.groups]
     blanks = Blanks.of(reader for node in needs.values() for reader in node.readers)
-    return every, episodes.subjects if missing == "nodewise" else every, blanks
+    return every, episodes.subjects + groups if missing == "nodewise" else every, blanks
 
 
 def rows_in_partitions(
@@ -103,8 +112,7 @@ def _rounded_alike(problems: Mapping[str, Problem]) -> dict[str, Problem]:
     for keys in members_of(problems).values():
         causes = problems[keys[0]].structure.outcome.causes
         main = problems[keys[causes.commonest if causes else 0]]
-        is_partial = isinstance(main.rows, Sample) and not main.likelihood.has_independent_rows
-        for key in keys if main.structure.is_discrete and not is_partial else ():
+        for key in keys if main.structure.is_discrete and not main.likelihood.is_partial else ():
             node, rows = problems[key].specification, problems[key].rows
             if not problems[key].structure.is_discrete:
                 alike[key] = rebind(replace(node, kind=node.kind.for_rounded()), rows)
@@ -133,11 +141,16 @@ def bind(
     for name, node in specifications.items():
         # Among episodes, a node with neither a subject nor a start and a stop describes people.
         bound, per_person = expressions[name], bool(people.subjects) and not episodes[name].columns
-        needs[name] = NodeNeeds(node.variables(bound), node.readers(bound), per_person)
+        needs[name] = NodeNeeds(
+            node.variables(bound), node.readers(bound), per_person, node.formula.groups
+        )
     everyone: RowSource
     rows: Any
     if is_partitioned(data):
         data, recipe = with_clusters(*read_recipe(data, selection), groups)
+        data, recipe = gathered(
+            data, recipe, [tuple(n.groups) for n in needs.values()], people.subject
+        )
         everyone, rows = rows_in_partitions(data, recipe.requiring(selection.extra), needs, people)
     else:
         _, required, blanks = _shared(needs, people, selection.missing)

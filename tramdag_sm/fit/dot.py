@@ -79,6 +79,7 @@ def without_dots(specification: Specification, data: Any, groups: Any) -> Specif
     used.update(
         k for x in (*options, specification.subject, *clusters) for k in _columns_of(x, data)
     )
+    used.update(formula.groups)
     head = data.partitions[0].compute() if is_partitioned(data) else data
 
     def spelled_out(call: TermCall) -> TermCall:

@@ -167,7 +167,9 @@ def estimate(
         penalized = None if penalties is None else penalties.matrix.diagonal()[:n_outer] > 0
     inflation, residual_squares = identification.check_design(problem, penalized)
     n_shift = structure.predictors.layout.n_shift
-    solver = problem.solver(n_shift - (0 if penalized is None else penalized[:n_shift].sum()))
+    n_random = n_outer - len(structure.coefficients)
+    n_shift -= n_random + (0 if penalized is None else penalized[:n_shift].sum())
+    solver = problem.solver(n_shift)
     if penalties is not None:
         dependence = dependence or Dependence()
         optimum, penalties = _penalized_newton(problem, solver, options, penalties, dependence)
@@ -176,6 +178,7 @@ def estimate(
     regularizer = Regularizer(penalties, solver.prior)
     if options.method == "adam":
         optimum, history = _adam(problem, options, start, regularizer)
+    optimum = problem.settled(optimum)
     if penalized is None or not penalized.all():
         problem.refuse_perfect_fit(optimum)
     sums = optimum.sums.penalized(None if penalties is None else penalties.matrix, optimum.params)
@@ -183,7 +186,7 @@ def estimate(
     inverse = problem.geometry.inverse(sums, optimum.params)
     separated = identification.separated(optimum, inverse, residual_squares) & optimum.converged
     df: float = structure.n_free
-    df_model: float = n_outer
+    df_model: float = n_outer - n_random
     if penalties is not None and penalized is not None:
         separated &= ~penalized
         taken = float(np.trace(penalties.shrinkage(inverse)))

@@ -7,6 +7,7 @@ from typing import Any
 
 from tramdag_sm.fit.binding import rebind
 from tramdag_sm.fit.estimate import SolverOptions, estimate
+from tramdag_sm.fit.groups import on_groups
 from tramdag_sm.fit.identification import require_spread_levels
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.partitions.fits import fit_together
@@ -42,10 +43,12 @@ def fit_nodes(
     for name, problem in problems.items():  # before any node takes its time
         if (method := solvers[name].method) != "newton":
             problem.structure.require_full_likelihood("Adam")
+            problem.structure.require_independent_rows("Adam")
             if isinstance(rows, PartitionedRows):
                 refuse(f"method={method!r}", "Use method='newton', or fit a sample")
         if is_default:
             dependence = problem.default_dependence(dependence, rows.counts.used)
+    dependence = on_groups(dependence, rows, (p.structure for p in problems.values()), is_default)
     among = [partial(rows.among, dependence, problem.rows) for problem in problems.values()]
     each = together(among) if isinstance(rows, PartitionedRows) else [find() for find in among]
     problems = dict(zip(problems, map(with_learnt_terms, problems.values(), each), strict=True))
@@ -98,6 +101,7 @@ def with_covariance(fit: NodeFit, options: CovarianceOptions) -> NodeFit:
             raise ValueError(
                 "Some rows have no cluster. Pass `cov_type` to `fit`, which drops them."
             )
+        dependence = on_groups(dependence, rows, [fit.structure], options.is_default)
         if rows is not problem.rows:
             fit = replace(fit, problem=(problem := replace(problem, rows=rows)))
         require_spread_levels(problem, dependence)

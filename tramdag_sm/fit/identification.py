@@ -43,8 +43,9 @@ def check_design(problem: Problem, penalized: Array | None = None) -> tuple[Arra
     """
     layout = problem.structure.predictors.layout
     free = np.ones(layout.n_outer, bool) if penalized is None else ~penalized[: layout.n_outer]
+    free[layout.random] = False
     counts, n_strata = problem.counts, problem.structure.predictors.strata.cells.size
-    needed = free.sum() + (n_strata if problem.likelihood.has_independent_rows else 1)
+    needed = free.sum() + (1 if problem.likelihood.is_partial else n_strata)
     if counts.used < needed or counts.nobs <= needed:
         raise ValueError(
             f"{problem.structure.formula!r} has {needed} coefficients with its intercept, but "
@@ -112,7 +113,8 @@ def require_spread_levels(problem: Problem, dependence: Dependence) -> None:
     Its score is then zero at the estimate, so the errors would be far too small.
     """
     structure = problem.structure
-    if dependence.n_clusters is None or structure.outcome.kind != "plain" or not structure.n_outer:
+    is_clustered = dependence.cov_type != "nonrobust" and dependence.n_clusters is not None
+    if not is_clustered or structure.outcome.kind != "plain" or not structure.n_outer:
         return
     if not structure.is_discrete or (structure.outcome.ordered and structure.atoms.size != 2):
         return  # its levels share their coefficients

@@ -15,6 +15,7 @@ from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.formula.terms.aliasing import without_aliases
 from tramdag_sm.formula.terms.design import Design, learn_design
 from tramdag_sm.formula.terms.margins import ParentDistribution
+from tramdag_sm.formula.terms.random import RandomTerm
 from tramdag_sm.formula.terms.smooth_terms import SmoothTerm
 from tramdag_sm.formula.terms.smooths import learn_smooths
 from tramdag_sm.formula.terms.strata import Ramp, Shape, Strata, as_stratifier
@@ -79,7 +80,8 @@ def learn_predictors(
         shapes += blends
     scale, offset = _design(formula.scale, factors, table, False), specification.offset_column
     as_written = list(design.terms()) == written
-    return Predictors(design, scale, strata, shapes, offset, smooths, as_written)
+    random = [RandomTerm.learn(call, factors, table) for call in formula.random]
+    return Predictors(design, scale, strata, shapes, offset, smooths, as_written, random)
 
 
 def _teaching_table(expressions: Mapping[str, Expression], sample: Sample) -> Table:

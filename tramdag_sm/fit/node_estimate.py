@@ -49,6 +49,11 @@ class NodeEstimate(ABC):
         return (self.n_clusters or 0) - 1.0 if self.cov_type == "jackknife" else np.inf
 
     @property
+    def between(self) -> Any:
+        """What gives each estimate degrees of freedom of its own: `Between`, or `BetweenGroups`."""
+        return self.pooling and self.pooling.between
+
+    @property
     def rows(self) -> RowSource | None:
         """The fitted rows, unless they were removed."""
         return None if self.problem is None else self.problem.rows

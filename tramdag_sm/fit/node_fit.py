@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from tramdag_sm.arrays import Array, Result
+from tramdag_sm.arrays import Array, Result, Seed
 from tramdag_sm.errors import SeparationWarning, listing, warn
 from tramdag_sm.fit.cohort import Cohort
+from tramdag_sm.fit.components import Components
 from tramdag_sm.fit.node_estimate import NodeEstimate
 from tramdag_sm.fit.pooling import Pooling, over_imputations
 from tramdag_sm.fit.problem import Problem
-from tramdag_sm.fit.rubin import Between
 from tramdag_sm.fit.smooth_tests import OVERALL, SmoothTests, block_contrasts
 from tramdag_sm.fit.wald import (
     ChiSquare,
@@ -28,6 +28,7 @@ from tramdag_sm.fit.wald import (
 from tramdag_sm.formula.terms.design import Block
 from tramdag_sm.formula.terms.learnt import LearntBlock
 from tramdag_sm.node.likelihood import Likelihood
+from tramdag_sm.node.newdata import NewRows
 from tramdag_sm.node.structure import Structure
 from tramdag_sm.optimize.curvature import Covariance, DenseInverse, Widened, whitening
 from tramdag_sm.optimize.newton import Optimum
@@ -78,6 +79,8 @@ class NodeFit(NodeEstimate):
     #: Set where the rows cannot give it: they were removed or saved.
     known_cohort: Cohort | None = None
     pooling: Pooling | None = None
+    #: Of random effects, where the rows cannot give them.
+    known_components: Components | None = None
 
     @cached_property
     def regularizer(self) -> Regularizer:
@@ -98,7 +101,7 @@ class NodeFit(NodeEstimate):
 
     def along_reported_axes(self) -> tuple[Likelihood, Regularizer, Array]:
         """Return the fit in coordinates where coefficients are multiples of the reported ones."""
-        return self.require_rows("").likelihood, self.regularizer, self.params
+        return self.require_problem("").likelihood, self.regularizer, self.params
 
     def expected_events(self) -> tuple[Array, Any]:
         """For a censored outcome, return each fitted row's expected events, and their Jacobian."""
@@ -107,6 +110,22 @@ class NodeFit(NodeEstimate):
     def derived_frames(self, alpha: float) -> dict[str, pd.DataFrame]:
         """Return, by title, other forms of the coefficients for a summary."""
         return {}
+
+    @property
+    def components(self) -> Components | None:
+        """What a file keeps of any random effects, beside their parameters."""
+        return None
+
+    def random_frames(self, alpha: float) -> dict[str, pd.DataFrame]:
+        """Return, by title, the tables of any random effects for a summary."""
+        return {}
+
+    @property
+    def given_groups(self) -> "NodeFit":
+        """The fit whose predictions are conditional on the fitted groups' own effects."""
+        raise ValueError(
+            f"`conditional=True` is for random effects, and {self.structure.formula!r} has none."
+        )
 
     def notes(self) -> list[str]:
         """Say what a reader must know of this family's fit."""
@@ -231,6 +250,13 @@ class NodeFit(NodeEstimate):
         covariates = self.require_rows("This prediction").likelihood.covariates
         return self.structure.distribution(covariates, self.params)
 
+    def quantile_residuals(self, rows: NewRows, rng: Seed) -> Array:
+        """Return residuals that are independent and standard normal, if the model is right."""
+        structure, random = self.structure, np.random.default_rng(rng)
+        effects = structure.abduct_effects(rows.table, self.params, random)
+        conditional = rows.conditional(structure, self.params).given(effects)
+        return conditional.quantile_residuals(structure.outcome.response(rows.table), random)
+
     @cached_property
     def public_params(self) -> Array:
         """The parameters as reported."""
@@ -247,24 +273,24 @@ class NodeFit(NodeEstimate):
         """Tabulate all parameters, with those under separation as infinite."""
         names, estimates = self.structure.param_names, self.public_params.copy()
         estimates[self.separated] = np.copysign(np.inf, estimates[self.separated])
-        df = self.t_df if self.pooling is None else self._public_between.df(self.public_errors**2)
+        df = self.t_df if self.between is None else self._public_between.df(self.public_errors**2)
         return wald_frame(names, estimates, self.public_errors, alpha, df)
 
     @cached_property
-    def _public_between(self) -> Between:
-        assert self.pooling is not None
-        between, to_public = self.pooling.between, self.structure.coordinates.to_public
+    def _public_between(self) -> Any:
+        between, to_public = self.between, self.structure.coordinates.to_public
         moves = 1e-3 * between.deviations.T
         slopes = [to_public(self.params + move) - to_public(self.params - move) for move in moves]
         return replace(between, deviations=np.transpose(slopes) / 2e-3)
 
     def information_frame(self) -> pd.DataFrame:
-        """Tabulate a pooled fit's degrees of freedom and fractions of missing information."""
-        if self.pooling is None:
-            return pd.DataFrame(index=self.structure.param_names)
-        between, variances = self._public_between, self.public_errors**2
-        columns = {"df": between.df(variances), "fmi": between.fmi(variances)}
-        return pd.DataFrame(columns, self.structure.param_names)
+        """Tabulate any degrees of freedom by parameter, and fractions of missing information."""
+        frame, variances = pd.DataFrame(index=self.structure.param_names), self.public_errors**2
+        if self.between is not None:
+            frame["df"] = self._public_between.df(variances)
+        if self.pooling is not None:
+            frame["fmi"] = self._public_between.fmi(variances)
+        return frame
 
     @cached_property
     def t_df(self) -> float:  # type: ignore[override]
@@ -293,7 +319,7 @@ class NodeFit(NodeEstimate):
         covariance: Covariance = self.inverse
         tests, n_clusters = None, dependence.n_clusters
         if dependence.cov_type == "nonrobust":
-            covariance = self._with_doubts()
+            covariance, n_clusters = self._with_doubts(), None
         else:
             problem = self.require_problem("A robust covariance")
             if dependence.cov_type == "jackknife":
@@ -352,8 +378,8 @@ class NodeFit(NodeEstimate):
     @cached_property
     def null_loglik(self) -> float:
         """The log-likelihood with the same baseline and offset, but no shift, scale or ci()."""
-        n_outer = self.structure.n_outer
-        if not n_outer or self.known_null is not None:
+        coefficients = self.structure.coefficients
+        if not coefficients or self.known_null is not None:
             return self.loglik if self.known_null is None else self.known_null
         fit, problem = self, self.require_problem("The empty model")
         if self.prior is not None and not self.structure.predictors.changes_baseline:
@@ -362,7 +388,7 @@ class NodeFit(NodeEstimate):
             # Huge weights hold the shapes of ci() at zero.
             rigid = np.full(self.penalties.weights.size, 1e5 * self.counts.nobs)
             fit = replace(self, penalties=replace(self.penalties, weights=rigid))
-        empty = fit.refit(np.arange(n_outer), problem.start())
+        empty = fit.refit(np.array(coefficients), problem.start())
         return empty.sums.loglik + (self.prior.cost(empty.params) if self.prior else 0.0)
 
     def wald(self, estimates: Array, gradients: Array) -> ChiSquare:
@@ -376,19 +402,12 @@ class NodeFit(NodeEstimate):
 
     def joint_df(self, gradients: Array, covariance: Array) -> float:
         """Return the degrees of freedom of the ``covariance`` of functions with these gradients."""
-        return (
-            self.t_df
-            if self.pooling is None
-            else self.pooling.between.along(gradients).joint_df(covariance)
-        )
+        between = self.between
+        return self.t_df if between is None else between.along(gradients).joint_df(covariance)
 
     def each_df(self, gradients: Array, variances: Array) -> Any:
         """As `joint_df`, for each function alone."""
-        return (
-            self.t_df
-            if self.pooling is None
-            else self.pooling.between.along(gradients).df(variances)
-        )
+        return self.t_df if self.between is None else self.between.along(gradients).df(variances)
 
     def wald_chi_square(self, estimates: Array, covariance: Array) -> ChiSquare:
         """Return Wald's statistic, if the clusters are enough for it."""
@@ -469,17 +488,20 @@ class NodeFit(NodeEstimate):
     @cached_property
     def overall_test(self) -> ChiSquare | None:
         """The test against the empty model, where there is a valid one."""
-        n_outer = self.structure.n_outer
-        if not n_outer or not self.report["converged"]:
+        every = self.structure.coefficients
+        if not every or not self.report["converged"]:
             return None
+        # Few groups, like imputations, leave the likelihood ratio far from chi-squared.
+        has_ratio = self.cov_type == "nonrobust" and self.between is None
         if self.penalties is not None:
-            every = list(range(n_outer))
-            if self.cov_type != "nonrobust" or self.pooling is not None:
+            if not has_ratio:
                 return self.block_test(OVERALL, every, shapes=True)
             gain = self.loglik - self.penalties.cost(self.params) - self.null_loglik
             return ChiSquare(2 * gain, self.block_df(every, shapes=True)[1], "Pen. LR")
-        if self.cov_type == "nonrobust" and self.pooling is None:
+        if has_ratio:
             return ChiSquare(2 * (self.loglik - self.null_loglik), self.df_model, "LR")
-        if self.separated or n_outer >= (self.n_clusters or np.inf):
+        if self.separated or len(every) >= (self.n_clusters or np.inf):
             return None
-        return self.wald(self.params[:n_outer], np.eye(n_outer, self.params.size))
+        return self.wald(
+            self.params[every], np.eye(self.structure.n_outer, self.params.size)[every]
+        )

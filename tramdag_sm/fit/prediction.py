@@ -1,6 +1,6 @@
 """Results for each row: of a frame, of the fitted rows, or lazily of a Dask DataFrame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -124,6 +124,8 @@ def row_log_scores(structure: Structure, params: Array, rows: NewRows) -> pd.Ser
 def log_scores(fit: NodeFit, data: Any, offset: Any) -> Any:
     """Return each row's unweighted log score."""
     structure = fit.structure
+    if lazy_frame(fit.rows, data) is not None:
+        structure.require_independent_rows("A log score on Dask")
     if data is not None or lazy_frame(fit.rows, None) is not None:
         score = partial(row_log_scores, structure, fit.params)
         return map_rows(score, structure, fit.problem, data, True, offset)
@@ -161,10 +163,12 @@ def rows_to_draw(
     has_starts = data is None or (
         not isinstance(data, np.ndarray | list) and all(name in data for name in starts)
     )
-    if data is not None and starts and has_starts:
-        readers = [*structure.readers(False), structure.episodes.parts[0]]
-        rows = NewRows.read(data, structure.predictors.variables + starts, offset, readers)
-        structure.warn_outside(rows.table)
+    given = data if isinstance(data, pd.DataFrame | Mapping) else ()
+    groups = [name for name in structure.predictors.groups if name in given]
+    if data is not None and (groups or (starts and has_starts)):
+        readers = [*structure.readers(False), *structure.episodes.parts[:has_starts]]
+        names = structure.predictors.variables + groups + starts * has_starts
+        structure.warn_outside((rows := NewRows.read(data, names, offset, readers)).table)
     else:
         rows = rows_for(structure, problem, data, False, offset)
     return rows, structure.outcome.entry(rows.table) if has_starts else None
@@ -177,5 +181,6 @@ def simulate_rows(
     structure, random = node.structure, np.random.default_rng(rng)
     rows, entry = rows_to_draw(structure, node.problem, data, offset)
     covariates = rows.covariates or structure.encode(rows.table)
-    draws = (structure.distribution(covariates, params).draw(random, entry) for params in vectors)
+    each = (structure.distribution(covariates, params) for params in vectors)
+    draws = (c.given(structure.draw_effects(rows.table, random)).draw(random, entry) for c in each)
     return rows, [structure.to_column(numbers) for numbers in draws]

@@ -206,6 +206,10 @@ class Problem(ABC):
             return pilot_start(self.likelihood, self.structure.n_cells, self.geometry, prior, start)
         return self.known.get("pilot", start)
 
+    def settled(self, optimum: Optimum) -> Optimum:
+        """Return the solver's optimum as it is to be reported."""
+        return optimum
+
     def empty_loglik(self) -> float:
         """Fit the model without coefficients, under a prior of its own."""
         start = self.known.get("empty", self.start()[self.structure.n_outer :])

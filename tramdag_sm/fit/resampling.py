@@ -26,6 +26,8 @@ from tramdag_sm.threads import thread_map
 def random_weights(sample: Sample, dependence: Dependence, random: np.random.Generator) -> Array:
     """Draw factors of mean one whose covariance is the sandwich's weighting of the rows."""
     if dependence.groups is not None:
+        if len(dependence.groups) > 1 and dependence.cov_type == "nonrobust":
+            raise ValueError("Crossed groups leave no independent sets of rows for the bootstrap.")
         if len(dependence.groups) > 1:
             raise ValueError(
                 "Resampling two ways of clusters counts the rows' own noise three times. Use the "

@@ -134,7 +134,7 @@ class SmoothTests:
             term.label: (tuple(structure.terms.get(term.label, [])), term.changes_baseline)
             for term in predictors.smooths
         }
-        blocks[OVERALL] = tuple(range(structure.n_outer)), predictors.changes_baseline
+        blocks[OVERALL] = tuple(structure.coefficients), predictors.changes_baseline
         untested = {*separated, *(places.start for _, places in predictors.learnt)}
         found = {
             block: (np.nan, np.nan) if {*block[0]} & untested else self._test(*block)

@@ -11,13 +11,13 @@ from patsy.parse_formula import parse_formula
 
 _CATEGORIES = "Write C(g) for categories."
 _SPLINE = "Write cr(x, df=4) for a natural spline, or cs(x) to have its smoothness chosen."
-_CLUSTERS = "fit(cov_type='cluster', cov_kwds={'groups': 'g'})"
 #: What to write in place of R's functions.
 R_FUNCTIONS = {
     **dict.fromkeys(("factor", "as.factor", "ordered", "as.ordered"), _CATEGORIES),
     **dict.fromkeys(("ns", "rcs"), _SPLINE),
     **dict.fromkeys(("s", "pspline"), "Write cs(x) for a smooth term."),
-    **dict.fromkeys(("cluster", "frailty"), f"Leave it out, and call {_CLUSTERS}."),
+    "cluster": "Leave it out, and call fit(cov_type='cluster', cov_kwds={'groups': 'g'}).",
+    "frailty": "Write (1 | g) for a log-normal frailty.",
     "poly": "Write x + I(x**2) for a polynomial, or cs(x) for a smooth term.",
     "strata": "Strata go left of `~`, as in `Surv(time, event) | C(g) ~ x`.",
     "offset": "Put the offset in a column, and pass its name as `offset=` beside the formula.",
@@ -63,9 +63,8 @@ def _refuse_random_effects(text: str) -> None:
             is_grouping.append(token == "(")
         elif token == "|" and is_grouping and all(is_grouping):
             raise ValueError(
-                "there are no random effects such as `(1 | g)`. Write C(g) for a coefficient per "
-                f"group, or call {_CLUSTERS} for errors that allow for groups. A logical or "
-                "goes inside I()"
+                "a random term such as `(1 | g)` is added to the shift's other terms, and stands "
+                "nowhere else. A logical or goes inside I()"
             )
 
 
@@ -112,7 +111,7 @@ def _check_operators(node: Any) -> None:
 
 
 def refuse_misread_operators(text: str, is_response: bool) -> None:
-    """Raise for ``(1 | g)``, ``x^2``, and arithmetic that patsy would drop, such as ``x**2``."""
+    """Raise for a stray ``|``, ``x^2``, and arithmetic that patsy would drop, such as ``x**2``."""
     _refuse_random_effects(text)
     try:
         root = parse_formula(text).args[-1]

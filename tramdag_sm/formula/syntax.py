@@ -11,9 +11,10 @@ import patsy
 from patsy.parse_formula import parse_formula as parse_tree
 
 from tramdag_sm.formula.causes import as_written
-from tramdag_sm.formula.code import Term, parse_code
+from tramdag_sm.formula.code import Term, column_name, parse_code
 from tramdag_sm.formula.habits import QUOTED, refuse_misread_operators
 from tramdag_sm.formula.terms.calls import DOT, LearntShift, TermCall, is_call, parse_calls
+from tramdag_sm.formula.terms.random import RandomCall
 
 _TOKEN = re.compile(QUOTED.pattern + r"|[()\[\]{}~|]")
 _RESPONSES = {"Surv": (2, 3), "Competing": (2, 3), "Interval": (2,)}
@@ -35,12 +36,19 @@ class Formula:
     keeps_order: bool = False
     #: The code for no event in ``Competing``.
     censored: Any = 0
+    random: tuple[RandomCall, ...] = ()
 
     @property
     def covariate_codes(self) -> list[str]:
-        """The code of every factor of the strata, shift and scale."""
-        terms = (self.strata, *self.shift, *self.scale, *(s.codes for s in self.smooths))
+        """The code of every factor of the strata, shift, scale and random slopes."""
+        terms = [self.strata, *self.shift, *self.scale, *(s.codes for s in self.smooths)]
+        terms += (term for call in self.random for term in call.slopes)
         return list(dict.fromkeys(code for term in terms for code in term))
+
+    @property
+    def groups(self) -> list[str]:
+        """The columns that define the groups of its random effects."""
+        return list(dict.fromkeys(name for call in self.random for name in call.groups))
 
     @property
     def has_dot(self) -> bool:
@@ -126,6 +134,50 @@ def _calls(shift: str, terms: list[Term]) -> tuple[TermCall, ...]:
     )
 
 
+def _group_column(code: str) -> str:
+    match None if column_name(code) else parse_code(code):
+        case ast.Call(func=ast.Name(id="C" | "factor"), args=[inner]):
+            code = ast.unparse(inner)
+    if (name := column_name(code)) is None:
+        raise ValueError(f"groups must be columns, unlike {code}. Add it to the data")
+    return name
+
+
+def _random_calls(effects: str, *groups: str) -> Iterator[RandomCall]:
+    """Read the parts of ``(effects | groups)``. Two bars ask for uncorrelated effects."""
+    if [part.strip() for part in groups[:-1]] not in ([], [""]):
+        raise ValueError("a random term takes one `|`, or `||` for uncorrelated effects")
+    slopes = _terms(effects)
+    if any(is_call(code) for term in slopes for code in term):
+        raise ValueError("cs() and ci() have no random effects; give the parent a random slope")
+    intercept = patsy.INTERCEPT in patsy.ModelDesc.from_formula(effects).rhs_termlist
+    if not (groupings := _terms(groups[-1])) or not (intercept or slopes):
+        raise ValueError("a random term needs effects and groups, as in (1 + x | g)")
+    for grouping in groupings:
+        columns = tuple(map(_group_column, grouping))
+        if len(groups) == 1:
+            yield RandomCall(columns, intercept, slopes)
+        else:
+            yield from [RandomCall(columns)] * intercept
+            yield from (RandomCall(columns, False, (term,)) for term in slopes)
+
+
+def _without_random(shift: str) -> tuple[str, tuple[RandomCall, ...]]:
+    """Take out the terms such as ``(1 | g)`` that are added to the others."""
+    calls: list[RandomCall] = []
+    rest, depth, start = shift, 0, 0
+    for match in _TOKEN.finditer(shift):
+        token, stop = match.group(), match.end()
+        start = start if depth else match.start()
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        is_added = shift[:start].rstrip()[-1:] in "+" and shift[stop:].lstrip()[:1] in "+-"
+        is_term = token == ")" and not depth and is_added
+        if is_term and len(parts := _split(shift[start + 1 : stop - 1], "|")) > 1:
+            calls += _random_calls(*parts)
+            rest = rest[:start] + "1".ljust(stop - start) + rest[stop:]
+    return rest, tuple(dict.fromkeys(calls))
+
+
 def _response_code(text: str) -> str:
     terms = _terms(text, is_response=True)
     if len(terms) != 1 or len(terms[0]) != 1:
@@ -172,6 +224,7 @@ def parse_formula(text: str) -> Formula:
         codes = (code for part in strata for term in _terms(part) for code in term)
         if any(is_call(c) for part in strata + scale for t in _terms(part) for c in t):
             raise ValueError("cs() and ci() belong in the shift; ci(x) lets the spread change too")
+        shift, random = _without_random(shift)
         terms = _terms(shift)
         smooth = [term for term in terms if any(map(is_call, term))]
         return replace(
@@ -181,6 +234,7 @@ def parse_formula(text: str) -> Formula:
             scale=_terms(scale[0]) if scale else (),
             strata=tuple(dict.fromkeys(codes)),
             smooths=_calls(shift, smooth),
+            random=random,
         )
     except ValueError as error:
         raise ValueError(f"Bad formula {text!r}: {str(error).rstrip('.')}.") from error

@@ -121,6 +121,12 @@ def draw_imputations(
     further: Sample | None = None,
 ) -> Imputations:
     """Learn from ``sample``, and complete it, or else the ``further`` rows."""
+    for node in (node for node in specifications.values() if node.formula.random):
+        raise ValueError(
+            f"Imputation takes the rows one by one, and the random effects of {node.formula.text!r} "
+            "tie them together. Rows that lack only the outcome can be dropped without bias; "
+            "otherwise impute with another package, and `pool` the fits."
+        )
     if roles.episodes.are_unlinked(sample.frame, sample.positions):
         raise ValueError(
             "These rows seem to be episodes, of which one person has several, and a person's "

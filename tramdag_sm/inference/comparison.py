@@ -10,6 +10,7 @@ from scipy import special
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice, listing
+from tramdag_sm.fit.components import boundary_pvalue
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.rubin import Between, pooled_test
 from tramdag_sm.fit.wald import ChiSquare, two_sided
@@ -100,10 +101,10 @@ def likelihood_ratio(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
                 f"{fit.structure.formula!r} is penalised, so the likelihood ratio is not "
                 "chi-squared. Compare `aic`, or use `lr_test_terms` for its unpenalised terms."
             )
-    if type(full) is not type(restricted):
+    if full.structure.kind.is_ordered != restricted.structure.kind.is_ordered:
         raise ValueError("The fits are of different model families. Compare them by `aic`.")
     first, second = (fit.require_rows("").likelihood for fit in (full, restricted))
-    if first.has_independent_rows != second.has_independent_rows:
+    if first.is_partial != second.is_partial:
         raise ValueError(
             "One fit has a partial likelihood and the other a full one, which cannot be compared. "
             "Give both `partial=False`, or both `partial=True`."
@@ -123,6 +124,9 @@ def likelihood_ratio(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
         )
     full.check_nested(restricted)
     test = ChiSquare(max(2 * full.gain_over(restricted), 0.0), larger - smaller, "LR")
+    large, small = (sum(fit.structure.predictors.layout.effects) for fit in (full, restricted))
+    if large > small:  # exact for one more effect, and conservative for several
+        return ChiSquareResult(test.statistic, boundary_pvalue(test.statistic, test.df), test.df)
     return ChiSquareResult(test.statistic, test.pvalue, test.df)
 
 

@@ -11,6 +11,7 @@ from scipy import special
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.rubin import Between
+from tramdag_sm.fit.satterthwaite import BetweenGroups
 from tramdag_sm.fit.wald import critical_value, statistic_name, two_sided
 from tramdag_sm.reporting.report import TextTable, credible_table, interval_table, pvalue
 
@@ -39,8 +40,8 @@ class Estimates:
     draws: Array | None = None
     index: Any = None
     scale: str = "identity"
-    #: Of pooled estimates, the part of the covariance that imputation adds.
-    between: Between | None = None
+    #: The part of the covariance that rests on few imputations, or on few groups.
+    between: Between | BetweenGroups | None = None
 
     @classmethod
     def of_draws(cls, values: Array, draws: Array) -> "Estimates":
@@ -64,7 +65,7 @@ class Estimates:
 
     @property
     def df(self) -> Any:
-        """The degrees of freedom: of all the estimates, or if they are pooled of each."""
+        """The degrees of freedom: of all the estimates, or given ``between`` of each."""
         return self.t_df if self.between is None else self.between.df(self.covariance.diagonal())
 
     @property
@@ -94,8 +95,12 @@ class Estimates:
         columns = [self.values, errors, z, two_sided(z, df), *ends]
         headers = ["estimate", "std_err", statistic_name(df), "pvalue", "lower", "upper"]
         if self.between is not None:
-            columns += [df, self.between.fmi(self.covariance.diagonal())]
-            headers += ["df", "fmi"]
+            columns, headers = [*columns, df], [*headers, "df"]
+        if isinstance(self.between, Between):
+            columns, headers = (
+                [*columns, self.between.fmi(self.covariance.diagonal())],
+                [*headers, "fmi"],
+            )
         return pd.DataFrame(np.column_stack(columns), self.index, headers)
 
     def intervals(self, alpha: float) -> pd.DataFrame:

@@ -57,11 +57,7 @@ class MarginalEffects:
         effects = effects[..., 0] if self.levels is None else effects
         self.margeff = effects if gradients is None else effects[0]
         self._covariance = None if gradients is None else fit.variance_of(gradients)
-        self._between = (
-            None
-            if fit.pooling is None or gradients is None
-            else fit.pooling.between.along(gradients)
-        )
+        self._between = None if gradients is None else fit.between and fit.between.along(gradients)
         target = request.which
         if self.levels is None and request.at is not None:
             at = request.at if target != "prob" else fit.structure.to_column(request.at)

@@ -43,6 +43,10 @@ class Conditional(ABC):
     def nudged(self: Self, equation: int, step: float) -> Self:
         """Add ``step`` to one equation's linear predictor in every row."""
 
+    def given(self: Self, effects: Array) -> Self:
+        """Condition on the random effects, as from `Structure.draw_effects`."""
+        return self
+
     def compacted(self: Self) -> Self:
         """Return the same distributions in less memory, and without their gradients."""
         return self

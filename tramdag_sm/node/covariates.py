@@ -1,7 +1,7 @@
 """Encoded covariates, and their place in the parameter vector."""
 
 from dataclasses import dataclass, fields, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 
 import numpy as np
@@ -27,6 +27,27 @@ class Layout:
     n_scale: int
     #: The parameter of each dense covariate. Factors with many levels hold the others.
     columns: Array
+    #: The number of effects in each random term. Their parameters lie among the shift's, from
+    #: ``first_random`` on: each is the coefficient of a column times a standard normal variable.
+    effects: tuple[int, ...] = ()
+    first_random: int = 0
+
+    @cached_property
+    def random_entries(self) -> tuple[Array, ...]:
+        """Where those parameters stand in `cholesky`."""
+        terms = np.repeat(np.arange(len(self.effects)), np.array(self.effects, int))
+        return np.tril(np.equal.outer(terms, terms)).nonzero()
+
+    @property
+    def random(self) -> slice:
+        """Their places."""
+        return slice(self.first_random, self.first_random + self.random_entries[0].size)
+
+    def cholesky(self, params: Array) -> Array:
+        """Return the factor of the covariance of a row's random effects."""
+        factor = np.zeros((sum(self.effects),) * 2)
+        factor[self.random_entries] = params[self.random]
+        return factor
 
     @property
     def n_outer(self) -> int:
@@ -51,6 +72,10 @@ class Covariates:
     #: The row's h mixes these curves of its stratum, by weights that sum to one.
     curves: Array | None = None
     curve_weights: Array | None = None
+    #: The columns of the random effects.
+    random: Array | None = None
+    #: What multiplies the parameters in ``levels``, if not one. Only predictions allow for it.
+    level_weights: Array | None = None
 
     @property
     def n_rows(self) -> int:
@@ -71,7 +96,10 @@ class Covariates:
             coefficients = params.take(layout.columns[: layout.n_dense_shift])
             add_products(self.dense, rows.start, 0, coefficients, total)
         if self.levels is not None:
-            total += np.append(params[: layout.n_shift], 0.0)[self.levels[:, rows]].sum(axis=0)
+            each = np.append(params[: layout.n_shift], 0.0)[self.levels[:, rows]]
+            total += (
+                each if self.level_weights is None else each * self.level_weights[:, rows]
+            ).sum(0)
         return total
 
     def precision(self, layout: Layout, params: Array, rows: slice) -> Array | None:

@@ -12,6 +12,7 @@ from tramdag_sm.arrays import Array, Result
 from tramdag_sm.node.covariates import Covariates
 from tramdag_sm.optimize.newton import Geometry
 from tramdag_sm.optimize.sums import INFORMATION, Sums
+from tramdag_sm.threads import row_blocks
 
 Self = TypeVar("Self", bound="Likelihood")
 
@@ -21,8 +22,10 @@ class Likelihood(ABC):
 
     covariates: Covariates
     weights: Array | None
-    #: Whether it is a sum over rows. A partial likelihood is not, and does not fit its baseline.
+    #: Whether it is a sum over rows, so that any block of them can be taken by itself.
     has_independent_rows = True
+    #: Whether it is a partial likelihood, which does not fit its baseline.
+    is_partial = False
 
     @property
     @abstractmethod
@@ -56,9 +59,18 @@ class Likelihood(ABC):
     def gram(self) -> Array:
         """Sum the weighted products of the design's columns and, last, the strata's indicators."""
 
+    def exact_sums(self, params: Array) -> Sums:
+        """As `evaluate`, whose information may be an approximation that will do for a solver."""
+        return self.evaluate(params)
+
     def without_covariates(self) -> "Likelihood":
         """Return the empty model's likelihood."""
         raise NotImplementedError
+
+    def blocks(self, size: int = 32_768) -> list[slice]:
+        """Cut the rows into blocks whose scores can be found apart."""
+        n_rows = self.covariates.n_rows
+        return row_blocks(n_rows, size if self.has_independent_rows else n_rows)
 
     def cells(self) -> list[Array]:
         """Code the parts of the baseline that each row informs, so that a subsample has all."""
@@ -88,3 +100,7 @@ class Likelihood(ABC):
     def reduce(self: Self, function: Callable[[Self], Result]) -> Result:
         """Apply ``function``, as partitioned rows do to the likelihood of each partition."""
         return function(self)
+
+    def mapped(self: Self, change: Callable[[Self], Self]) -> Self:
+        """Apply ``change``, as partitioned rows do to the likelihood of each partition."""
+        return change(self)

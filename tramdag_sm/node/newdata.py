@@ -72,7 +72,8 @@ def needed_columns(structure: Structure, with_outcome: bool, offset: Any = None)
     """List the columns to read, and refuse an ``offset`` that the model has no use for."""
     if offset is not None and OFFSET not in structure.predictors.variables:
         raise ValueError("`offset=` is only for models whose offset was given as values.")
-    return structure.predictors.variables + (structure.outcome.variables if with_outcome else [])
+    outcome = structure.outcome.variables + structure.predictors.groups
+    return structure.predictors.variables + (outcome if with_outcome else [])
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.terms.aliasing import inestimable, require_estimable
 from tramdag_sm.formula.terms.design import Block, Design
 from tramdag_sm.formula.terms.learnt import LearntBlock, PendingBlock
+from tramdag_sm.formula.terms.random import RandomTerm
 from tramdag_sm.formula.terms.smooth_terms import SmoothTerm
 from tramdag_sm.formula.terms.strata import Shape, Strata, tensor_mixture
 from tramdag_sm.node.coordinates import Coordinates
 from tramdag_sm.node.covariates import Covariates, Layout
+from tramdag_sm.rows.groups import group_codes
 from tramdag_sm.rows.table import Table, is_number, widened
 from tramdag_sm.threads import row_blocks, thread_map
 
@@ -38,12 +40,14 @@ class Predictors:
     smooths: list[SmoothTerm] = field(default_factory=list)
     #: Whether the shift's terms stand in the order in which they were written.
     as_written: bool = False
+    random: list[RandomTerm] = field(default_factory=list)
 
     @cached_property
     def factors(self) -> list[Factor]:
         """Every factor, wherever it is used."""
         shaping = [shape.factor for shape in self.shapes]
         every = [*self.shift.factors, *self.scale.factors, *self.strata.factors, *shaping]
+        every += (factor for term in self.random for factor in term.slopes.factors)
         return list(dict.fromkeys(every))
 
     @cached_property
@@ -52,21 +56,30 @@ class Predictors:
         names = [name for factor in self.factors for name in factor.expression.variables]
         return list(dict.fromkeys(names + ([] if self.offset is None else [self.offset])))
 
+    @property
+    def groups(self) -> list[str]:
+        """The columns that define the groups of the random effects."""
+        return list(dict.fromkeys(name for term in self.random for name in term.groups))
+
+    @cached_property
+    def _shift_names(self) -> list[str]:
+        return self.shift.names + [name for term in self.random for name in term.names]
+
     @cached_property
     def names(self) -> list[str]:
         """The names of the parameters before the baseline's."""
-        return self.shift.names + [f"scale:{name}" for name in self.scale.names]
+        return self._shift_names + [f"scale:{name}" for name in self.scale.names]
 
     @cached_property
     def terms(self) -> dict[str, list[int]]:
         """The parameters of each term."""
-        scale = self.scale.terms(len(self.shift.names))
+        scale = self.scale.terms(len(self._shift_names))
         return self.shift.terms() | {f"scale:{term}": places for term, places in scale.items()}
 
     @cached_property
     def blocks(self) -> list[tuple[Block, range]]:
         """The shift's blocks and then the scale's, each with its parameters."""
-        return [*self.shift.placed(), *self.scale.placed(len(self.shift.names))]
+        return [*self.shift.placed(), *self.scale.placed(len(self._shift_names))]
 
     @property
     def changes_baseline(self) -> bool:
@@ -102,7 +115,9 @@ class Predictors:
     def layout(self) -> Layout:
         """Where the covariates' parameters are."""
         dense = [k for block, places in self.blocks if block.reference is None for k in places]
-        return Layout(len(self.shift.names), len(self.scale.names), np.array(dense, np.int64))
+        sizes = len(self._shift_names), len(self.scale.names)
+        effects = tuple(len(term.effects) for term in self.random)
+        return Layout(*sizes, np.array(dense, np.int64), effects, len(self.shift.names))
 
     def with_blocks(
         self, coordinates: Coordinates, learnt: Sequence[Block]
@@ -148,9 +163,11 @@ class Predictors:
         raise ValueError(f"{self.names[bad]!r} has infinite or undefined values.")
 
     def unit_coordinates(self, sign: float) -> Coordinates:
-        """Return coordinates that leave every column as it is."""
-        layout = self.layout
-        return Coordinates(np.zeros(layout.n_outer), np.ones(layout.n_outer), layout.n_shift, sign)
+        """Return coordinates that leave every column as it is, but those of random effects."""
+        layout, spread = self.layout, np.ones(self.layout.n_outer)
+        if self.random:
+            spread[layout.random] = np.concatenate([term.spreads for term in self.random])
+        return Coordinates(np.zeros(layout.n_outer), spread, layout.n_shift, sign)
 
     def coordinates(
         self, middle: Array, deviation: Array, low: Array, high: Array, sign: float
@@ -218,6 +235,15 @@ class Predictors:
             flags[flags] = is_known
         return flags
 
+    def group_codes(self, table: Table) -> list[Array]:
+        """Number each random term's groups. Without their columns, every row is a new group."""
+        return [
+            group_codes([table[name] for name in term.groups])
+            if table.columns.keys() >= {*term.groups}
+            else np.arange(table.n_rows)
+            for term in self.random
+        ]
+
     def encode(self, table: Table, coordinates: Coordinates) -> Covariates:
         """Standardise the covariates of ``table``."""
         values, columns = self._values(table), self.layout.columns
@@ -235,11 +261,13 @@ class Predictors:
             self._refuse_infinite(block)
 
         list(thread_map(fill, row_blocks(table.n_rows) if columns.size else []))
-        levels = [
-            np.where((dummy := block.dummy(values)) < 0, -1, dummy + places.start)
-            for block, places in self.blocks
-            if block.reference is not None
-        ]
+        large = [(block, places) for block, places in self.blocks if block.reference is not None]
+        levels = [np.where((k := b.dummy(values)) < 0, -1, k + own.start) for b, own in large]
+        weights: Any = [block.dummy_weights(values) for block, _ in large]
+        if any(each is not None for each in weights):
+            pairs = zip(weights, levels, strict=True)
+            weights = np.array([level >= 0 if each is None else each for each, level in pairs])
+        random = [column for term in self.random for column in term.columns(table)]
         offset = None
         if self.offset is not None:
             offset = table[self.offset]
@@ -252,4 +280,6 @@ class Predictors:
             offset,
             self.strata.codes(table),
             *tensor_mixture(self.shapes, table),
+            np.array(random) if random else None,
+            weights if isinstance(weights, np.ndarray) else None,
         )

@@ -45,6 +45,13 @@ class Kind(ABC):
         """Return the model for an outcome that is known to be rounded, unless the user chose."""
         return self
 
+    def with_random_effects(self) -> "Kind":
+        """Return the model for a formula that has some."""
+        raise ValueError(
+            f"{self.name} takes no random effects, since each level would need its own. Use "
+            "cov_type='cluster', or Polr if the levels have an order."
+        )
+
     @abstractmethod
     def learn_outcome(self, specification: Any, parts: list[Expression], table: Table) -> Outcome:
         """Learn the outcome from the ``parts`` of the response, and refuse what does not suit."""
@@ -134,14 +141,16 @@ class Specification:
         """List the data's columns that the model reads."""
         names = [name for expression in expressions.values() for name in expression.variables]
         names += [name for name in (self.offset, self.subject) if isinstance(name, str)]
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys(names + self.formula.groups))
 
     def for_outcome(self, expressions: Mapping[str, Expression], table: Table) -> "Specification":
-        """Settle a bare formula's kind."""
-        if self.choose_kind is None or self.formula.response_kind != "plain":
-            return self
-        name = expressions[self.formula.outcome_code].variables[0]
-        return replace(self, kind=self.choose_kind(table[name], name), choose_kind=None)
+        """Settle the kind: a bare formula's, and that of a formula with random effects."""
+        kind = self.kind
+        if self.choose_kind is not None and self.formula.response_kind == "plain":
+            name = expressions[self.formula.outcome_code].variables[0]
+            kind = self.choose_kind(table[name], name)
+        kind = kind.with_random_effects() if self.formula.random else kind
+        return self if kind is self.kind else replace(self, kind=kind, choose_kind=None)
 
     def bound_to(self, expressions: Mapping[str, Expression]) -> "Specification":
         """Keep only the caller's values that the formula uses: others may be named as columns."""

@@ -116,6 +116,28 @@ class Structure(Survey, ABC):
         """Name the components of the noise, for the node ``name``."""
         return [name]
 
+    def effect_names(self, name: str) -> list[str]:
+        """Name the standard normal variables behind a row's random effects."""
+        terms = self.predictors.random
+        return [f"{name}[{effect} | {term.grouping}]" for term in terms for effect in term.effects]
+
+    def draw_effects(self, table: Table, random: np.random.Generator) -> Array:
+        """Draw those variables, once for each group: rows by `effect_names`."""
+        parts = [np.empty((table.n_rows, 0))]
+        for model in self.members if table.n_rows else ():
+            predictors = model.predictors
+            for codes, size in zip(
+                predictors.group_codes(table), predictors.layout.effects, strict=True
+            ):
+                parts.append(random.normal(size=(codes.max() + 1, size))[codes])
+        return np.hstack(parts)
+
+    def abduct_effects(
+        self, table: Table, params: Array, random: np.random.Generator, draws: int = 1
+    ) -> Array:
+        """As `draw_effects`, given the rows' outcomes. A row's ``draws`` are consecutive."""
+        return np.empty((table.n_rows * draws, 0))
+
     @property
     def equations(self) -> list[Any]:
         """The labels of the linear predictors; a single one has none."""
@@ -130,6 +152,11 @@ class Structure(Survey, ABC):
     def n_outer(self) -> int:
         """The number of parameters before the baseline's."""
         return len(self.equations) * self.predictors.layout.n_outer
+
+    @property
+    def coefficients(self) -> list[int]:
+        """The parameters before the baseline's, but for those of random effects."""
+        return np.delete(np.arange(self.n_outer), self.predictors.layout.random).tolist()
 
     @property
     def n_free(self) -> int:
@@ -172,7 +199,7 @@ class Structure(Survey, ABC):
 
     @property
     def smooth_names(self) -> list[str]:
-        """The names of the smooth terms' coefficients, which summaries leave out."""
+        """The names of smooth terms' and random effects' parameters, which summaries leave out."""
         names = np.array(self.param_names[: self.n_outer], object)
         return np.delete(names, self.linear_places).tolist()
 
@@ -190,6 +217,9 @@ class Structure(Survey, ABC):
 
     def require_full_likelihood(self, what: str) -> None:
         """Raise if the model has only a partial likelihood, which cannot give ``what``."""
+
+    def require_independent_rows(self, what: str) -> None:
+        """Raise if the model has random effects, which ``what`` cannot take."""
 
     def require_location(self) -> None:
         """Raise if the data tell too little of the outcome for a mean or a quantile."""
@@ -254,7 +284,7 @@ class Structure(Survey, ABC):
     def variables(self) -> list[str]:
         """The data's columns that the fit read."""
         names = [*self.outcome.variables, *self.predictors.variables, *self.episodes.columns]
-        return [name for name in dict.fromkeys(names) if name != OFFSET]
+        return [name for name in dict.fromkeys(names + self.predictors.groups) if name != OFFSET]
 
     @cached_property
     def types(self) -> dict[str, ColumnType]:

@@ -44,7 +44,7 @@ def _invert_triangle(upper: Array) -> Array:
     return inverse
 
 
-def _from_factor(factor: Array) -> Array:
+def from_factor(factor: Array) -> Array:
     """Return the inverse of the matrix whose upper Cholesky factor this is."""
     root = _invert_triangle(factor)
     return np.einsum("ik,jk->ij", root, root) if len(root) in UNTHREADED else root @ root.T
@@ -53,7 +53,7 @@ def _from_factor(factor: Array) -> Array:
 def invert(matrix: Array) -> tuple[Array, float] | None:
     """Return the inverse and the log determinant, if ``matrix`` is positive definite."""
     factor, failed = _factor(matrix)
-    return None if failed else (_from_factor(factor), 2 * float(np.log(factor.diagonal()).sum()))
+    return None if failed else (from_factor(factor), 2 * float(np.log(factor.diagonal()).sum()))
 
 
 def scaled_cholesky(matrix: Array, held: Array | None = None) -> tuple[Array, Array, float]:
@@ -79,7 +79,7 @@ def damped_inverse(matrix: Array, held: Array | None = None) -> tuple[Array, flo
     if not matrix.size:
         return matrix, 0.0
     factor, scales, damping = scaled_cholesky(matrix, held)
-    return _from_factor(factor) * scales * scales[:, None], damping
+    return from_factor(factor) * scales * scales[:, None], damping
 
 
 def whitening(matrix: Array, floor: float = 1e-12) -> Array:

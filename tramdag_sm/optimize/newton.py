@@ -37,6 +37,8 @@ class Geometry(ABC):
     #: The matrices from these coordinates to the parameters, and back.
     expand: Any
     reduce: Any
+    #: The error that a numerical integral may leave in the log-likelihood.
+    noise = 0.0
 
     @abstractmethod
     def step(
@@ -105,7 +107,7 @@ def maximize(
         small = step.decrement < tol
         if small and (settled or not polish):
             break
-        if small and step.decrement < _UNSEEN * min(abs(sums.loglik), 1e7):
+        if small and step.decrement < _UNSEEN * min(abs(sums.loglik), 1e7) + geometry.noise:
             params = params + step.direction
             break
         size = largest(params[sums.n_outer :])
@@ -114,7 +116,7 @@ def maximize(
             return Optimum(params, sums, step, small, "decrement" if small else reason, iterations)
         settled, length = small, 1.0
         # Near the optimum the gain is below the rounding error of the sum.
-        noise = 1e-13 * (abs(sums.loglik) + size) + tol
+        noise = 1e-13 * (abs(sums.loglik) + size) + tol + geometry.noise
         while True:
             trial = params + length * step.direction
             trial_sums = evaluate(trial)

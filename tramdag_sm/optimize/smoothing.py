@@ -83,7 +83,7 @@ class PenalizedSolver(CachingSolver):
             for length in 0.4 ** np.arange(20):
                 trial = params + length * step.direction
                 gain = self.sums(trial).loglik - penalties.cost(trial) - here.loglik
-                if gain >= 0.1 * length * decrement - 1e-6:
+                if gain >= 0.1 * length * decrement - 1e-6 - self.geometry.noise:
                     break
             else:
                 return params, 0.0

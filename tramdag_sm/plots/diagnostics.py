@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 from scipy import special
 from statsmodels.duration.survfunc import SurvfuncRight
 
@@ -10,6 +11,7 @@ from tramdag_sm.arrays import Array, Seed
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.wald import critical_value
 from tramdag_sm.formula.outcome import Response
+from tramdag_sm.node.newdata import NewRows
 from tramdag_sm.plots.curves import curve_title
 from tramdag_sm.reporting.canvas import Axes, axes, dodge, label_outcome, text
 
@@ -26,8 +28,9 @@ def plot_qq(fit: NodeFit, alpha: float, rng: Seed, ax: Axes) -> Axes:
         copies = np.ceil(sample.repeats * min(1.0, 1e6 / sample.repeats.sum())).astype(int)
         every = np.repeat(every, copies)
         weights = (weights / copies)[every]
-    response = fit.structure.outcome.response(sample.table).take(every)
-    residuals = fit.conditional().take(every).quantile_residuals(response, rng)
+    covariates = fit.require_rows("").likelihood.covariates.take(every)
+    rows = NewRows(pd.RangeIndex(every.size), sample.table.take(every), None, covariates)
+    residuals = fit.quantile_residuals(rows, rng)
     order = np.argsort(residuals)
     shares = weights[order] / weights.sum()
     normal = special.ndtri(shares.cumsum() - shares / 2)

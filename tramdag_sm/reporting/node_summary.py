@@ -34,7 +34,7 @@ def wald_table(frame: pd.DataFrame, alpha: float, title: str) -> TextTable:
     """Format a ``wald_frame``."""
     letter = frame.columns[2]
     tests = {letter: (letter, _statistic), "pvalue": (f"P>|{letter}|", pvalue)}
-    tests["fmi"] = "FMI", "{:.2f}".format
+    tests |= {"df": ("df", "{:,.1f}".format), "fmi": ("FMI", "{:.2f}".format)}
     return interval_table(frame, alpha, title, ("coef", "std err"), tests)
 
 
@@ -135,6 +135,7 @@ def coefficient_tables(
 ) -> list[TextTable]:
     """Tabulate the coefficients; the baseline's only on request."""
     frame = fit.coefficient_frame(alpha).assign(**fit.information_frame())
+    frame = frame if fit.pooling is None else frame.drop(columns="df")
     if names is not None:
         frame.index = [*names, *frame.index[len(names) :]]
     structure = fit.structure
@@ -146,7 +147,11 @@ def coefficient_tables(
         tables += importance_tables(fit)
     for name, derived in fit.derived_frames(alpha).items():
         shown = derived.drop(structure.smooth_names, errors="ignore")
+        shown = shown.drop(columns="df", errors="ignore")
         tables.append(wald_table(shown, alpha, name))
+    extra = {"pvalue": ("P>LR", pvalue), "outcome_scale": ("outcome scale", number)}
+    for name, shown in fit.random_frames(alpha).items():
+        tables.append(interval_table(shown, alpha, name, ("estimate", "std err"), extra))
     return tables
 
 

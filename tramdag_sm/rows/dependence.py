@@ -183,7 +183,7 @@ class CovarianceOptions:
             **clusters,
         )
         if dependence.n_clusters is not None:
-            _check_cluster_count(dependence.n_clusters, cov_type)
+            check_cluster_count(dependence.n_clusters, cov_type)
         return dependence
 
 
@@ -201,7 +201,7 @@ def cluster_options(groups: Any) -> dict[str, Any]:
     return dict(zip(("cluster groups", "second cluster groups"), options, strict=False))
 
 
-def _check_cluster_count(n_clusters: int, cov_type: str) -> None:
+def check_cluster_count(n_clusters: int, cov_type: str) -> None:
     """Refuse a single cluster, and warn of few unless the jackknife allows for them."""
     if n_clusters < 2:
         raise ValueError("`groups` holds a single cluster; robust errors need at least two.")

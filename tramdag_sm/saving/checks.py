@@ -8,8 +8,10 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.cohort import Cohort
+from tramdag_sm.fit.components import Profile
 from tramdag_sm.fit.pooling import ImputationReport
 from tramdag_sm.fit.rubin import Between
+from tramdag_sm.fit.satterthwaite import BetweenGroups
 from tramdag_sm.formula.causes import MAX_CAUSES, Causes
 from tramdag_sm.formula.factors import Factor
 from tramdag_sm.formula.outcome import Outcome
@@ -17,6 +19,7 @@ from tramdag_sm.formula.terms.design import MAX_COLUMNS, Block
 from tramdag_sm.formula.terms.expansion import MAX_DEGREE, Inputs
 from tramdag_sm.formula.terms.learnt import LearntBlock
 from tramdag_sm.formula.terms.margins import Blend, Margin
+from tramdag_sm.formula.terms.random import MAX_EFFECTS, RandomTerm
 from tramdag_sm.formula.terms.smooth_terms import SmoothBlock
 from tramdag_sm.formula.terms.strata import Ramp, Strata
 from tramdag_sm.node.predictors import MAX_PARAMS, Predictors
@@ -184,6 +187,30 @@ def between(between: Between) -> None:
     require(fits, "its imputations are wrong")
 
 
+def between_groups(between: BetweenGroups) -> None:
+    """Check the variation between groups."""
+    fits = between.terms.size == between.deviations.shape[1] and between.complete_df >= 1
+    fits = fits and within(between.terms, between.absorbed.size)
+    require(
+        fits and finite(between.deviations, between.absorbed), "its degrees of freedom are wrong"
+    )
+
+
+def profile(profile: Profile) -> None:
+    """Check the profile of a standard deviation."""
+    fits = 0 < profile.values.size == profile.roots.size == profile.slopes.size
+    fits = fits and finite(profile.values, profile.roots, profile.slopes)
+    require(fits and (np.diff(profile.values) > 0).all(), "a profile is wrong")
+
+
+def random_term(term: RandomTerm) -> None:
+    """Check a term of random effects."""
+    fits = term.groups and 0 < len(term.effects) == term.centre.size == term.unit.size
+    require(
+        fits and finite(term.centre, term.unit) and (term.unit > 0).all(), "a random term is wrong"
+    )
+
+
 def imputation(report: ImputationReport) -> None:
     """Check the account of the imputations."""
     fits = report.counts.keys() == report.models.keys() and report.counts and report.seed >= 0
@@ -216,6 +243,10 @@ def predictors(predictors: Predictors) -> None:
     """Check the right side of a model."""
     count = sum(len(part.names) for part in (*predictors.shift.blocks, *predictors.scale.blocks))
     require(count <= MAX_PARAMS, "it has too many coefficients")
+    require(
+        sum(len(term.effects) for term in predictors.random) <= MAX_EFFECTS,
+        "it has too many random effects",
+    )
     require(all(part.reference is None for part in predictors.scale.blocks), "its scale is wrong")
     for term in predictors.smooths:
         centred = term.centre.size == (len(predictors.shift.names) if term.by is None else 0)

@@ -57,6 +57,7 @@ def view_node(saved: Saved, context: Context) -> dict[str, Any]:
         # A later release might choose another prior for the empty model.
         "known_null": fit.known_null if fit.prior is None else fit.null_loglik,
         "cohort": fit.cohort,
+        "known_components": fit.components,
     }
 
 
@@ -85,6 +86,9 @@ def build_node(
     matrices = [matrix for matrix in (fit.inverse, fit.covariance) if matrix is not None]
     require(all(matrix.size == size for matrix in matrices), "its covariance is wrong")
     require(fit.has_matching_parts(), "its covariance or its prior is wrong")
+    is_mixed = bool(fit.structure.predictors.random)
+    agree = is_mixed == bool(specification.formula.random) == (fit.known_components is not None)
+    require(agree and (not is_mixed or fit.covariance), "its random effects are wrong")
     require(fit.cov_type in COV_TYPES, "its covariance is of an unknown type")
     require(within(fit.collinear, n_outer), "it flags unknown coefficients")
     n_flagged = n_outer if fit.structure.outcome.ordered else size  # intercepts too
@@ -209,6 +213,7 @@ def build_posterior(
     fits = state.proposed.shape == (steps, structure.n_params)
     fits = fits and state.log_weights.size == steps > 1 and within(state.states, steps)
     structure.require_full_likelihood("A posterior")
+    structure.require_independent_rows("A posterior")
     require(fits and state.method in ("laplace", "dirt"), "its chain is wrong")
     require((rows is None) == (specification is None), "it lacks its rows")
     if rows is not None and specification is not None:

@@ -1,12 +1,14 @@
-"""Format 6: the records that all model families share. docs/saving.md says what they mean.
+"""Format 7: the records that all model families share. docs/saving.md says what they mean.
 
 Files in this format must open in every later release. To change a record, raise
 ``archive.VERSION`` and add a step to ``upgrades``, which works on plain JSON.
 """
 
 from tramdag_sm.fit.cohort import Cohort, Digest
+from tramdag_sm.fit.components import Components, Profile
 from tramdag_sm.fit.pooling import ImputationReport, Pooling
 from tramdag_sm.fit.rubin import Between
+from tramdag_sm.fit.satterthwaite import BetweenGroups
 from tramdag_sm.formula.causes import Causes
 from tramdag_sm.formula.expression import Expression
 from tramdag_sm.formula.factors import Factor
@@ -17,6 +19,7 @@ from tramdag_sm.formula.terms.design import Block
 from tramdag_sm.formula.terms.expansion import Inputs, Products, Surface
 from tramdag_sm.formula.terms.learnt import LearntBlock
 from tramdag_sm.formula.terms.margins import Blend, Margin
+from tramdag_sm.formula.terms.random import RandomCall, RandomTerm
 from tramdag_sm.formula.terms.smooth_terms import TERMS, SmoothBlock
 from tramdag_sm.formula.terms.strata import Ramp, Strata
 from tramdag_sm.node.predictors import Predictors
@@ -111,10 +114,17 @@ SHARED_RECORDS = {
     "strata": stored(Strata, "factors:[factor] cells:i1", check=checks.strata),
     "ramp": stored(Ramp, "factor:factor low:real high:real", check=checks.ramp, role="shape"),
     "blend": stored(Blend, "factor:factor knots:f1? degree:int", check=checks.blend, role="shape"),
+    "random_term": stored(
+        RandomTerm,
+        "groups:[text] intercept:flag slopes:[block] centre:f1 unit:f1",
+        build=structures.build_random_term,
+        view=structures.view_random_term,
+        check=checks.random_term,
+    ),
     "predictors": stored(
         Predictors,
         """shift:[columns] scale:[block] strata:strata shapes:[shape] offset:text?
-        smooths:[term] as_written:flag""",
+        smooths:[term] as_written:flag random:[random_term]""",
         build=structures.build_predictors,
         view=structures.view_predictors,
         check=checks.predictors,
@@ -131,10 +141,15 @@ SHARED_RECORDS = {
         build=structures.with_tuples(LearntShift),
         role="call",
     ),
+    "random_call": stored(
+        RandomCall,
+        "groups:[text] intercept:flag slopes:[[text]]",
+        build=structures.with_tuples(RandomCall),
+    ),
     "formula": stored(
         Formula,
         """text:text response_kind:text response:[text] shift:[[text]] scale:[[text]]
-        strata:[text] smooths:[call] keeps_order:flag censored:value""",
+        strata:[text] smooths:[call] keeps_order:flag censored:value random:[random_call]""",
         build=structures.with_tuples(Formula),
     ),
     "specification": stored(
@@ -155,6 +170,13 @@ SHARED_RECORDS = {
         Summed, "parts:[covariance] factors:f1", check=checks.summed, role="covariance"
     ),
     "between": stored(Between, "deviations:f2 complete_df:real", check=checks.between),
+    "between_groups": stored(
+        BetweenGroups,
+        "deviations:f2 terms:i1 absorbed:f1 complete_df:real",
+        check=checks.between_groups,
+    ),
+    "profile": stored(Profile, "values:f1 roots:f1 slopes:f1 statistic:real", check=checks.profile),
+    "components": stored(Components, "between:between_groups least_df:real profiles:[profile]"),
     "imputation": stored(
         ImputationReport,
         """counts:{int} models:{text} incomplete_rows:int keys:[text] seed:int only_events:flag?
@@ -199,7 +221,7 @@ SHARED_RECORDS = {
         counts:counts df:real df_model:real separated:[int] collinear:[int] penalties:penalties?
         prior:prior? history:{f1}? method:text converged:flag stop_reason:text iterations:int
         grad_norm:real decrement:real seconds:real passes:int? rows:rows? dependence:dependence?
-        cohort:cohort? smooth_tests:{f1}? pooling:pooling?""",
+        cohort:cohort? smooth_tests:{f1}? pooling:pooling? known_components:components?""",
         build=contents.build_node,
         view=contents.view_node,
     ),

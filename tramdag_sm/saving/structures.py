@@ -8,6 +8,7 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.terms.design import Design
 from tramdag_sm.formula.terms.margins import Margin
+from tramdag_sm.formula.terms.random import RandomTerm
 from tramdag_sm.formula.terms.smooth_terms import SmoothBlock
 from tramdag_sm.node.coordinates import Coordinates
 from tramdag_sm.node.predictors import Predictors
@@ -67,6 +68,16 @@ def build_smooth_block(margins: list[Margin], **fields: Any) -> SmoothBlock:
     """Build a smooth term's columns."""
     factors = [margin.factor for margin in margins]
     return SmoothBlock(factors=factors, contrasts=[None] * len(factors), margins=margins, **fields)
+
+
+def view_random_term(term: RandomTerm, context: Context) -> dict[str, Any]:
+    """Store the slopes as their blocks."""
+    return {"slopes": term.slopes.blocks}
+
+
+def build_random_term(slopes: list[Any], **fields: Any) -> RandomTerm:
+    """Build a term of random effects."""
+    return RandomTerm(slopes=Design(slopes), **fields)
 
 
 def view_predictors(predictors: Predictors, context: Context) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from tramdag_sm.optimize.curvature import Covariance, whitening
 from tramdag_sm.optimize.regularizer import Regularizer
 from tramdag_sm.optimize.sums import Sums
 from tramdag_sm.rows.dependence import Dependence, Products, scale_rows
-from tramdag_sm.threads import row_blocks, thread_map
+from tramdag_sm.threads import thread_map
 from tramdag_sm.variance.sandwich import cluster_scores
 
 _MANY_CLUSTERS = 500  # beyond these, only clusters with some leverage take the step
@@ -86,7 +86,7 @@ class LeaveOneOut:
 
     def _of_cluster(self, rows: Array, parts: float) -> Sums:
         """Return ``parts`` times what the sums lose without one of a cluster's equal parts."""
-        if self.likelihood.has_independent_rows:
+        if not self.likelihood.is_partial:
             return self.likelihood.take(rows).evaluate(self.params)
         factor = np.ones(self.likelihood.covariates.n_rows)
         factor[rows] = max(1 - 1 / parts, _TRACE)
@@ -105,7 +105,7 @@ class LeaveOneOut:
             return np.square(likelihood.take(rows).row_scores(self.params) @ directions).sum(axis=1)
 
         size = 4_000_000 // max(root.shape[1], 128)
-        squares = np.concatenate(list(thread_map(block, row_blocks(codes.size, size))))
+        squares = np.concatenate(list(thread_map(block, likelihood.blocks(size))))
         return np.bincount(codes, squares if counts is None else squares / counts)
 
     def jackknife(self, dependence: Dependence, counts: Array | None) -> Jackknife:
@@ -137,7 +137,7 @@ class LeaveOneOut:
             gains = np.where(is_alone, 0.0, leverage / (1 - np.minimum(leverage, _ALONE)))
             move = within + axes @ (gains * (onto_span(lost.score) @ axes))
             counted = lost.score
-            if not self.likelihood.has_independent_rows:  # its rows' scores hold the baseline's
+            if self.likelihood.is_partial:  # its rows' scores hold the baseline's
                 counted = pulls @ self.inverse.dot(scores[[cluster]].toarray()[0])[:m]
             return rest + pulls @ move - counted, (pulls @ axes[:, is_alone]).T
 

@@ -25,7 +25,7 @@ def cluster_scores(likelihood: Likelihood, params: Array, codes: Array) -> spars
         scores = likelihood.take(order[rows]).row_scores(params)
         return sum_rows(scores, ids - ids[0]), np.arange(ids[0], ids[-1] + 1)
 
-    totals, clusters = zip(*thread_map(block, row_blocks(codes.size)), strict=True)
+    totals, clusters = zip(*thread_map(block, likelihood.blocks()), strict=True)
     return sum_rows(sparse.vstack(totals, "csr"), np.concatenate(clusters))
 
 
@@ -112,7 +112,7 @@ class Scores:
         if self.directions is None:
             scores = likelihood.row_scores(self.params)
         else:
-            blocks = row_blocks(likelihood.covariates.n_rows)
+            blocks = likelihood.blocks()
             scores = np.concatenate(list(thread_map(partial(self._projected, likelihood), blocks)))
         scores = scores if self.additions is None else scores + self.additions
         if not isinstance(places, slice):

@@ -11,7 +11,7 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.node.likelihood import Likelihood
 from tramdag_sm.rows.dependence import Dependence, sum_rows
-from tramdag_sm.threads import row_blocks, thread_map
+from tramdag_sm.threads import thread_map
 
 _MOST_DF = 1e3  # a chi-squared distribution that is as good as normal
 #: Gives a dense row of terms for each row of a likelihood.
@@ -52,7 +52,7 @@ def sum_over_units(
         totals = sum_rows(with_copies(terms_of(part), repeats, is_copied), units - units[0])
         return summarise_copies(summary, totals[1:-1]), totals[ends - units[0]], ends
 
-    inner, outer, ends = zip(*thread_map(block, row_blocks(n_rows)), strict=True)
+    inner, outer, ends = zip(*thread_map(block, likelihood.blocks()), strict=True)
     shared = np.unique(np.concatenate(ends), return_inverse=True)[1]
     return reduce(add, inner, summarise_copies(summary, sum_rows(np.vstack(outer), shared)))
 

@@ -12,6 +12,7 @@ from tramdag_sm.causal.conditional_effects import conditional_effects
 from tramdag_sm.causal.distribution import Distribution, distribution
 from tramdag_sm.causal.effect_results import EffectResults
 from tramdag_sm.causal.effects import answer_effect
+from tramdag_sm.causal.groups import given_groups
 from tramdag_sm.causal.missing_edges import missing_edge_tests
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.population import PopulationOptions
@@ -36,6 +37,7 @@ class CausalMethods(BalanceMethods):
         population: Any = None,
         population_weights: Any = None,
         latent: pd.DataFrame | None = None,
+        conditional: bool = False,
         rng: Seed = None,
     ) -> pd.DataFrame:
         """Draw rows from the DAG, as fitted or under an intervention.
@@ -54,6 +56,9 @@ class CausalMethods(BalanceMethods):
             The weights of ``population``; by default the fit's column of weights, if it has that.
         latent : DataFrame, optional
             Latent values from `abduct`, in place of random ones.
+        conditional : bool
+            Keep the fitted groups and their own random effects. By default groups are drawn whole,
+            numbered anew, and given new effects.
         rng : int or Generator, optional
             One seed gives the same latent values under every ``do``.
 
@@ -64,7 +69,9 @@ class CausalMethods(BalanceMethods):
             competing risks also its cause.
         """
         request = PopulationOptions(population, population_weights)
-        return simulation.sample(self.network, n, do, request, latent, rng)
+        return simulation.sample(
+            given_groups(self.network, conditional), n, do, request, latent, rng
+        )
 
     def distribution(
         self,
@@ -74,6 +81,7 @@ class CausalMethods(BalanceMethods):
         population: Any = None,
         population_weights: Any = None,
         population_groups: Any = None,
+        conditional: bool = False,
     ) -> Distribution:
         """Return a node's marginal distribution, as fitted or under an intervention.
 
@@ -82,7 +90,7 @@ class CausalMethods(BalanceMethods):
         node : str
         do, population, population_weights
             As for `sample`. Per-row values belong to the rows of the population.
-        population_groups
+        population_groups, conditional
             As for `effect`.
 
         Returns
@@ -92,7 +100,9 @@ class CausalMethods(BalanceMethods):
             intervals, ``summary_frame``.
         """
         request = PopulationOptions(population, population_weights, population_groups)
-        return distribution(DeltaMethod(self.network, False), node, do, request)
+        return distribution(
+            DeltaMethod(given_groups(self.network, conditional), False), node, do, request
+        )
 
     def abduct(self, rows: Any = None, *, rng: Seed = 0) -> pd.DataFrame:
         """Recover the latent values that led to some rows.
@@ -162,6 +172,7 @@ class CausalMethods(BalanceMethods):
         population: Any = None,
         population_weights: Any = None,
         population_groups: Any = None,
+        conditional: bool = False,
         method: str = "delta",
         n_boot: int = 1000,
         rng: Seed = 0,
@@ -209,6 +220,8 @@ class CausalMethods(BalanceMethods):
         population_groups : optional
             The clusters, as in ``cov_kwds``, for the fitted rows passed to a result that has no
             rows and knows no column of clusters.
+        conditional : bool
+            Take the fitted groups' own random effects. By default the effect averages over them.
         method : {"delta", "bootstrap"}
             Both follow the fit's weights and clusters.
         n_boot, rng, progress
@@ -225,6 +238,7 @@ class CausalMethods(BalanceMethods):
             quantile=quantile, rmst=rmst, time_lost=time_lost, cause=cause,
             contrast=contrast, by=by, do=do, population=population,
             population_weights=population_weights, population_groups=population_groups,
+            conditional=conditional,
         )  # fmt: skip
 
     def conditional_effects(
@@ -241,6 +255,7 @@ class CausalMethods(BalanceMethods):
         contrast: str = "difference",
         do: Mapping[str, Any] | None = None,
         population: Any = None,
+        conditional: bool = False,
         alpha: float = 0.05,
         progress: bool = True,
     ) -> pd.DataFrame:
@@ -253,7 +268,7 @@ class CausalMethods(BalanceMethods):
 
         Parameters
         ----------
-        outcome, treatment, values, regimes, rmst, time_lost, cause, do
+        outcome, treatment, values, regimes, rmst, time_lost, cause, do, conditional
             As for `effect`.
         quantile : float or list of float, optional
             Compare these quantiles of each row's distribution. The node must not be discrete.
@@ -276,6 +291,7 @@ class CausalMethods(BalanceMethods):
         """
         return conditional_effects(
             DeltaMethod(self.network, progress), outcome, treatment, values, alpha,
+            conditional=conditional,
             regimes=regimes, quantile=quantile, rmst=rmst, time_lost=time_lost, cause=cause,
             contrast=contrast, do=do, population=population,
         )  # fmt: skip

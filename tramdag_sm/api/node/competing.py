@@ -12,6 +12,7 @@ from tramdag_sm.api.node.results import NodeResults
 from tramdag_sm.api.results import ResultsBase
 from tramdag_sm.arrays import Seed
 from tramdag_sm.causal.covariance import without_rows
+from tramdag_sm.causal.groups import given_groups
 from tramdag_sm.causal.incidence import (
     predict_causes,
     public_covariance,
@@ -174,6 +175,7 @@ class CompetingResults(EffectMethods, ResultsBase):
         offset: Any = None,
         *,
         cause: Any = None,
+        conditional: bool = False,
     ) -> pd.Series | pd.DataFrame:
         """Predict each row's cumulative incidences, or its survival of all causes.
 
@@ -189,6 +191,8 @@ class CompetingResults(EffectMethods, ResultsBase):
             The times.
         offset : array_like, optional
             The rows' offset, if the model's was given as values.
+        conditional : bool
+            As for `TransformationResults.predict`.
         cause : code or list of codes, optional
             By default, all.
 
@@ -197,7 +201,8 @@ class CompetingResults(EffectMethods, ResultsBase):
         Series or DataFrame
             On the rows' index, with a level of columns for several causes and for several times.
         """
-        request, network = CompetingRequest.read(self._structure, which, at, cause), self.network
+        network = given_groups(self.network, conditional)
+        request = CompetingRequest.read(network.structures[self._name], which, at, cause)
         problem = network.fit(self._name).problem
         return predict_rows(request, network.params[self._name], problem, exog, offset)
 
@@ -212,12 +217,13 @@ class CompetingResults(EffectMethods, ResultsBase):
         agg_weights: Any = None,
         *,
         cause: Any = None,
+        conditional: bool = False,
     ) -> Predictions:
         """Predict, with standard errors and pointwise intervals that stay in range.
 
         Parameters
         ----------
-        exog, which, at, offset, cause
+        exog, which, at, offset, cause, conditional
             As for `predict`.
         average, agg_weights
             As for `TransformationResults.get_prediction`.
@@ -226,8 +232,9 @@ class CompetingResults(EffectMethods, ResultsBase):
         -------
         Predictions
         """
-        request = CompetingRequest.read(self._structure, which, at, cause)
-        return predict_causes(self.network, request, exog, offset, average, agg_weights)
+        network = given_groups(self.network, conditional)
+        request = CompetingRequest.read(network.structures[self._name], which, at, cause)
+        return predict_causes(network, request, exog, offset, average, agg_weights)
 
     def loglikeobs(self, exog: Any = None, offset: Any = None) -> pd.Series:
         """Return each row's log score, unweighted: the sum of those of the causes."""

@@ -32,11 +32,15 @@ class InferenceMethods(EffectMethods):
 
     node: NodeFit
 
+    def _given(self, conditional: bool) -> NodeFit:
+        return self.node.given_groups if conditional else self.node
+
     def compare_lr_test(self, restricted: "InferenceMethods") -> ChiSquareResult:
         """Test this fit against a smaller one by their likelihood ratio.
 
         Fits that differ in their rows or are not nested are refused. So are robust
         covariances, sample weights and penalties, under which the ratio is not chi-squared.
+        If the smaller fit lacks a random effect, the p-value allows for the boundary at zero.
 
         Parameters
         ----------
@@ -151,12 +155,14 @@ class InferenceMethods(EffectMethods):
         offset: Any = None,
         average: bool = False,
         agg_weights: Any = None,
+        *,
+        conditional: bool = False,
     ) -> Predictions:
         """Predict, with standard errors and pointwise intervals that stay in range.
 
         Parameters
         ----------
-        exog, which, at, offset
+        exog, which, at, offset, conditional
             As for `predict`.
         average : bool
             Average the predictions over the rows, which are taken as fixed.
@@ -168,8 +174,10 @@ class InferenceMethods(EffectMethods):
         Predictions
             With ``predicted``, ``se``, ``conf_int()``, ``bounds()`` and ``summary_frame()``.
         """
-        request = self.node.structure.request(which, at)
-        return get_prediction(self.node, request, exog, offset, average, agg_weights)
+        node = self._given(conditional)
+        return get_prediction(
+            node, node.structure.request(which, at), exog, offset, average, agg_weights
+        )
 
     @pooled_by(MarginalEffects.over_imputations)
     def get_margeff(
@@ -183,6 +191,7 @@ class InferenceMethods(EffectMethods):
         which: str | None = None,
         which_at: Any = None,
         variables: str | Sequence[str] | None = None,
+        conditional: bool = False,
     ) -> MarginalEffects:
         """Return each variable's marginal effect, through all the terms that use it.
 
@@ -207,14 +216,19 @@ class InferenceMethods(EffectMethods):
             to 50, and otherwise the mean.
         variables : str or list of str, optional
             By default, all.
+        conditional : bool
+            As for `predict`.
 
         Returns
         -------
         MarginalEffects
             With ``margeff``, ``margeff_se``, ``summary()`` and ``summary_frame()``.
         """
+        if conditional and variables is None:  # the groups are then variables too
+            factors = self.node.structure.predictors.factors
+            variables = list(dict.fromkeys(k for f in factors for k in f.expression.variables))
         options = MarginOptions(at, method, atexog, dummy, count, which, which_at, variables)
-        return marginal_effects(self.node, options)
+        return marginal_effects(self._given(conditional), options)
 
     def _as_network(self) -> Network:
         return Network.of_node(self.node)

@@ -330,7 +330,10 @@ class NodeModel(GenericLikelihoodModel):
 
     def _sums(self, params: Any, order: int) -> tuple[Array, Sums]:
         public, internal = self._internal(params)
-        return public, self.problem.likelihood.evaluate(internal, order)
+        likelihood = self.problem.likelihood
+        if order == INFORMATION:
+            return public, likelihood.exact_sums(internal)
+        return public, likelihood.evaluate(internal, order)
 
     def loglike(self, params: Any) -> float:
         """Return the weighted log-likelihood at ``params``."""
@@ -435,11 +438,11 @@ class NodeModel(GenericLikelihoodModel):
     @property
     def df_model(self) -> int:
         """The number of shift and scale coefficients."""
-        return self.structure.n_outer
+        return len(self.structure.coefficients)
 
     @property
     def k_extra(self) -> int:
-        """The number of baseline coefficients."""
+        """The number of other parameters: the baseline's, and those of random effects."""
         return self.nparams - self.df_model
 
     @property

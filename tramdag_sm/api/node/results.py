@@ -32,7 +32,7 @@ class NodeResults(
 ):
     """What the results of every family share. `TransformationResults` lists the attributes."""
 
-    k_constant, scale, use_t = 0, 1.0, False
+    k_constant, scale = 0, 1.0
 
     # The base constructor is skipped: it would form the design and the whole covariance.
     def __init__(self, model: Any, node: NodeFit) -> None:
@@ -41,13 +41,23 @@ class NodeResults(
         self.converged, self.cov_type = node.has_converged, node.cov_type
         self.df_model, self.df_modelwc = node.df_model, node.df
         self.df_resid = self.nobs - node.df_spent
-        if np.isfinite(node.t_df):
-            self.use_t, self.df_resid_inference = True, node.t_df
         self.aic, self.bic = criteria([node])
         self.separated = [node.structure.param_names[k] for k in node.separated]
 
     # Plain class attributes, so that the constructor can set what statsmodels computes lazily.
     llf = aic = bic = df_modelwc = np.nan
+
+    @cached_property
+    def use_t(self) -> bool:  # type: ignore[override]
+        """Whether tests and intervals use Student's t."""
+        return bool(np.isfinite(self.node.t_df))
+
+    @property
+    def df_resid_inference(self) -> float:
+        """Their degrees of freedom; the least, if each coefficient has its own."""
+        if np.isinf(self.node.t_df):
+            raise AttributeError("Tests and intervals are normal, and have no degrees of freedom.")
+        return self.node.t_df
 
     @property
     def _results(self) -> "NodeResults":
@@ -84,10 +94,9 @@ class NodeResults(
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return each parameter's estimate, error, z or t, p-value and interval.
 
-        A pooled fit adds each one's degrees of freedom ``df`` and its ``fmi``.
+        Random effects add each one's degrees of freedom ``df``; a pooled fit also its ``fmi``.
         """
-        frame = self.node.coefficient_frame(alpha)
-        return frame if self.node.pooling is None else frame.assign(**self.node.information_frame())
+        return self.node.coefficient_frame(alpha).assign(**self.node.information_frame())
 
     @property
     def fmi(self) -> pd.Series:
@@ -159,7 +168,13 @@ class NodeResults(
 
     @pooled_by(mean_frame)
     def predict(
-        self, exog: Any = None, which: str | None = None, at: Any = None, offset: Any = None
+        self,
+        exog: Any = None,
+        which: str | None = None,
+        at: Any = None,
+        offset: Any = None,
+        *,
+        conditional: bool = False,
     ) -> pd.Series | pd.DataFrame:
         """Predict some feature of each row's distribution.
 
@@ -179,14 +194,19 @@ class NodeResults(
             probabilities, by default 0.5.
         offset : array_like, optional
             The rows' offset, if the model's was given as values.
+        conditional : bool
+            Take the predicted `random_effects` of the rows' groups, which must be fitted ones. By
+            default a prediction averages over the random effects, as for a new group.
 
         Returns
         -------
         Series or DataFrame
             On the rows' index. It is a DataFrame for a list ``at``, and for ``"prob"``.
         """
-        request = self.node.structure.request(which, at)
-        return predict_rows(request, self.node.params, self.node.problem, exog, offset)
+        node = self._given(conditional)
+        return predict_rows(
+            node.structure.request(which, at), node.params, node.problem, exog, offset
+        )
 
     @property
     def fittedvalues(self) -> pd.Series | pd.DataFrame:
@@ -197,7 +217,8 @@ class NodeResults(
     def loglikeobs(self, exog: Any = None, offset: Any = None) -> pd.Series:
         """Return each row's log score, unweighted; by default the fitted rows'.
 
-        Point masses and censored rows score their probability, other rows their density.
+        Point masses and censored rows score their probability, other rows their density. With random
+        effects, the rows of a group share its joint score equally.
         """
         return log_scores(self.node, exog, offset)
 
@@ -206,7 +227,13 @@ class NodeResults(
         return design_frame(self.node, exog)
 
     def simulate(
-        self, exog: Any = None, draws: int | None = None, rng: Seed = None, offset: Any = None
+        self,
+        exog: Any = None,
+        draws: int | None = None,
+        rng: Seed = None,
+        offset: Any = None,
+        *,
+        conditional: bool = False,
     ) -> pd.Series | pd.DataFrame:
         """Draw outcomes from the fitted distribution of each row.
 
@@ -218,14 +245,15 @@ class NodeResults(
         draws : int, optional
             The number of draws per row, one column each. By default a Series of one.
         rng : int or numpy.random.Generator, optional
-        offset : array_like, optional
-            As for `predict`.
+        offset, conditional
+            As for `predict`. By default each draw gives every group new random effects, which its
+            rows share; without the groups' column, every row is a group.
 
         Returns
         -------
         Series or DataFrame
         """
-        node = self.node
+        node = self._given(conditional)
         if draws is not None and draws < 1:
             raise ValueError(f"`draws` must be at least 1, not {draws}.")
         rows, columns = simulate_rows(node, [node.params] * (draws or 1), exog, offset, rng)

@@ -60,9 +60,10 @@ class WaldMethods:
         """
         effect, null, covariance, gradients = self._contrast(r_matrix, cov_p)
         sd = np.sqrt(covariance.diagonal())
-        df = self.node.each_df(gradients, sd**2) if self.node.pooling else self._df_denominator
+        is_t = np.isfinite(self.node.t_df)
+        df = self.node.each_df(gradients, sd**2) if is_t else self._df_denominator
         shared = {"effect": effect, "sd": sd, "df_denom": df}
-        if np.isfinite(self.node.t_df) if use_t is None else use_t:
+        if is_t if use_t is None else use_t:
             return ContrastResults(t=(effect - null) / sd, **shared)
         return ContrastResults(statistic=(effect - null) / sd, distribution="norm", **shared)
 

@@ -12,6 +12,7 @@ from tramdag_sm.fit.prediction import rows_for
 from tramdag_sm.inference.checks.table import Check
 from tramdag_sm.inference.pooling import mean_frame, pooled_tests
 from tramdag_sm.models.transformation import (
+    MixedFit,
     TramFit,
     assumption_checks,
     constant_shift_tests,
@@ -20,6 +21,7 @@ from tramdag_sm.models.transformation import (
     shift_residuals,
 )
 from tramdag_sm.plots.diagnostics import plot_qq
+from tramdag_sm.plots.groups import plot_caterpillar
 from tramdag_sm.reporting.canvas import Axes
 
 
@@ -38,8 +40,8 @@ class TransformationResults(NodeResults):
         ``converged``, ``stop_reason``, ``iterations``, ``grad_norm``, ``decrement`` (twice
         the log-likelihood left to gain) and ``seconds``; on a Dask DataFrame, also ``passes``.
     use_t : bool
-        Whether tests and intervals use Student's t, as they do under the jackknife. Its degrees
-        of freedom are then ``df_resid_inference``.
+        Whether tests and intervals use Student's t, as they do under the jackknife and with
+        random effects. Its degrees of freedom are then ``df_resid_inference``.
     separated : list of str
         The coefficients that are infinite. ``params`` holds a value large enough to
         give the limiting predictions, and ``bse`` is infinite.
@@ -56,6 +58,60 @@ class TransformationResults(NodeResults):
     def outcome_bse(self) -> pd.Series:
         """The standard errors of ``outcome_params``."""
         return self.node.outcome_scale_frame(0.05)["std_err"].rename(None)
+
+    def _mixed(self, what: str) -> MixedFit:
+        if not isinstance(self.node, MixedFit):
+            raise AttributeError(f"`{what}` needs random effects, such as (1 | g) in the formula.")
+        return self.node
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        """The random effects' standard deviations and correlations, on the coefficients' scale.
+
+        Each has its ``estimate``, ``std_err``, and a 95% interval from ``lower`` to ``upper``. A
+        standard deviation also has the likelihood-ratio ``statistic`` and ``pvalue`` against zero.
+        `Lm` and `Survreg` add the estimate on their ``outcome_scale``.
+        """
+        return self._mixed("variance_components").variance_frame(0.05)
+
+    @property
+    def icc(self) -> pd.DataFrame:
+        """By grouping, the latent correlation of two rows of one group, with a 95% interval."""
+        return self._mixed("icc").icc_frame(0.05)
+
+    @property
+    def random_effects(self) -> pd.DataFrame:
+        """Each group's predicted effects, in the scale and the sign of the coefficients.
+
+        The index is the ``grouping``, the ``effect`` and the ``group``. The ``std_err``, and the
+        95% interval from ``lower`` to ``upper``, allow for the parameters' errors. The
+        ``posterior_sd`` takes the parameters as known, as lme4 does.
+        """
+        return self._mixed("random_effects").effect_frame(0.05)
+
+    def plot_random_effects(
+        self,
+        grouping: str | None = None,
+        effect: str | None = None,
+        alpha: float = 0.05,
+        ax: Axes = None,
+    ) -> Axes:
+        """Draw a caterpillar plot: the groups' predicted effects in order, with their intervals.
+
+        Parameters
+        ----------
+        grouping, effect : str, optional
+            As in the index of `random_effects`; by default the first.
+        alpha : float
+            The intervals have level ``1 - alpha``.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        frame = self._mixed("plot_random_effects").effect_frame(alpha)
+        return plot_caterpillar(frame, grouping, effect, self._meaning, ax)
 
     def _ratios(self, what: str, link: str, sign: float, alpha: float) -> pd.DataFrame:
         structure = self.node.structure
@@ -155,7 +211,8 @@ class TransformationResults(NodeResults):
         """Return residuals that are standard normal if the model is right.
 
         A tied, ordinal or censored outcome is drawn from within its interval. Under
-        delayed entry the distribution is conditional on the entry.
+        delayed entry the distribution is conditional on the entry. Random effects are drawn given
+        their groups' outcomes, which makes the residuals independent.
 
         Parameters
         ----------
@@ -171,9 +228,7 @@ class TransformationResults(NodeResults):
         """
         structure = self.node.structure
         rows = rows_for(structure, self.node.problem, exog, True, offset)
-        conditional = rows.conditional(structure, self.node.params)
-        response = structure.outcome.response(rows.table)
-        return rows.series(conditional.quantile_residuals(response, rng), "quantile")
+        return rows.series(self.node.quantile_residuals(rows, rng), "quantile")
 
     @pooled_by(mean_frame)
     def score_residuals(self, exog: Any = None, offset: Any = None) -> pd.Series:

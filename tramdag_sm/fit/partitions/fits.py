@@ -53,7 +53,7 @@ def _with_first_pass(problem: Any) -> Problem:
         jobs["weights"] = problem.rows.total(partial(weight_moments, structure.outcome))
     size = min(_PILOT_BYTES / row_bytes(structure), n_rows / 4)
     pays = n_rows >= _PILOT_FROM_ROWS and size >= _ROWS_PER_PARAMETER * structure.n_params
-    if pays and not structure.predictors.changes_baseline:
+    if pays and not (structure.predictors.changes_baseline or structure.predictors.random):
         parts = likelihood.parts()
         least = min(_ROWS_PER_CELL, size / structure.n_cells) / len(parts)
         drawn = total([task(partial(_subsample, size / n_rows, least), part) for part in parts])
@@ -70,7 +70,7 @@ def _with_first_pass(problem: Any) -> Problem:
 def _null_loglik(problem: Problem) -> float | None:
     """Fit the empty model, unless that is the model itself or depends on its penalties."""
     structure = problem.structure
-    is_plain = structure.n_outer and not structure.predictors.changes_baseline
+    is_plain = structure.coefficients and not structure.predictors.changes_baseline
     return problem.empty_loglik() if is_plain else None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from operator import methodcaller
 from typing import Any
 
@@ -57,10 +57,8 @@ def _encode(encoder: PartitionEncoder, part: Sample) -> EncodedPartition:
     return EncodedPartition(part.partition, encoder(part)[0], n_bytes)
 
 
-def _apply(function: Callable[[Any], Any], is_empty: bool, part: EncodedPartition | None) -> Any:
-    if part is None:
-        return None
-    return function(part.likelihood.without_covariates() if is_empty else part.likelihood)
+def _apply(functions: tuple[Callable[[Any], Any], ...], part: EncodedPartition | None) -> Any:
+    return None if part is None else reduce(lambda value, f: f(value), functions, part.likelihood)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +70,9 @@ class PartitionedLikelihood(Remote):
     mean_offset: float = 0.0
     #: The `parts`, if they are held in memory.
     held: list[Job] | None = None
-    is_empty: bool = False
-    has_independent_rows = True
+    #: What is done to each part's likelihood before it is read.
+    changes: tuple[Callable[[Any], Any], ...] = ()
+    is_partial = False
 
     def parts(self) -> list[Job]:
         """Encode each partition."""
@@ -82,7 +81,7 @@ class PartitionedLikelihood(Remote):
 
     def total(self, function: Callable[[Any], Any]) -> Job:
         """Merge what ``function`` makes of each partition's likelihood."""
-        return total([task(partial(_apply, function, self.is_empty), p) for p in self.parts()])
+        return total([task(partial(_apply, (*self.changes, function)), p) for p in self.parts()])
 
     def reduce(self, function: Callable[[Any], Result]) -> Result:
         """Compute `total`."""
@@ -98,7 +97,15 @@ class PartitionedLikelihood(Remote):
 
     def without_covariates(self) -> "PartitionedLikelihood":
         """Return the empty model's likelihood."""
-        return replace(self, is_empty=True)
+        return self.mapped(methodcaller("without_covariates"))
+
+    def mapped(self, change: Callable[[Any], Any]) -> "PartitionedLikelihood":
+        """Apply ``change`` to each partition's likelihood."""
+        return replace(self, changes=(*self.changes, change))
+
+    def exact_sums(self, params: Array) -> Sums:
+        """Add up `Likelihood.exact_sums`."""
+        return self.reduce(methodcaller("exact_sums", params))
 
     def completed(self, params: Array) -> Array:
         """Return ``params``, of which a solver moves all."""

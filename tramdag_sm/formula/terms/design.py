@@ -65,11 +65,16 @@ class Block:
         codes = values[self.factors[0]]
         return np.where(codes == self.reference, -1, codes - (codes > self.reference))
 
+    def dummy_weights(self, values: Mapping[Factor, Array]) -> Array | None:
+        """Return each row's value in its `dummy`, if that is not one."""
+        return None
+
     def columns(self, values: Mapping[Factor, Array], omitted: bool = False) -> Iterator[Array]:
         """Yield the columns, or the ``omitted`` ones; the first factor's vary fastest."""
         if self.reference is not None:
-            dummy = self.dummy(values)
-            yield from (dummy == k for k in range(len(self.names)))
+            dummy, weights = self.dummy(values), self.dummy_weights(values)
+            flags = (dummy == k for k in range(len(self.names)))
+            yield from flags if weights is None else (weights * each for each in flags)
             return
         parts = list(zip(self.factors, self.contrasts, strict=True))[::-1]
         widths = [f.width if contrast is None else contrast.shape[1] for f, contrast in parts]

@@ -53,7 +53,7 @@ def written(fit: NodeFit, **changes: Any) -> str:
     if formula.response_kind != "plain":
         response = f"{formula.response_kind}({response})"
     shift, scale = ([":".join(codes(t)) for t in part] for part in (formula.shift, formula.scale))
-    shift += map(call, formula.smooths)
+    shift += [*map(call, formula.smooths), *(term.label for term in formula.random)]
     sides = ([response], codes(formula.strata)), (shift or ["1"], scale)
     text = " ~ ".join(" | ".join(" + ".join(part) for part in side if part) for side in sides)
     return f"`{text}`"

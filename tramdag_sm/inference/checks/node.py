@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tramdag_sm.inference.checks.table import Check, Finding
 from tramdag_sm.inference.hypothesis import Hypothesis
 
 _KNOTS = np.array([0.05, 0.35, 0.65, 0.95])  # the usual quantiles for a restricted cubic spline
+_WIDEST = 16  # columns of a term whose groups' means are tested
 
 
 def _solver_checks(fit: NodeFit) -> Iterator[Check]:
@@ -77,6 +79,33 @@ def _linearity_checks(fit: NodeFit) -> Iterator[Check]:
             yield Check.of_test("linearity", block.term, partial(_linearity_test, fit, x), advice)
 
 
+def _group_checks(fit: NodeFit) -> Iterator[Check]:
+    """Test that a term acts alike within and between groups (Mundlak 1978)."""
+    predictors, sample = fit.structure.predictors, fit.require_rows("").sample
+    weights, table = sample.row_weights, sample.table
+
+    def test(means: Array) -> ChiSquare:
+        return Hypothesis.adding(fit, *fit.extended(means, means[:0])).score_test()
+
+    codes = dict(
+        zip((t.grouping for t in predictors.random), predictors.group_codes(table), strict=True)
+    )
+    blocks = [b for b in predictors.shift.blocks if not b.is_smooth and 0 < len(b.names) <= _WIDEST]
+    for (grouping, groups), block in product(codes.items(), blocks):
+        columns = np.array([*block.columns({f: f.values(table) for f in block.factors})], float)
+        totals = np.array([np.bincount(groups, weights * column) for column in columns])
+        means = (totals / np.bincount(groups, weights))[:, groups]
+        between, spread = means.std(axis=1), columns.std(axis=1)
+        if (varies := (between > 1e-6 * spread) & (between < (1 - 1e-9) * spread)).any():
+            advice = (
+                f"Its effect between the groups of {grouping!r} is not that within them, so the "
+                "groups' effects may confound it. Add its mean in each group as a covariate."
+            )
+            yield Check.of_test(
+                "group effects", f"{block.term} | {grouping}", partial(test, means[varies]), advice
+            )
+
+
 def is_testable(fit: NodeFit) -> bool:
     """Whether the fit is at its maximum, with no ridge to bias it on purpose."""
     return fit.report["converged"] and fit.require_rows("").specification.ridge is None
@@ -97,6 +126,7 @@ def node_checks(
     return [
         *_solver_checks(fit),
         *_linearity_checks(fit),
+        *_group_checks(fit),
         *of_family(),
         *arm_checks(fit, treatment),
     ]

@@ -14,6 +14,7 @@ from tramdag_sm.models.transformation.inference.checks import (
 from tramdag_sm.models.transformation.inference.probabilistic_index import probabilistic_index
 from tramdag_sm.models.transformation.kind import TramKind
 from tramdag_sm.models.transformation.likelihood.links import LINKS
+from tramdag_sm.models.transformation.mixed.fit import MixedFit
 from tramdag_sm.models.transformation.options import CLASSICAL_OPTIONS, baseline_choice
 from tramdag_sm.models.transformation.records import RECORDS
 
@@ -22,6 +23,7 @@ __all__ = [
     "LINKS",
     "RECORDS",
     "BaselineChoice",
+    "MixedFit",
     "TramFit",
     "TramKind",
     "assumption_checks",

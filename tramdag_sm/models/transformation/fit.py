@@ -1,6 +1,7 @@
 """A fitted transformation model."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Any, cast
 
@@ -51,6 +52,12 @@ def _at_mean_scale(contrasts: Array, params: Array, inverse: Covariance, layout:
     gradients = contrasts.copy()
     gradients[:, scale] += np.outer(contrasts @ growth, pull[scale] / (pull @ growth or 1.0))
     return gradients
+
+
+def _adding_to_scale(added: Array, likelihood: Any) -> Any:
+    dense = likelihood.covariates.dense.copy()
+    dense[-added.size :] += added[:, None]
+    return replace(likelihood, covariates=replace(likelihood.covariates, dense=dense))
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,16 +128,14 @@ class TramFit(NodeFit):
         if not coordinates.centre[layout.n_shift :].any():
             return super().along_reported_axes()
         # Centred scale terms rescale the shift, so their centres are added back.
-        likelihood, scale = self.require_rows("").likelihood, slice(layout.n_shift, layout.n_outer)
-        dense = likelihood.covariates.dense.copy()
+        scale = slice(layout.n_shift, layout.n_outer)
         added = (coordinates.centre / coordinates.spread)[scale]
-        dense[layout.n_dense_shift :] += added[:, None]
         growth = np.full(self.params.size, coordinates.growth(self.public_params[scale]))
         growth[scale] = 1.0
         if (penalties := self.penalties) is not None:
             penalties = replace(penalties, contrasts=penalties.contrasts / growth[: penalties.size])
         prior = self.prior.moving_scale(added) if isinstance(self.prior, BaselinePrior) else None
-        likelihood = replace(likelihood, covariates=replace(likelihood.covariates, dense=dense))
+        likelihood = self.require_problem("").likelihood.mapped(partial(_adding_to_scale, added))
         return likelihood, Regularizer(penalties, prior), self.params * growth
 
     def _test_gradients(self, contrasts: Array) -> Array:

@@ -20,6 +20,9 @@ from tramdag_sm.models.transformation.learning import (
 )
 from tramdag_sm.models.transformation.likelihood.full import FullLikelihood
 from tramdag_sm.models.transformation.likelihood.links import LINKS
+from tramdag_sm.models.transformation.mixed.census import Census
+from tramdag_sm.models.transformation.mixed.fit import MixedFit
+from tramdag_sm.models.transformation.mixed.problem import MixedProblem
 from tramdag_sm.models.transformation.options import Preset
 from tramdag_sm.models.transformation.partial.likelihood import PartialLikelihood, refusal
 from tramdag_sm.models.transformation.partial.risk_sets import RiskSets
@@ -50,6 +53,12 @@ class TramKind(Preset):
     def for_rounded(self) -> "TramKind":
         is_free = self.choice.ties == "auto"
         return replace(self, choice=replace(self.choice, ties="interval")) if is_free else self
+
+    def with_random_effects(self) -> "MixedKind":
+        if self.choice.partial:
+            raise refusal("A random effect")
+        choice = replace(self.choice, partial=False)
+        return MixedKind(self.name, self.link, self.sign, choice, self.is_linear)
 
     def learn_outcome(
         self, specification: Specification, parts: list[Expression], table: Table
@@ -153,3 +162,35 @@ class TramKind(Preset):
         else:
             likelihood = FullLikelihood.of(structure.family, covariates, response, sample.weights)
         return TramProblem(specification, structure, sample, likelihood)
+
+
+@dataclass(frozen=True)
+class MixedKind(TramKind):
+    """The same model with random effects. It always has a full likelihood."""
+
+    problem_class, fit_class = MixedProblem, MixedFit
+
+    def summarise(self, outcome: Outcome, predictors: Predictors, part: Sample) -> Any:
+        return super().summarise(outcome, predictors, part), Census.of(outcome, predictors, part)
+
+    def learn_structure(self, survey: Survey, summary: Any, rows: PartitionedRows) -> Structure:
+        plain = refined_structure(self, survey, rows, summary[0])
+        return summary[1].applied_to(plain, rows.counts.nobs)
+
+    def learn_problem(
+        self, specification: Specification, survey: Survey, sample: Sample
+    ) -> Problem:
+        table, predictors = sample.table, survey.predictors
+        if sample.repeats is not None and survey.subject in predictors.groups:
+            raise ValueError(
+                f"With subject={survey.subject!r}, `freq_weights` count people, and each would need "
+                "random effects of their own. Repeat those people, or give `sample_weights`."
+            )
+        response, stratum = survey.outcome.response(table), predictors.strata.codes(table)
+        plain: Any = self._structure_or_reason(survey, response, stratum, sample.repeats)
+        census = Census.of(survey.outcome, predictors, sample)
+        problem = MixedProblem.of_structure(
+            census.applied_to(plain, sample.counts.nobs), sample, specification
+        )
+        problem.likelihood.check_weights()  # type: ignore[attr-defined]
+        return problem

@@ -109,13 +109,13 @@ class TramProblem(Problem):
 
     @cached_property
     def geometry(self) -> Any:
-        if not self.likelihood.has_independent_rows:
+        if self.likelihood.is_partial:
             return self.likelihood.geometry
         mixes = self.structure.predictors.changes_baseline
         return (MixtureGeometry if mixes else MonotoneGeometry)(self.structure.family)
 
     def solver(self, n_shifts: int) -> Solver:
-        if not self.likelihood.has_independent_rows:
+        if self.likelihood.is_partial:
             return super().solver(n_shifts)
         return PriorSolver(self, self.likelihood.evaluate, self.geometry, n_shifts)
 
@@ -129,7 +129,7 @@ class TramProblem(Problem):
                 yield from shape_penalties(self.structure, self.start(), params, term.label)
 
     def identifying_products(self, columns: Array, is_scale: bool) -> tuple[Array, str]:
-        if self.likelihood.has_independent_rows:
+        if not self.likelihood.is_partial:
             return super().identifying_products(columns, is_scale)
         within_risk_sets = self.likelihood.evaluate(self.start()).border
         return within_risk_sets[columns[:, None], columns], ", among the rows at risk at each event"
@@ -154,7 +154,7 @@ class TramProblem(Problem):
         is_plain = dependence.cov_type == "nonrobust" and not has_small_strata
         if is_plain and ties_are_heavy(self.structure, self.rows):
             return Dependence("HC0")
-        if self.likelihood.has_independent_rows or self.counts.used < n_rows:
+        if not self.likelihood.is_partial or self.counts.used < n_rows:
             return dependence
         return on_small_strata(dependence, self.structure, self.sample, self.likelihood.risk_sets)
 

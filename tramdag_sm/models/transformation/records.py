@@ -1,5 +1,6 @@
 """The records of transformation models in a saved file. The kernels check no index themselves."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from tramdag_sm.models.transformation.baseline.axis import Axis, Tail, Warp
 from tramdag_sm.models.transformation.baseline.bases import Baseline, OutcomeCounts
 from tramdag_sm.models.transformation.baseline.knots import MAX_ORDER, BaselineChoice
 from tramdag_sm.models.transformation.baseline.transformation import Family, Transformation
-from tramdag_sm.models.transformation.kind import TramKind
+from tramdag_sm.models.transformation.kind import MixedKind, TramKind
 from tramdag_sm.models.transformation.likelihood.links import LINKS
 from tramdag_sm.models.transformation.likelihood.prior import BaselinePrior
+from tramdag_sm.models.transformation.mixed.structure import MixedStructure
 from tramdag_sm.models.transformation.options import Preset
 from tramdag_sm.models.transformation.partial.steps import StepCoordinates, StepInverse
 from tramdag_sm.models.transformation.partial.structure import PartialStructure
@@ -89,10 +91,16 @@ def _view_kind(kind: Preset, context: Context) -> dict[str, Any]:
 
 
 def _build_kind(
-    name: str, link: str, sign: float, is_linear: bool, baseline: str, **options: Any
+    kind: type[TramKind],
+    name: str,
+    link: str,
+    sign: float,
+    is_linear: bool,
+    baseline: str,
+    **options: Any,
 ) -> Preset:
     choice = with_tuples(BaselineChoice)(kind=baseline, **options)
-    return TramKind(name, link, sign, choice, is_linear)
+    return kind(name, link, sign, choice, is_linear)
 
 
 def _view_structure(structure: TramStructure, context: Context) -> dict[str, Any]:
@@ -104,6 +112,8 @@ def _with_family(baselines: list[Baseline], tridiagonal: bool, **given: Any) -> 
     fields, predictors = shared_fields(**given), given["predictors"]
     layout, n_curves = predictors.layout, predictors.n_curves
     require(isinstance(fields["kind"], Preset) and fields["outcome"].ordered, "its kind is wrong")
+    is_mixed = isinstance(fields["kind"], MixedKind)
+    require(is_mixed == bool(predictors.random) == ("nesting" in given), "its groups are wrong")
     require(len(baselines) == predictors.strata.cells.size, "a stratum has no baseline")
     if tridiagonal:
         plain = n_curves == 1 and all(baseline.kind == "cutpoints" for baseline in baselines)
@@ -115,12 +125,18 @@ def _with_family(baselines: list[Baseline], tridiagonal: bool, **given: Any) -> 
     return fields | {"family": Family(link, transformation, layout, tridiagonal)}
 
 
-def _build_structure(**given: Any) -> TramStructure:
+def _build_structure(kind: type[TramStructure], **given: Any) -> TramStructure:
     require(len(given["baselines"]) <= MAX_STRATA, "its strata are wrong")
     outlived, wrong = given["outlived"], "its follow-up is wrong"
     require((outlived is None) == (given["outcome"].causes is None), wrong)
     require(outlived is None or outlived.size == len(given["baselines"]), wrong)
-    return TramStructure(**_with_family(**given))
+    return kind(**_with_family(**given))
+
+
+def _check_mixed(structure: MixedStructure) -> None:
+    count = len(structure.predictors.random)
+    fits = count and structure.n_groups.size == count and structure.nesting.shape == (count, count)
+    require(fits and structure.n_groups.min() > 1, "its groups are wrong")
 
 
 def _build_partial(**given: Any) -> PartialStructure:
@@ -132,16 +148,19 @@ def _build_partial(**given: Any) -> PartialStructure:
 
 
 RECORDS = {
-    "transformation_kind": stored(
-        TramKind,
-        """name:text link:text sign:real is_linear:flag baseline:text ties:text order:int
-        prob:[real] support:[real]? log_first:flag from_first_entry:flag most_pieces:int
-        bounds:[real]? partial:flag?""",
-        build=_build_kind,
-        view=_view_kind,
-        check=_check_kind,
-        role="kind",
-    ),
+    **{
+        name: stored(
+            kind,
+            """name:text link:text sign:real is_linear:flag baseline:text ties:text order:int
+            prob:[real] support:[real]? log_first:flag from_first_entry:flag most_pieces:int
+            bounds:[real]? partial:flag?""",
+            build=partial(_build_kind, kind),
+            view=_view_kind,
+            check=_check_kind,
+            role="kind",
+        )
+        for name, kind in (("transformation_kind", TramKind), ("mixed_kind", MixedKind))
+    },
     "warp": stored(Warp, "kind:text a:real b:real"),
     "tail": stored(Tail, "slope:real warp:warp"),
     "axis": stored(
@@ -173,8 +192,16 @@ RECORDS = {
     "transformation": stored(
         TramStructure,
         f"{STRUCTURE_FIELDS} baselines:[baseline] tridiagonal:flag outlived:b1?",
-        build=_build_structure,
+        build=partial(_build_structure, TramStructure),
         view=_view_structure,
+        role="structure",
+    ),
+    "mixed": stored(
+        MixedStructure,
+        f"{STRUCTURE_FIELDS} baselines:[baseline] outlived:b1? n_groups:i1 nesting:b2",
+        build=partial(_build_structure, MixedStructure, tridiagonal=False),
+        view=view_structure,
+        check=_check_mixed,
         role="structure",
     ),
     "partial_likelihood": stored(

@@ -193,7 +193,10 @@ class PriorSolver(Solver):
         # chosen there would depend on the subsample.
         geometry, steps, is_large = self.geometry, 0, self._problem.counts.nobs > _MANY_ROWS
         if self.prior is not None:
-            first = maximize(self.evaluate, geometry, start, None, maxiter, 1e-6, is_large)
+            # Random effects have no subsample, and their passes cost too much to polish with.
+            is_rough = is_large and bool(geometry.noise)
+            options = (5e-8 * self._problem.counts.nobs, False) if is_rough else (1e-6, is_large)
+            first = maximize(self.evaluate, geometry, start, None, maxiter, *options)
             if not first.converged:
                 return replace(first, sums=self.sums(first.params))
             self.choose(start := first.params)

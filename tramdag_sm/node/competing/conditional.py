@@ -57,6 +57,11 @@ class CompetingConditional:
         """Add ``step`` to one cause's linear predictor."""
         return self._with(c.nudged(0, step * (k == equation)) for k, c in enumerate(self.causes))
 
+    def given(self, effects: Array) -> "CompetingConditional":
+        """Condition on the random effects, of which each cause has its own."""
+        own = np.split(effects, len(self.causes), axis=1)
+        return self._with(cause.given(each) for cause, each in zip(self.causes, own, strict=True))
+
     def compacted(self) -> "CompetingConditional":
         return self._with(cause.compacted() for cause in self.causes)
 

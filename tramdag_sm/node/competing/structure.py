@@ -126,6 +126,10 @@ class CompetingStructure(Structure):
     def noise_names(self, name: str) -> list[str]:
         return [name, self.causes.name]
 
+    def effect_names(self, name: str) -> list[str]:
+        each = zip(self.causes.labels, self.models, strict=True)
+        return [k for label, model in each for k in model.effect_names(f"{name}[{label}]")]
+
     def draw_noise(self, random: np.random.Generator, n_rows: int) -> Array:
         return random.random((n_rows, 2))
 

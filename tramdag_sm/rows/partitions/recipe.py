@@ -54,6 +54,8 @@ class Recipe(Selection):
     beside: tuple[str, ...] = ()
     #: The variables that hold the clusters.
     clusters: tuple[str, ...] = ()
+    #: Whether each partition holds whole groups of random effects, which must not be cut up.
+    has_groups: bool = False
 
     @property
     def columns(self) -> list[str]:

@@ -52,7 +52,7 @@ def _buckets(labels: pd.DataFrame, count: int) -> Array:
 def _blocks(recipe: Recipe, part: Sample) -> Iterator[Sample]:
     """Cut a partition up, since its rows' scores take several times its own memory."""
     frame = part.frame
-    for rows in row_blocks(len(frame), _BLOCK_ROWS):
+    for rows in row_blocks(len(frame), len(frame) if recipe.has_groups else _BLOCK_ROWS):
         if (sample := recipe.select(frame.iloc[rows], part.partition)).table.n_rows:
             yield sample
 

@@ -177,11 +177,13 @@ class Family:
         jacobian[:, layout.columns[:split]] = by_shift @ covariates.dense[:split].T
         if by_scale is not None:
             jacobian[:, layout.columns[split:]] = by_scale @ covariates.dense[split:].T
-        for level in () if covariates.levels is None else covariates.levels:
-            if sparse.issparse(by_shift):
-                jacobian += sum_rows(by_shift.T, level + 1, self.n_params + 1)[1:].T.toarray()
+        for k, level in enumerate(() if covariates.levels is None else covariates.levels):
+            weights = covariates.level_weights
+            by_level = by_shift if weights is None else by_shift * weights[k]
+            if sparse.issparse(by_level):
+                jacobian += sum_rows(by_level.T, level + 1, self.n_params + 1)[1:].T.toarray()
                 continue
-            for total, slopes in zip(jacobian, by_shift, strict=True):
+            for total, slopes in zip(jacobian, by_level, strict=True):
                 total += np.bincount(level + 1, slopes, self.n_params + 1)[1:]
         return jacobian
 
@@ -203,7 +205,9 @@ class Family:
             dense[:, scale] = covariates.dense[scale].T * by_scale[:, None]
         values, columns = [dense], [np.broadcast_to(layout.columns, dense.shape)]
         if covariates.levels is not None:
-            values.append((covariates.levels.T >= 0) * by_shift[:, None])
+            weights = covariates.level_weights
+            weights = covariates.levels >= 0 if weights is None else weights
+            values.append(weights.T * by_shift[:, None])
             columns.append(np.maximum(covariates.levels.T, 0))
         lanes = np.arange(self.transformation.width)
         for points, derivative in by_points:

@@ -16,6 +16,8 @@ from tramdag_sm.models.transformation.baseline.transformation import Transformat
 from tramdag_sm.models.transformation.fit import TramFit
 from tramdag_sm.models.transformation.likelihood.full import FullLikelihood
 from tramdag_sm.models.transformation.likelihood.geometry import MonotoneGeometry
+from tramdag_sm.models.transformation.mixed.likelihood import MixedLikelihood
+from tramdag_sm.models.transformation.mixed.rows import Varying
 from tramdag_sm.node.covariates import standardised
 from tramdag_sm.optimize.newton import Geometry
 from tramdag_sm.optimize.sums import Sums
@@ -80,7 +82,7 @@ def with_few_cutpoints(fit: TramFit, df: int | None) -> TramFit:
     family = replace(family, transformation=Transformation(baselines), tridiagonal=False)
     structure, sample = replace(fit.structure, family=family), problem.sample
     response = structure.outcome.response(sample.table)
-    likelihood = FullLikelihood.of(family, problem.likelihood.covariates, response, sample.weights)
+    likelihood = structure.likelihood(problem.likelihood.covariates, response, sample)
     problem = replace(problem, structure=structure, likelihood=likelihood)
     return replace(fit, structure=structure, params=np.concatenate(params), problem=problem)
 
@@ -207,5 +209,9 @@ class VaryingShift:
 def constant_shift(fit: TramFit, columns: Array, basis_in_y: Array) -> Hypothesis:
     """That the shifts of ``columns``, columns by rows, are the same for every y."""
     base = fit.require_rows("This test").likelihood
-    larger = VaryingShift(base, standardised(columns, base.weights), basis_in_y)
+    larger = VaryingShift(base, columns := standardised(columns, base.weights), basis_in_y)
+    if isinstance(base, MixedLikelihood):
+        return Hypothesis.adding(
+            fit, replace(base, varying=Varying(columns, basis_in_y)), larger.added
+        )
     return Hypothesis.adding(fit, larger, larger.added)

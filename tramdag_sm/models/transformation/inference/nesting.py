@@ -1,6 +1,7 @@
 """Whether one transformation model holds another, and how much better it fits."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.errors import listing
 from tramdag_sm.models.transformation.kernels.pieces import OPEN_ABOVE
 from tramdag_sm.models.transformation.likelihood.full import FullLikelihood
 from tramdag_sm.models.transformation.partial.structure import PartialStructure
@@ -39,10 +40,10 @@ def _finite_ends(likelihood: FullLikelihood) -> tuple[Any, Array, Array]:
     return sparse.csr_array(sparse.vstack(designs)), np.concatenate(finite), rows
 
 
-def _reproduces(likelihood: Likelihood, params: Array, misfit: Array, small: NodeFit) -> bool:
+def _reproduces(likelihood: Likelihood, params: Array, misfit: Array, loglik: float) -> bool:
     """Comparing the likelihoods also catches other strata, or another treatment of ties."""
-    gap = abs(likelihood.evaluate(params, VALUE).loglik - small.loglik)
-    return bool(np.abs(misfit).max() < 1e-5 and gap < 1e-4 + 1e-9 * abs(small.loglik))
+    gap = abs(likelihood.evaluate(params, VALUE).loglik - loglik)
+    return bool(np.abs(misfit).max() < 1e-5 and gap < 1e-4 + 1e-9 * abs(loglik))
 
 
 def _contains_shift(large: Any, small: Any) -> bool:
@@ -54,12 +55,12 @@ def _contains_shift(large: Any, small: Any) -> bool:
     target = small.conditional().shift - (0.0 if offset is None else offset)
     solution = _least_squares(design, target)
     params = np.r_[solution[:m], large.params[m:]]
-    return _reproduces(outer, params, design @ solution - target, small)
+    return _reproduces(outer, params, design @ solution - target, small.loglik)
 
 
 def _contains(large: Any, small: Any) -> bool:
-    """Whether some parameters of ``large`` reproduce the fit ``small``."""
-    outer, inner = (fit.require_rows("").likelihood for fit in (large, small))
+    """Whether some parameters of ``large`` reproduce the fit ``small``, but for random effects."""
+    outer, inner = (fit.require_rows("").likelihood.independent for fit in (large, small))
     design, finite, rows = _finite_ends(outer)
     small_design, small_finite, _ = _finite_ends(inner)
     if finite.shape != small_finite.shape:
@@ -76,13 +77,22 @@ def _contains(large: Any, small: Any) -> bool:
     used = (finite & small_finite).nonzero()[0]
     params = _least_squares(design[used], target[used])
     params[layout.n_shift : layout.n_outer] = gamma
-    return _reproduces(outer, params, design[used] @ params - target[used], small)
+    loglik = inner.evaluate(small.params, VALUE).loglik
+    return _reproduces(outer, params, design[used] @ params - target[used], loglik)
+
+
+def _random_pairs(structure: Any) -> set[tuple[frozenset[str], str]]:
+    """Name the variances and covariances of the random effects."""
+    terms = structure.predictors.random
+    return {(frozenset(k), t.grouping) for t in terms for k in product(t.effects, repeat=2)}
 
 
 def check_nested(full: Any, restricted: Any) -> None:
     """Raise unless ``full`` holds ``restricted``."""
     large, small = full.structure, restricted.structure
     not_nested = f"{small.formula!r} is not nested in {large.formula!r}"
+    for names, grouping in _random_pairs(small) - _random_pairs(large):
+        raise ValueError(f"{not_nested}, which lacks its random {listing(names)} by {grouping!r}.")
     if isinstance(large, PartialStructure):
         if not _contains_shift(full, restricted):
             raise ValueError(

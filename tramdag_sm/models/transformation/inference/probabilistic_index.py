@@ -36,7 +36,7 @@ def _by_coefficient(fit: TramFit, alpha: float) -> pd.DataFrame:
             "With scale terms, or a baseline that changes with a number, the index depends on "
             "the rows compared. Pass them as `exog` and `reference`."
         )
-    frame = fit.coefficient_frame(alpha).iloc[: structure.predictors.layout.n_shift]
+    frame = fit.coefficient_frame(alpha).iloc[: len(structure.predictors.shift.names)]
     link, upward = structure.kind.link, -structure.kind.sign
     shift, error = upward * frame["estimate"].to_numpy(), frame["std_err"].to_numpy()
     ends = np.sort(upward * frame[["lower", "upper"]].to_numpy(), axis=1)

@@ -98,7 +98,8 @@ class TramConditional(LatentScale, OrderedConditional):
         return likelihood.row_scores(self.params)
 
     def score_sums(self, numbers: Array, weights: Array) -> Array:
-        if len(weights) <= 4:  # a few passes of the fit's kernels cost less than the rows' scores
+        # A few passes of the fit's kernels cost less than the rows' scores.
+        if len(weights) <= 4 and self.covariates.level_weights is None:
             rows = FullLikelihood.of(self.family, self.covariates, Response.exact(numbers))
             sums = [replace(rows, weights=w).evaluate(self.params, SCORE).score for w in weights]
             if np.isfinite(sums).all():

@@ -52,6 +52,15 @@ class Events:
         piece = np.where(is_open, lower.piece, upper.piece)
         return Points(piece, np.where(is_open, lower.t, upper.t))
 
+    def where(self, flags: Array, others: "Events") -> "Events":
+        """Take the flagged rows from ``others``."""
+        upper, lower = (
+            Points(np.where(flags, new.piece, old.piece), np.where(flags, new.t, old.t))
+            for old, new in ((self.upper, others.upper), (self.lower, others.lower))
+        )
+        old, new = (False if e.censored is None else e.censored for e in (self, others))
+        return Events(upper, lower, np.where(flags, new, old), self.log_jacobian * ~flags)
+
     def take(self, rows: Array | slice) -> "Events":
         """Select rows."""
         return Events(

@@ -101,7 +101,7 @@ def _batches(rows: LatentScale) -> Iterator[tuple[int, Array]]:
 
 def _shift_grid(rows: LatentScale) -> tuple[LatentScale, sparse.csr_array | None]:
     """Replace many rows that differ only in their shift by a grid and its interpolation."""
-    if rows.family.layout.n_scale or rows.covariates.curves is not None:
+    if not rows.differ_only_in_shift:
         return rows, None
     place = (rows.shift - rows.shift.min()) / _SPACING - _STENCIL[0]
     count = int(place.max()) + _STENCIL[-1] + 1
@@ -119,7 +119,7 @@ def _shift_grid(rows: LatentScale) -> tuple[LatentScale, sparse.csr_array | None
     covariates = rows.covariates.take(np.zeros(count, int))
     offset = rows.shift.min() + (np.arange(count) + _STENCIL[0]) * _SPACING
     covariates = replace(covariates, dense=0 * covariates.dense, levels=None, offset=offset)
-    return LatentScale(rows.family, rows.params, covariates), interpolation
+    return type(rows)(rows.family, rows.params, covariates), interpolation
 
 
 def _integrate(
@@ -129,7 +129,6 @@ def _integrate(
     centre, nodes, weights, means = _rule(rows, stratum, limit)
     link, split = rows.link, np.searchsorted(nodes, centre)
     jacobian = np.zeros((rows.n_rows * derivatives, rows.family.n_params))
-    by_shift = np.zeros(rows.n_rows * derivatives)
     for block in row_blocks(rows.n_rows, _CELLS // max(nodes.size, 1) + 1):
         part = rows.take(block)
         u = part.latent_grid(nodes)
@@ -137,10 +136,9 @@ def _integrate(
         below = link.cdf(u[:, :split]) @ weights[:split]
         means[block] += centre + above - below
         if derivatives:
-            by_latent = -link.pdf(u) * weights
-            jacobian[block] = part.grid_jacobian(nodes, by_latent)
-            by_shift[block] = by_latent.sum(axis=1)
-    return means, jacobian, by_shift
+            jacobian[block] = part.grid_jacobian(nodes, -link.pdf(u) * weights)
+    # Adding to every coefficient of h is a shift.
+    return means, jacobian, jacobian[:, rows.family.layout.n_outer :].sum(axis=1)
 
 
 def _means(

@@ -155,6 +155,11 @@ class FullLikelihood(Likelihood):
             yield Derivatives(events, rows, terms, slopes, curves, upper, lower)
 
     @property
+    def independent(self) -> "FullLikelihood":
+        """The likelihood if any random effects were zero."""
+        return self
+
+    @property
     def geometry(self) -> MonotoneGeometry:
         return MonotoneGeometry(self.family)
 

@@ -78,6 +78,11 @@ class LatentScale:
         u = self._cutpoints[:, None] + self.shift
         return u * self.precision if self.family.layout.n_scale else u
 
+    @property
+    def differ_only_in_shift(self) -> bool:
+        """Whether the rows of a stratum have one distribution but for their shifts."""
+        return not self.family.layout.n_scale and self.covariates.curves is None
+
     def strata(self) -> list[tuple[int, Array | slice]]:
         """List the strata that have rows, each with its rows."""
         stratum = self.covariates.stratum

@@ -19,6 +19,7 @@ class Link(ABC):
     reach: tuple[float, float]
     #: Whether the upper tail is exponential, so that exp(U) may have no mean.
     heavy_upper_tail = False
+    variance: float
 
     def logcdf(self, u: Array) -> Array:
         """Return log F(u)."""
@@ -78,6 +79,10 @@ class Link(ABC):
         """Return log(1 - F(u))."""
 
     @abstractmethod
+    def from_logsf(self, logs: Array) -> Array:
+        """Invert `logsf`."""
+
+    @abstractmethod
     def logpdf(self, u: Array) -> Array:
         """Return the log density."""
 
@@ -111,6 +116,7 @@ class Logistic(Link):
     """Shifts are log odds ratios."""
 
     name, distribution, reach, heavy_upper_tail = "logit", "logistic", (-37.0, 37.0), True
+    variance = math.pi**2 / 3
     _exact = staticmethod(kernels.logistic_exact)
     _censored = staticmethod(kernels.logistic_censored)
 
@@ -119,6 +125,9 @@ class Logistic(Link):
 
     def logsf(self, u: Array) -> Array:
         return special.log_expit(-u)
+
+    def from_logsf(self, logs: Array) -> Array:
+        return np.log(-np.expm1(logs)) - logs
 
     def pdf(self, u: Array) -> Array:
         tail = np.exp(-np.abs(u))
@@ -135,6 +144,7 @@ class Normal(Link):
     """Shifts are differences in latent standard deviations."""
 
     name, distribution, reach = "probit", "normal", (-8.5, 8.5)
+    variance = 1.0
     _exact = staticmethod(kernels.normal_exact)
     _censored = staticmethod(kernels.normal_censored)
 
@@ -143,6 +153,9 @@ class Normal(Link):
 
     def logsf(self, u: Array) -> Array:
         return special.log_ndtr(-u)
+
+    def from_logsf(self, logs: Array) -> Array:
+        return -special.ndtri_exp(logs)
 
     def logpdf(self, u: Array) -> Array:
         return -0.5 * (np.square(u) + math.log(2 * math.pi))
@@ -153,6 +166,7 @@ class Normal(Link):
 
 class _Extreme(Link):
     side: float
+    variance = math.pi**2 / 6
 
     def logpdf(self, u: Array) -> Array:
         minimum = np.minimum(self.side * u, 700.0)
@@ -178,6 +192,9 @@ class MinimumExtreme(_Extreme):
         with np.errstate(over="ignore"):
             return -np.exp(u)
 
+    def from_logsf(self, logs: Array) -> Array:
+        return np.log(-logs)
+
     def hazard(self, u: Array) -> Array:
         return np.exp(u)
 
@@ -198,6 +215,9 @@ class MaximumExtreme(_Extreme):
 
     def logsf(self, u: Array) -> Array:
         return np.where(u > 36, -u, np.log(-np.expm1(-np.exp(-np.clip(u, -700, 36)))))
+
+    def from_logsf(self, logs: Array) -> Array:
+        return np.where(logs < -36, -logs, -np.log(-np.log1p(-np.exp(np.maximum(logs, -36)))))
 
     def ppf(self, p: Array) -> Array:
         with np.errstate(divide="ignore"):

@@ -145,7 +145,7 @@ class PartialLikelihood(Likelihood):
     #: Factors of each step's term, none negative. They give the tests of varying coefficients.
     emphasis: Array | None = None
 
-    has_independent_rows = False
+    has_independent_rows, is_partial = False, True
 
     @property
     def geometry(self) -> "PartialGeometry":

@@ -1,0 +1,50 @@
+"""What inference on random effects needs of the rows, in a form that outlives them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import interpolate, special
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.fit.satterthwaite import BetweenGroups
+
+
+def boundary_pvalue(statistic: float, df: float) -> float:
+    """Test that a variance and ``df - 1`` covariances are zero (Stram and Lee 1994)."""
+    if statistic <= 0:
+        return 1.0
+    fewer = special.chdtrc(df - 1, statistic) if df > 1 else 0.0
+    return float(fewer + special.chdtrc(df, statistic)) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The profile likelihood of a standard deviation, through a few points."""
+
+    #: Increasing values, the signed root of twice the loss at each, and that root's slope.
+    values: Array
+    roots: Array
+    slopes: Array
+    #: The likelihood-ratio statistic against the model without the effect.
+    statistic: float
+
+    def at(self, root: float) -> float:
+        """Return the value at which the signed root is ``root``; zero if it is above it there."""
+        if self.values.size > 1 and self.roots[0] <= root <= self.roots[-1]:
+            curve = interpolate.CubicHermiteSpline(self.values, self.roots, self.slopes)
+            return float(curve.solve(root, extrapolate=False)[0])
+        end = -1 if root > 0 else 0
+        if not (value := self.values[end]):
+            return 0.0 if root <= 0 else np.inf
+        with np.errstate(divide="ignore", over="ignore"):  # it goes on straight in the logarithm
+            return float(value * np.exp((root - self.roots[end]) / (value * self.slopes[end])))
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """A mixed fit's degrees of freedom, and the profile of each standard deviation."""
+
+    between: BetweenGroups
+    #: The degrees of freedom of the model's level, or of a coefficient if those are fewer.
+    least_df: float
+    profiles: list[Profile]

@@ -1,0 +1,227 @@
+"""A fitted transformation model with random effects."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.fit.components import Components, Profile, boundary_pvalue
+from tramdag_sm.fit.node_fit import NodeFit
+from tramdag_sm.fit.satterthwaite import BetweenGroups
+from tramdag_sm.fit.wald import critical_value
+from tramdag_sm.inference.prediction import bounded_interval
+from tramdag_sm.models.transformation.fit import TramFit
+from tramdag_sm.models.transformation.mixed.effects import effect_frames, given_groups
+from tramdag_sm.models.transformation.mixed.freedom import between_groups
+from tramdag_sm.models.transformation.mixed.profiles import profile_of
+from tramdag_sm.models.transformation.mixed.structure import MixedStructure
+from tramdag_sm.models.transformation.mixed.wording import method_notes, method_warnings
+from tramdag_sm.optimize.curvature import DenseInverse
+from tramdag_sm.rows.dependence import Dependence
+
+_STEP = 1e-6
+_COLUMNS = ["estimate", "std_err", "lower", "upper"]
+
+
+class _Effect(NamedTuple):
+    """A random effect, by its place among all, and its term's first place and size."""
+
+    label: str
+    place: int
+    first: int
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class MixedFit(TramFit):
+    """See the base classes."""
+
+    structure: MixedStructure
+
+    @cached_property
+    def _between(self) -> tuple[BetweenGroups, float]:
+        known = self.known_components
+        return between_groups(self) if known is None else (known.between, known.least_df)
+
+    @property
+    def between(self) -> BetweenGroups | None:
+        """A robust covariance rests on the groups for every coefficient, so it has one `t_df`."""
+        return self._between[0] if self.cov_type == "nonrobust" else None
+
+    @cached_property
+    def t_df(self) -> float:  # type: ignore[override]
+        if self.cov_type == "jackknife":
+            return super().t_df
+        return min(self._between[1], (self.n_clusters or np.inf) - 1.0)
+
+    def _effects(self) -> Iterator[_Effect]:
+        first = 0
+        for term in self.structure.predictors.random:
+            for k, effect in enumerate(term.effects):
+                yield _Effect(f"{effect} | {term.grouping}", first + k, first, len(term.effects))
+            first += len(term.effects)
+
+    @cached_property
+    def _to_columns(self) -> Array:
+        return linalg.block_diag(*(term.to_columns for term in self.structure.predictors.random))
+
+    def _root(self, params: Array) -> Array:
+        """Return a root of the covariance of the reported effects."""
+        coordinates = self.structure.coordinates
+        internal = coordinates.to_public(params)[: coordinates.spread.size] * coordinates.spread
+        return self._to_columns @ self.structure.family.layout.cholesky(internal)
+
+    def _with_gradients(self, function: Any) -> tuple[Array, Array]:
+        """Evaluate a ``function`` of `_root`, and differentiate it from one side of any boundary."""
+        layout = self.structure.family.layout
+        with np.errstate(divide="ignore", invalid="ignore"):
+            values = function(self._root(self.params))
+            gradients = np.zeros((values.size, self.params.size))
+            for k in range(layout.first_random, layout.n_outer):
+                moved = self.params + _STEP * (np.arange(self.params.size) == k)
+                gradients[:, k] = (function(self._root(moved)) - values) / _STEP
+        return values, np.nan_to_num(gradients)
+
+    @cached_property
+    def _sds(self) -> tuple[Array, Array]:
+        return self._with_gradients(partial(np.linalg.norm, axis=1))
+
+    def _errors(self, gradients: Array) -> Array:
+        return np.sqrt(np.maximum(self.variance_of(gradients).diagonal(), 0.0))
+
+    @cached_property
+    def components(self) -> Components:
+        if self.known_components is not None:
+            return self.known_components
+        gradients, profiles = self._sds[1], []
+        plain = np.sqrt(np.abs((gradients @ self.inverse.dot(gradients.T)).diagonal()))
+        errors = np.column_stack([plain, self._errors(gradients)])
+        for _, k, first, size in self._effects() if self.report["converged"] else ():
+            profiles.append(profile_of(self, self._to_columns[k], first, size, errors[k]))
+        return Components(*self._between, profiles)
+
+    def without_rows(self) -> NodeFit:
+        return replace(super().without_rows(), known_components=self.components)
+
+    def with_dependence(self, dependence: Dependence) -> NodeFit:
+        return replace(super().with_dependence(dependence), known_components=None)
+
+    def has_matching_parts(self) -> bool:
+        known = self.known_components
+        return (
+            super().has_matching_parts()
+            and isinstance(self.inverse, DenseInverse)
+            and self.pooling is None
+            and known is not None
+            and len(known.between.deviations) == self.params.size
+            and len(known.profiles) == len(self._to_columns) * self.report["converged"]
+        )
+
+    def _sd_rows(self, alpha: float) -> Iterator[tuple[str, list[float]]]:
+        (sds, gradients), z = self._sds, critical_value(alpha)
+        errors, profiles = self._errors(gradients), self.components.profiles
+        for label, k, _, size in self._effects():
+            row = [sds[k], errors[k] if sds[k] else np.nan, *[np.nan] * 4]
+            if profiles:
+                profile: Profile = profiles[k]
+                row[2:4] = profile.at(-z), profile.at(z)
+                row[4:] = profile.statistic, boundary_pvalue(profile.statistic, size)
+            yield f"sd({label})", row
+
+    def _correlation_rows(self, alpha: float) -> Iterator[tuple[str, list[float]]]:
+        """Their intervals are Wald's on Fisher's scale; at the boundary, the whole range."""
+
+        def correlations(root: Array) -> Array:
+            directions = root / np.linalg.norm(root, axis=1, keepdims=True)
+            return (directions @ directions.T).clip(-1, 1).ravel()
+
+        values, gradients = self._with_gradients(correlations)
+        errors, count = self._errors(gradients), len(self._to_columns)
+        lower, upper = bounded_interval(values, errors, -1.0, 1.0, critical_value(alpha))
+        for one, other in combinations(self._effects(), 2):
+            if one.first == other.first:
+                k = one.place * count + other.place
+                row = (
+                    [errors[k], lower[k], upper[k]]
+                    if abs(values[k]) < 1 - 1e-9
+                    else [np.nan, -1, 1]
+                )
+                label = f"corr({one.label.rpartition(' | ')[0]}, {other.label})"
+                yield label, [values[k], *row, np.nan, np.nan]
+
+    def variance_frame(self, alpha: float) -> pd.DataFrame:
+        """Tabulate the standard deviations and correlations of the random effects."""
+        rows = dict([*self._sd_rows(alpha), *self._correlation_rows(alpha)])
+        frame = pd.DataFrame([*rows.values()], [*rows], [*_COLUMNS, "statistic", "pvalue"], float)
+        if (title := self.structure.outcome_scale) is not None:
+            scale = self.structure.derived_draws(self.public_params[None])[title].iloc[0]
+            unit = scale.iloc[self.structure.family.layout.n_shift + 1]
+            frame["outcome_scale"] = frame["estimate"] * np.where(
+                frame.index.str.startswith("sd"), unit, 1
+            )
+        return frame
+
+    def icc_frame(self, alpha: float) -> pd.DataFrame:
+        """Tabulate the latent correlation of two rows of a group, where slopes' columns are zero."""
+        structure, terms = self.structure, self.structure.predictors.random
+        noise, firsts = (
+            structure.family.link.variance,
+            np.cumsum([0, *structure.family.layout.effects]),
+        )
+        kept = [k for k, term in enumerate(terms) if term.intercept]
+        shared = structure.nesting[np.ix_(kept, kept)]
+
+        def correlations(root: Array) -> Array:
+            variances = np.square(root[firsts[kept]]).sum(axis=1)
+            return shared @ variances / (variances.sum() + noise)
+
+        (values, gradients), z = self._with_gradients(correlations), critical_value(alpha)
+        errors = np.where(values > 0, self._errors(gradients), np.nan)
+        ends = np.array(bounded_interval(values, errors, 0.0, 1.0, z)).T
+        for k in range(len(kept) * bool(profiles := self.components.profiles)):
+            if shared[k].sum() == 1:  # it follows one standard deviation, given the others
+                sds = np.array([profiles[firsts[kept[k]]].at(side) for side in (-z, z)])
+                rest = noise + np.square(np.delete(self._sds[0][firsts[kept]], k)).sum()
+                ends[k] = 1 - rest / (sds**2 + rest)
+        return pd.DataFrame(
+            np.c_[values, errors, ends], [terms[k].grouping for k in kept], _COLUMNS
+        )
+
+    def effect_frame(self, alpha: float) -> pd.DataFrame:
+        """Tabulate each group's predicted effects."""
+        rows = self.require_problem("`random_effects`").rows
+        covariance = self.covariance.dot(np.eye(self.params.size))
+        found = rows.reduce(
+            partial(effect_frames, self.structure, self.params, covariance, rows.weight_mean)
+        )
+        frames = (pd.concat(parts) for parts in found.values())
+        frames = frames if len(found[0]) == 1 else (frame.sort_values("group") for frame in frames)
+        frame = pd.concat([frame.astype({"group": object}) for frame in frames])
+        margin, frame = (
+            critical_value(alpha, self.t_df) * frame["std_err"].to_numpy(),
+            frame.set_index(["grouping", "effect", "group"]),
+        )
+        frame = frame.assign(lower=frame["estimate"] - margin, upper=frame["estimate"] + margin)
+        return frame[[*_COLUMNS, "posterior_sd"]]
+
+    def random_frames(self, alpha: float) -> dict[str, pd.DataFrame]:
+        frames = {"Random effects": self.variance_frame(alpha)}
+        icc = self.icc_frame(alpha)
+        return frames | ({"Latent intraclass correlation": icc} if len(icc) else {})
+
+    @cached_property
+    def given_groups(self) -> NodeFit:
+        return given_groups(self)
+
+    def _warnings(self) -> list[str]:
+        return super()._warnings() + method_warnings(self.structure, self.counts.nobs)
+
+    def notes(self) -> list[str]:
+        zeros = [e.label for e in self._effects() if not self._sds[0][e.place]]
+        return method_notes(self.structure, zeros, self.cov_type, self.t_df) + super().notes()

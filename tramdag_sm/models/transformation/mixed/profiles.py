@@ -1,0 +1,98 @@
+"""Profiling the likelihood in the standard deviation of each random effect.
+
+A term's columns are rotated until that effect comes first. Its standard deviation is then the
+first entry of the Cholesky factor, and without that column of the factor the effect is gone.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tramdag_sm.arrays import Array
+from tramdag_sm.fit.components import Profile
+from tramdag_sm.models.transformation.fit import TramFit
+from tramdag_sm.optimize.newton import Optimum
+
+_REACH = 2.6  # of the signed root, after which the profile is extrapolated
+_MOST_POINTS = 12
+_PRECISE = 25.0  # standard errors from zero, beyond which the profile is normal in the logarithm
+_KICK = 0.1  # a standard deviation of zero is stationary, so a refit starts beside it
+
+
+def _rotated(rotation: Array, likelihood: Any) -> Any:
+    covariates = likelihood.covariates
+    return replace(likelihood, covariates=replace(covariates, random=rotation @ covariates.random))
+
+
+class _Profiler:
+    """The effect that is ``direction`` times the internal ones, whose term starts at ``first``."""
+
+    def __init__(self, fit: TramFit, direction: Array, first: int, size: int) -> None:
+        layout, own = fit.structure.family.layout, slice(first, first + size)
+        likelihood, self._regularizer, params = fit.along_reported_axes()
+        self._geometry, self._objective = fit.require_problem("").geometry, fit.objective
+        self.unit, rotation = np.linalg.norm(direction), np.eye(sum(layout.effects))
+        rotation[own, own] = np.linalg.qr(direction[own, None], "complete")[0].T
+        self._evaluate = (
+            likelihood.mapped(partial(_rotated, rotation)) if size > 1 else likelihood
+        ).evaluate
+        factor, self.params = rotation @ layout.cholesky(params), params.copy()
+        upper = np.linalg.qr(factor[own, own].T, "r")
+        factor[own, own] = upper.T * np.where(upper.diagonal() < 0, -1.0, 1.0)
+        self.params[layout.random] = factor[layout.random_entries]
+        places, (effect, variable) = np.arange(params.size)[layout.random], layout.random_entries
+        self._column, self._diagonal = places[variable == first], places[effect == variable]
+        self.place = self._column[0]
+
+    def _refit(self, start: Array, held: Array, value: float) -> tuple[Optimum, float]:
+        """Return the best fit with some parameters at ``value``, and twice its loss."""
+        start = start.copy()
+        start[self._diagonal] += _KICK * (np.abs(start[self._diagonal]) < 1e-3)
+        start[held] = value
+        found = self._regularizer.maximize(
+            self._evaluate, self._geometry, start, fixed=held, tol=1e-6
+        )
+        return found, max(2 * (self._objective - self._regularizer.objective(found)), 0.0)
+
+    def statistic(self) -> float:
+        """Compare the fit with the best one that lacks the effect."""
+        return self._refit(self.params, self._column, 0.0)[1] if self.params[self.place] else 0.0
+
+    def points(
+        self, side: float, error: float, reach: float
+    ) -> Iterator[tuple[float, float, float]]:
+        """Walk away from the estimate by about one ``error`` at a time, until the root's ``reach``."""
+        params, root = self.params, 0.0
+        value, step = params[self.place], min(error, 1 + params[self.place] / 2)
+        for _ in range(_MOST_POINTS):
+            if root >= reach or (side < 0 and not value):
+                return
+            value = value + step if side > 0 else max(value - step, value / 2 * (value > step))
+            found, loss = self._refit(params, self._column[:1], value)
+            if not found.converged or np.sqrt(loss) <= root:
+                step *= 2
+                continue
+            params, root = found.params, np.sqrt(loss)
+            slope = max(-side * found.sums.score[self.place] / root, 0.0)
+            yield value, side * root, slope
+            step = min(reach / 2.4 / max(slope, 1e-9), 2 * step, 1 + value)
+
+
+def profile_of(fit: TramFit, direction: Array, first: int, size: int, errors: Array) -> Profile:
+    """Profile an effect, given its standard deviation's model-based and reported ``errors``."""
+    profiler = _Profiler(fit, direction, first, size)
+    estimate, error = profiler.params[profiler.place], errors[0] / profiler.unit
+    # Under a robust covariance the ratio is chi-squared after scaling by the design effect.
+    shrink = errors[0] / errors[1] if estimate > error and errors[1] > 0 else 1.0
+    points = [(estimate, 0.0, 1 / error)]
+    if estimate < _PRECISE * error:
+        below, above = ([*profiler.points(side, error, _REACH / shrink)] for side in (-1, 1))
+        points = [*below[::-1], *points, *above]
+    values, roots, slopes = np.transpose(points)
+    statistic = profiler.statistic() * shrink**2
+    return Profile(
+        values * profiler.unit, roots * shrink, slopes * shrink / profiler.unit, statistic
+    )
