@@ -19,7 +19,19 @@ from scipy.special import expit
 
 from tramdag_sm.arrays import Seed
 
-__all__ = ["birthwt", "carefl", "cps1985", "gbsg2", "mgus2", "stroke", "triangle", "vaca", "wine"]
+__all__ = [
+    "birthwt",
+    "carefl",
+    "cps1985",
+    "gbsg2",
+    "mgus2",
+    "sleepstudy",
+    "stroke",
+    "toenail",
+    "triangle",
+    "vaca",
+    "wine",
+]
 
 _Do = Mapping[str, Any] | None
 _Curve = Callable[[np.ndarray], np.ndarray]
@@ -127,6 +139,29 @@ def wine() -> pd.DataFrame:
         bottle="category",
         judge="category",
     )
+
+
+def sleepstudy() -> pd.DataFrame:
+    """Load 18 people's reaction times on ten days of little sleep (R package lme4).
+
+    Returns
+    -------
+    DataFrame
+        The mean ``Reaction`` time in milliseconds, the ``Days`` from 0 to 9, and the ``Subject``.
+    """
+    return _read("sleepstudy")
+
+
+def toenail() -> pd.DataFrame:
+    """Load 1,908 visits of 294 patients in a trial of two antifungal drugs (R package mice).
+
+    Returns
+    -------
+    DataFrame
+        The patient's ``ID``, the ``outcome`` (1 for moderate or severe separation of the nail), the
+        ``treatment`` (0 or 1), and the ``month`` and number of the ``visit``.
+    """
+    return _read("toenail")
 
 
 def vaca(n: int = 1000, *, rng: Seed = None, do: _Do = None) -> pd.DataFrame:

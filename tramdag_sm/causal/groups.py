@@ -14,13 +14,13 @@ from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import Column
 
 
-def given_groups(network: Network, conditional: bool) -> Network:
+def given_groups(network: Network, conditional: bool, intervals: bool = True) -> Network:
     """If ``conditional``, make the groups parents, each with its predicted effects."""
     if not conditional:
         return network
     mixed = [key for key, fit in network.nodes.items() if fit.structure.predictors.random]
     given = {key: network.nodes[key].given_groups for key in mixed or network.nodes}
-    if network.is_robust or network.incomplete:
+    if intervals and (network.is_robust or network.incomplete):
         raise ValueError(
             "With `conditional=True`, intervals rest on the model of the groups' effects, so they "
             "need a model-based covariance and nodes that share their rows."

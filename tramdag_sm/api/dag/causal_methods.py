@@ -70,7 +70,7 @@ class CausalMethods(BalanceMethods):
         """
         request = PopulationOptions(population, population_weights)
         return simulation.sample(
-            given_groups(self.network, conditional), n, do, request, latent, rng
+            given_groups(self.network, conditional, False), n, do, request, latent, rng
         )
 
     def distribution(

@@ -201,7 +201,7 @@ class CompetingResults(EffectMethods, ResultsBase):
         Series or DataFrame
             On the rows' index, with a level of columns for several causes and for several times.
         """
-        network = given_groups(self.network, conditional)
+        network = given_groups(self.network, conditional, intervals=False)
         request = CompetingRequest.read(network.structures[self._name], which, at, cause)
         problem = network.fit(self._name).problem
         return predict_rows(request, network.params[self._name], problem, exog, offset)

@@ -125,12 +125,12 @@ def _with_family(baselines: list[Baseline], tridiagonal: bool, **given: Any) -> 
     return fields | {"family": Family(link, transformation, layout, tridiagonal)}
 
 
-def _build_structure(kind: type[TramStructure], **given: Any) -> TramStructure:
+def _build_structure(build: type[TramStructure], **given: Any) -> TramStructure:
     require(len(given["baselines"]) <= MAX_STRATA, "its strata are wrong")
     outlived, wrong = given["outlived"], "its follow-up is wrong"
     require((outlived is None) == (given["outcome"].causes is None), wrong)
     require(outlived is None or outlived.size == len(given["baselines"]), wrong)
-    return kind(**_with_family(**given))
+    return build(**_with_family(**given))
 
 
 def _check_mixed(structure: MixedStructure) -> None:

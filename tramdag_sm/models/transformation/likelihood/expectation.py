@@ -19,6 +19,7 @@ _BATCH_WIDTH = 64.0  # rows whose shifts are this close share a rule
 _SPACING = 0.04  # of the shifts from which many rows' means are interpolated
 _STENCIL = np.arange(-2, 4)
 _LAGRANGE = np.linalg.inv(np.vander(_STENCIL, increasing=True))  # powers by points of the stencil
+_MIXED_ROWS = 16_384  # at once, where random slopes may turn each into many
 _CELLS = 1_000_000  # rows times nodes held at once
 
 
@@ -92,6 +93,8 @@ def _batches(rows: LatentScale) -> Iterator[tuple[int, Array]]:
         key = np.floor((shift - shift.min()) * precision.min() / _BATCH_WIDTH)
         if rows.family.layout.n_scale:  # a complex key groups by shift and by scale at once
             key = key + 1j * np.floor(np.log2(precision / precision.min()) / 2)
+        if (random := rows.covariates.random) is not None and np.ptp(random, axis=1).any():
+            key = key + 1e6j * (np.arange(key.size) // _MIXED_ROWS)
         if not key.any():
             yield stratum, every[members]
             continue
@@ -149,6 +152,12 @@ def _means(
     total = np.zeros((n_out * derivatives, rows.family.n_params))
     for stratum, members in _batches(rows):
         batch = rows if members.size == rows.n_rows else rows.take(members)
+        if (mixed := batch.as_shifts()) is not None:
+            shares = mixed[1] if weights is None else weights[:, members] @ mixed[1]
+            values, part = _means(mixed[0], limit, derivatives, shares)
+            means[members] = mixed[1] @ values
+            total[members if weights is None and derivatives else slice(None)] += part
+            continue
         grid, interpolation = _shift_grid(batch)
         values, jacobian, by_shift = _integrate(grid, stratum, limit, derivatives)
         if interpolation is not None:

@@ -83,6 +83,10 @@ class LatentScale:
         """Whether the rows of a stratum have one distribution but for their shifts."""
         return not self.family.layout.n_scale and self.covariates.curves is None
 
+    def as_shifts(self) -> tuple["LatentScale", sparse.csr_array] | None:
+        """Return rows that differ only in their shift, and how these mix those; if that pays."""
+        return None
+
     def strata(self) -> list[tuple[int, Array | slice]]:
         """List the strata that have rows, each with its rows."""
         stratum = self.covariates.stratum

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.models.transformation.likelihood.conditional import TramConditional
@@ -13,7 +13,8 @@ from tramdag_sm.models.transformation.mixed.attenuation import Attenuation
 from tramdag_sm.node.conditional import Conditional, Slopes
 from tramdag_sm.rows.dependence import scale_rows
 
-_ROWS_PER_VARIANCE = 300  # so many rows that share their variance are worth a batch of their own
+_REACH, _SPACING = 9.0, 0.6  # of a rule for the random effects, in their or the noise's units
+_WIDE = 8.0  # a standard deviation for which that rule would be too long
 
 
 class AveragedConditional(TramConditional):
@@ -63,17 +64,30 @@ class AveragedConditional(TramConditional):
     def differ_only_in_shift(self) -> bool:
         return super().differ_only_in_shift and not np.ptp(self._variances)
 
-    def strata(self) -> list[tuple[int, Array | slice]]:
-        """Split each stratum by the rows' variances, if those are few."""
-        distinct, codes = np.unique(self._variances, return_inverse=True)
-        if not 1 < distinct.size <= self.n_rows / _ROWS_PER_VARIANCE:
-            return super().strata()
-        every = np.arange(self.n_rows)
-        return [
-            (stratum, every[rows][codes[rows] == code])
-            for stratum, rows in super().strata()
-            for code in np.unique(codes[rows])
-        ]
+    def as_shifts(self) -> tuple[TramConditional, sparse.csr_array] | None:
+        """Take the trapezoidal rule in the random effects, if their variance differs by row."""
+        sds, layout = np.sqrt(self._variances), self.family.layout
+        if not (super().differ_only_in_shift and np.ptp(sds) and sds.max() < _WIDE):
+            return None
+        half = int(_REACH * max(sds.max(), 1.0) / _SPACING)
+        nodes, each = (
+            np.linspace(-_REACH, _REACH, 2 * half + 1),
+            np.arange(self.n_rows).repeat(2 * half + 1),
+        )
+        # A standard deviation is the sum of its derivatives times the parameters, as a shift is.
+        slopes = self._variance_jacobian[:, layout.random].toarray().T / np.maximum(2 * sds, 1e-150)
+        covariates = self.covariates.take(each)
+        dense = np.vstack([covariates.dense, np.kron(slopes, nodes)])
+        family = replace(
+            self.family, layout=replace(layout, columns=np.r_[layout.columns, layout.random])
+        )
+        chances = np.tile(special.softmax(-(nodes**2) / 2), self.n_rows)
+        averaging = sparse.csr_array(
+            (chances, np.arange(each.size), np.arange(self.n_rows + 1) * nodes.size)
+        )
+        return TramConditional(
+            family, self.params, replace(covariates, dense=dense, random=None)
+        ), averaging
 
     def latent_at(self, position: Array) -> Array:
         return self._attenuation(self._inner.latent_at(position))
