@@ -8,8 +8,6 @@ SETS (500) and DESIGNS narrow the simulations. "mice" and "speed" need R with mi
 import io
 import json
 import os
-import subprocess
-import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -20,6 +18,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 from timing import print_table, run_sections
+from workloads import in_r
 
 import tramdag_sm
 from tramdag_sm import Colr, Coxph, Lm, Polr, TramDAG
@@ -182,15 +181,6 @@ def clusters():
         report(f"{groups} clusters, {cov_type}", found, truth)
 
 
-def in_r(code, data):
-    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-        data.to_csv(file.name, index=False)
-        program = f'suppressMessages(library(mice)); d <- read.csv("{file.name}"); {code}'
-        return subprocess.run(
-            ["Rscript", "-e", program], capture_output=True, check=True, text=True
-        ).stdout
-
-
 #: What mice's manual advises: factors as such, and the cumulative hazard in place of the time.
 PREPARED = {
     "interaction": "",
@@ -207,7 +197,7 @@ def mice_set(design, seed):
         f"e <- d; {PREPARED[design]} m <- mice(e, 20, printFlag=FALSE, seed={seed}); "
         'write.csv(complete(m, "long"), row.names=FALSE)'
     )
-    long = pd.read_csv(io.StringIO(in_r(code, data)))
+    long = pd.read_csv(io.StringIO(in_r(code, data, "mice")))
     frames = [
         data.fillna({k: pd.Series(part[k].to_numpy()) for k in "xt"})
         for _, part in long.groupby(".imp")
@@ -275,7 +265,7 @@ def speed():
         'd[d == ""] <- NA; d$f1 <- factor(d$f1); d$f2 <- factor(d$f2); '
         "cat(system.time(mice(d, 20, printFlag=FALSE))[[3]])"
     )
-    peer, rows = np.median([float(in_r(code, small)) for _ in range(3)]), []
+    peer, rows = np.median([float(in_r(code, small, "mice")) for _ in range(3)]), []
     for name, fit in ways.items():
         fit(cohort(500))  # compile
         wall, busy = np.median([seconds(partial(fit, small)) for _ in range(3)], axis=0)

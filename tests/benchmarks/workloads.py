@@ -1,5 +1,7 @@
 """The data and models that the benchmarks time."""
 
+import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +118,16 @@ def wages():
     df = datasets.cps1985().sample(28_155, replace=True, random_state=random, ignore_index=True)
     wage = 40 * df.wage * random.lognormal(0, 0.3, len(df))
     return _published("cps1988.csv", df.assign(wage=(wage / 0.15).round() * 0.15))
+
+
+def in_r(code, data, package):
+    """Return what R's ``code`` prints, with ``data`` as ``d``."""
+    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+        data.to_csv(file.name, index=False)
+        program = f'suppressMessages(library({package})); d <- read.csv("{file.name}"); {code}'
+        return subprocess.run(
+            ["Rscript", "-e", program], capture_output=True, check=True, text=True
+        ).stdout
 
 
 def _outcome(z):
