@@ -113,17 +113,18 @@ def _coefficients(network: Network, is_dag: bool) -> tuple[Estimates, Estimates 
             derived[key] = frame.drop(structure.smooth_names, errors="ignore")
     if not sum(sizes):
         raise ValueError("The fits have no coefficients beside their baselines and smooth terms.")
-    covariance, on_outcome = covariance_of_fits(network, gradients), None
+    covariance, on_outcome, df = covariance_of_fits(network, gradients), None, network.t_df(())
     if derived:
         table, index = (
             pd.concat(derived.values()),
             _labels(network, {k: list(v.index) for k, v in derived.items()}, is_dag),
         )
-        on_outcome = Estimates(
-            table["estimate"].to_numpy(), np.diag(table["std_err"] ** 2), index=index
-        )
+        each: Any = table.reindex(columns=["df"])["df"].fillna(df).to_numpy()
+        variances = np.diag(table["std_err"] ** 2)
+        on_outcome = Estimates(table["estimate"].to_numpy(), variances, each, index=index)
+    index, between = _labels(network, names, is_dag), network.between(gradients)
     return Estimates(
-        np.concatenate(values), covariance, index=_labels(network, names, is_dag)
+        np.concatenate(values), covariance, df, None, index, between=between
     ), on_outcome
 
 

@@ -263,6 +263,8 @@ class EffectQuery:
         contrasted = partial(self._contrasts, levels, self.pairs, self.pair_labels)
         contrasts, words = contrasted(), question.words
         rows = "include the sampling of the rows" if population.is_random else "hold the rows fixed"
+        if self.network.is_conditional:
+            rows = "hold the rows fixed, and are for the fitted groups with their own effects"
         method = uncertainty.describe(estimand, contrasts, found.is_stacked)
         by = [] if population.labels is None else list(map(str, population.labels.names))
         notes = [self._statement(), *population.dropped(self.network.counts), *found.notes]

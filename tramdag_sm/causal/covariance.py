@@ -190,7 +190,9 @@ class RowVariances:
     """The diagonal of `covariance_of`, for very many functions of the ``nodes``' parameters."""
 
     def __init__(self, network: Network, nodes: Sequence[str]) -> None:
-        if network.joint_covariance is None:  # the other nodes need not enter it
+        if (
+            network.joint_covariance is None and network.is_robust
+        ):  # the other nodes need not enter it
             network = replace(network, nodes=network.fits(*nodes))
         sizes = [fit.params.size for fit in network.nodes.values()]
         self._network = with_joint_covariance(network) if sum(sizes) <= _MAX_JOINT else network

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -262,8 +262,13 @@ class EffectResults(CausalContrasts):
         rotated = (rows @ values) @ vectors[:, kept]
         test = ChiSquare(float(rotated**2 @ (1 / variances[kept])), int(kept.sum()), "Wald")
         if estimates.between is None:
+            if test.df >= estimates.t_df + 1:
+                raise ValueError(
+                    f"The groups are too few for a joint test of {test.df} contrasts. To test "
+                    "whether their own effects differ, see `variance_components`."
+                )
             return test.allowing_for(estimates.t_df)
-        between = replace(estimates.between, deviations=estimates.between.deviations[used])
+        between = estimates.between.along(np.eye(used.size)[used])
         return test.allowing_for(between.along(rows * slopes).joint_df(rows @ covariance @ rows.T))
 
     def test_homogeneity(self) -> ChiSquare:

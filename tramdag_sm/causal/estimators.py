@@ -178,7 +178,8 @@ def estimate_levels(query: EffectQuery, uncertainty: Uncertainty, kinds: Working
     """Use the estimator that was asked for. "auto" is the augmented one wherever possible."""
     name, note = query.options.estimator, "Estimator: the model's own (the g-formula)"
     if name == "model":
-        return replace(_model_levels(query, uncertainty, kinds)[1], notes=[f"{note}, as asked."])
+        why = "given the fitted groups' effects" if query.network.is_conditional else "as asked"
+        return replace(_model_levels(query, uncertainty, kinds)[1], notes=[f"{note}, {why}."])
     reason = design_obstacle(query.network, query.comparison, query.options)
     reason = reason or _population_obstacle(query) or _outcome_obstacle(query)
     is_unexpected = reason == _NO_ROWS

@@ -14,6 +14,10 @@ from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import Column
 
 
+class _GivenGroups(Network):
+    is_conditional = True
+
+
 def given_groups(network: Network, conditional: bool, intervals: bool = True) -> Network:
     """If ``conditional``, make the groups parents, each with its predicted effects."""
     if not conditional:
@@ -26,7 +30,8 @@ def given_groups(network: Network, conditional: bool, intervals: bool = True) ->
             "need a model-based covariance and nodes that share their rows."
         )
     nodes = {**network.nodes, **given}
-    return Network(graph_of(nodes), nodes, network.counts, network.rows, None, None, network.cohort)
+    shared = network.counts, network.rows, None, None, network.cohort
+    return _GivenGroups(graph_of(nodes), nodes, *shared)
 
 
 def sampling_of_groups(

@@ -11,6 +11,7 @@ from statsmodels.stats.multitest import multipletests
 from tramdag_sm.causal.network import Network
 from tramdag_sm.fit.binding import rebind
 from tramdag_sm.fit.estimate import estimate
+from tramdag_sm.fit.groups import of_node
 from tramdag_sm.fit.pooling import over_imputations
 from tramdag_sm.fit.rubin import pooled_test
 from tramdag_sm.fit.search.rounds import with_learnt_terms
@@ -50,14 +51,17 @@ def _test(network: Network, parent: str, child: str, by_score: bool = False) -> 
     larger = rebind(replace(specification, formula=formula), sample)
     assert network.dependence is not None and network.sample is not None
     dependence = network.dependence.take(network.sample.places(sample))
+    if network.nodes[child].cov_type != "nonrobust":
+        dependence = of_node(dependence, larger.structure)
     fit = estimate(with_learnt_terms(larger, dependence), None, dependence)
     if not fit.report["converged"]:
         raise ValueError("The fit with this edge did not converge.")
     places = np.array(fit.structure.terms[code])
-    if not network.is_robust and fit.penalties is None:
+    if dependence.cov_type == "nonrobust" and fit.penalties is None:
         assert fit.problem is not None
         without = fit.refit(places, fit.problem.start()).sums.loglik
-        return ChiSquare(max(2 * (fit.objective - without), 0.0), places.size, "LR")
+        test = ChiSquare(max(2 * (fit.objective - without), 0.0), places.size, "LR")
+        return fit.calibrated(test, fit.problem.likelihood, fit.params, places, fit.regularizer)
     fit = fit.with_dependence(dependence)
     if by_score and fit.cov_type not in ("nonrobust", "jackknife"):
         return drop_test(fit, places)

@@ -50,6 +50,9 @@ class Network(Generic[Estimate]):
     #: Set where the rows cannot give it: they were removed, saved or are not in memory.
     known_cohort: Cohort | None = None
 
+    #: Whether its groups are the fitted ones, and so its rows are no random sample.
+    is_conditional = False
+
     @classmethod
     def of_node(cls, node: Estimate) -> "Network[Estimate]":
         """Treat a lone node as a DAG whose other variables are exogenous."""
@@ -152,8 +155,10 @@ class Network(Generic[Estimate]):
     def between(self, gradients: Mapping[str, Array]) -> Any:
         """Return how functions with these ``gradients``, by fit, vary by imputation or by group."""
         if self.pooling is None:
-            own = [(self.nodes[key].between, g) for key, g in gradients.items()]
-            of_groups = [between.along(g) for between, g in own if between is not None]
+            if self.is_robust or not self.groupings:
+                return None
+            found = (self.nodes[key].between_groups(g) for key, g in gradients.items())
+            of_groups = [between for between in found if between is not None]
             return BetweenGroups.joined(of_groups) if of_groups else None
         parts = [self._pooling(key).between.along(g) for key, g in gradients.items()]
         deviations = np.sum([part.deviations for part in parts], axis=0)
@@ -168,7 +173,7 @@ class Network(Generic[Estimate]):
     @property
     def is_robust(self) -> bool:
         """Whether the covariance is a sandwich, under which the nodes are correlated."""
-        return any(fit.cov_type != "nonrobust" for fit in self.nodes.values())
+        return self.cov_type != "nonrobust"
 
     @property
     def why_no_rows(self) -> str:
@@ -178,8 +183,9 @@ class Network(Generic[Estimate]):
 
     @property
     def cov_type(self) -> str:
-        """The kind of covariance, which the nodes share."""
-        return next(iter(self.nodes.values())).cov_type
+        """The kind of covariance. Beside random effects, a node without any clusters by itself."""
+        kinds = [fit.cov_type for fit in self.nodes.values()]
+        return "nonrobust" if "nonrobust" in kinds else kinds[0]
 
     def t_df(self, names: Iterable[str]) -> float:
         """Return the degrees of freedom of an interval that rests on the nodes ``names``."""

@@ -230,7 +230,8 @@ class PartitionedOptions(PopulationOptions):
         weighted = Selection.weighted(self.weighing(network, () if data is None else data.columns))
         if not self.is_fitted:
             return *read_recipe(data, weighted), network
-        if data is not None and not (needs_scores(network, plan) or self.is_weighted):
+        needs_rows = needs_scores(network, plan) or self.is_weighted or network.groupings
+        if data is not None and not needs_rows:
             data, recipe = fitted_rows(network, self)
         else:
             network = network if data is None else joined(network, self)

@@ -13,7 +13,7 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.errors import listing
 from tramdag_sm.fit.binding import NodeNeeds
 from tramdag_sm.fit.cohort import Cohort, Digest, row_hashes, weighing
-from tramdag_sm.fit.groups import on_groups
+from tramdag_sm.fit.groups import of_node, on_groups
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.node.competing.structure import node_of
@@ -63,9 +63,7 @@ def covariance_options(
     if cov_type not in CLUSTERED:
         return options
     if (groups := fitted_clusters(network, columns, groups)) is None:
-        if (
-            network.groupings
-        ):  # they were the random effects' groups, or else the errors will differ
+        if network.groupings:  # they were those groups, or else the errors will differ
             return replace(options, cov_type="HC0")
         named = _columns(cohort.clusters)
         raise ValueError(
@@ -103,6 +101,7 @@ def with_rows(
     for name, fit in network.nodes.items():
         problem = Problem.of_structure(fit.structure, by_node[node_of(name, fit.structure)])
         among = rows.among(dependence, problem.rows)
+        among = among if fit.cov_type == "nonrobust" else of_node(among, fit.structure)
         nodes[name] = replace(fit, problem=problem, dependence=among)
         if network.is_robust:
             _require_same_covariance(nodes[name].with_dependence(among), fit)

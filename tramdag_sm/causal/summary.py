@@ -126,6 +126,10 @@ def dag_summary(network: Network, alpha: float, details: bool) -> Report:
         headers = ["edge", "term", "raises", "std err", test, *interval_headers(alpha)]
         tables.append(TextTable(edge_rows, headers, "Edges (positive raises the child)", "llrrrrr"))
     notes = [f"Exogenous: {', '.join(graph.exogenous)}."] if graph.exogenous else []
+    if not network.is_robust and (alone := [k for k, fit in nodes.items() if fit.n_clusters]):
+        notes.append(
+            f"The errors of {', '.join(alone)} are clustered on the groups of the random effects."
+        )
     for name, structure in network.structures.items():
         if isinstance(structure, CompetingStructure):
             notes.append(

@@ -97,7 +97,8 @@ class DeltaMethod(Uncertainty):
             between = BetweenGroups.joined([own] if between is None else [between, own])
         else:  # add the covariance from sampling independent rows
             sampling = linalg.block_diag(*(g.products[1:, 1:] / g.weight**2 for g in groups))
-            covariance = covariance_of(network, gradients) + population.is_random * sampling
+            is_sampled = population.is_random and not network.is_conditional
+            covariance = covariance_of(network, gradients) + is_sampled * sampling
         if check is not None:
             check(values)
         return Estimates(values, covariance, network.t_df(nodes), between=between)
@@ -123,14 +124,16 @@ class Bootstrap(DeltaMethod):
         self, population: Population, estimand: Estimand, check: Check | None = None
     ) -> Estimates:
         """Refit the estimand's nodes, after the delta method has checked the query."""
-        values = super().propagate(population, estimand, check).values
+        found = super().propagate(population, estimand, check)
+        t_df = float(np.min(found.df)) if self.network.groupings else np.inf
 
         def evaluate(params: Params, weights: Array) -> Array:
             multipliers = weights[population.places] if population.is_random else None
             return estimand.values(params, multipliers).ravel()
 
         network = population.with_scores(self.network)
-        return Estimates.of_draws(values, self.replicates(network, estimand.plan.nodes, evaluate))
+        draws = self.replicates(network, estimand.plan.nodes, evaluate)
+        return Estimates.of_draws(found.values, draws, t_df)
 
     def shared_out(self, count: int) -> list[Uncertainty]:
         """Divide the refits among the imputations."""

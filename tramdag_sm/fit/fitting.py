@@ -7,7 +7,7 @@ from typing import Any
 
 from tramdag_sm.fit.binding import rebind
 from tramdag_sm.fit.estimate import SolverOptions, estimate
-from tramdag_sm.fit.groups import on_groups
+from tramdag_sm.fit.groups import of_node, on_groups
 from tramdag_sm.fit.identification import require_spread_levels
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.partitions.fits import fit_together
@@ -51,10 +51,10 @@ def fit_nodes(
     dependence = on_groups(dependence, rows, (p.structure for p in problems.values()), is_default)
     among = [partial(rows.among, dependence, problem.rows) for problem in problems.values()]
     each = together(among) if isinstance(rows, PartitionedRows) else [find() for find in among]
+    if is_default:
+        each = [of_node(own, p.structure) for own, p in zip(each, problems.values(), strict=True)]
     problems = dict(zip(problems, map(with_learnt_terms, problems.values(), each), strict=True))
-    fits = [
-        partial(fit_problem, solvers[k], of_node) for k, of_node in zip(problems, each, strict=True)
-    ]
+    fits = [partial(fit_problem, solvers[k], own) for k, own in zip(problems, each, strict=True)]
     if isinstance(rows, PartitionedRows):
         found = fit_together(list(problems.values()), fits)
     else:

@@ -91,3 +91,13 @@ def on_groups(
     widened = replace(Dependence("cluster", **units), use_correction=dependence.use_correction)
     check_cluster_count(widened.n_clusters or 0, "cluster")
     return widened
+
+
+def of_node(dependence: Dependence, structure: Structure) -> Dependence:
+    """Cluster a node that has no random effects on the groups of the nodes that have."""
+    if dependence.cov_type != "nonrobust" or structure.predictors.random:
+        return dependence
+    if (dependence.n_clusters or 0) < 2:
+        return dependence
+    is_one_way = dependence.groups is not None and len(dependence.groups) == 1
+    return replace(dependence, cov_type="jackknife" if is_one_way else "cluster")

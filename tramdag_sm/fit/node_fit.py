@@ -17,6 +17,7 @@ from tramdag_sm.fit.components import Components
 from tramdag_sm.fit.node_estimate import NodeEstimate
 from tramdag_sm.fit.pooling import Pooling, over_imputations
 from tramdag_sm.fit.problem import Problem
+from tramdag_sm.fit.satterthwaite import BetweenGroups
 from tramdag_sm.fit.smooth_tests import OVERALL, SmoothTests, block_contrasts
 from tramdag_sm.fit.wald import (
     ChiSquare,
@@ -404,6 +405,19 @@ class NodeFit(NodeEstimate):
         """Return the degrees of freedom of the ``covariance`` of functions with these gradients."""
         between = self.between
         return self.t_df if between is None else between.along(gradients).joint_df(covariance)
+
+    def between_groups(self, gradients: Array) -> BetweenGroups | None:
+        """Return how far functions with these gradients rest on the groups of a DAG."""
+        if self.between is not None:
+            return self.between.along(gradients)
+        count = self.n_clusters
+        return BetweenGroups.of_sample(self.variance_of(gradients), count) if count else None
+
+    def calibrated(
+        self, test: ChiSquare, likelihood: Any, params: Array, tested: Array, of: Regularizer
+    ) -> ChiSquare:
+        """Allow for few groups in a test of the places ``tested`` of a larger ``likelihood``."""
+        return test
 
     def each_df(self, gradients: Array, variances: Array) -> Any:
         """As `joint_df`, for each function alone."""

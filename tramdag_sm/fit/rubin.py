@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +17,11 @@ class Between:
 
     #: Estimates by imputations. Their products are the covariance times 1 + 1 / count.
     deviations: Array
-    #: The degrees of freedom that complete data would have.
-    complete_df: float
+    #: The degrees of freedom that complete data would have; with random effects, each estimate's.
+    complete_df: Any
 
     @classmethod
-    def of(cls, estimates: Array, complete_df: float) -> "Between":
+    def of(cls, estimates: Array, complete_df: Any) -> "Between":
         """Take the ``estimates`` of each imputation, which run down."""
         count = len(estimates)
         with np.errstate(invalid="ignore"):
@@ -44,7 +45,9 @@ class Between:
 
     def along(self, jacobian: Array) -> "Between":
         """Return that of some functions of the estimates."""
-        return replace(self, deviations=jacobian @ self.deviations)
+        df = self.complete_df
+        df = np.where(jacobian != 0, df, df.max()).min(axis=1) if np.ndim(df) else df
+        return Between(jacobian @ self.deviations, df)
 
     def within(self, total: Array, excess: Array) -> "Between":
         """Shrink the leading estimates' part as far as ``excess`` shrank Rubin's to ``total``.
@@ -63,7 +66,7 @@ class Between:
 
     def _df(self, shares: Array, squares: Array) -> Array:
         """Barnard and Rubin's (1999), for the ``shares`` of the variance that imputation adds."""
-        df = min(self.complete_df, 1e12)
+        df = np.minimum(self.complete_df, 1e12)
         observed = (df + 1) / (df + 3) * df * np.maximum(1 - shares, 1e-9)
         return np.maximum(1 / (squares / (self.count - 1) + 1 / observed), 1.0)
 
@@ -73,7 +76,7 @@ class Between:
 
     def fmi(self, variances: Array) -> Array:
         """Return each estimate's fraction of missing information, by Barnard and Rubin."""
-        df, complete = self.df(variances), min(self.complete_df, 1e12)
+        df, complete = self.df(variances), np.minimum(self.complete_df, 1e12)
         kept = (df + 1) / (df + 3) * (complete + 3) / (complete + 1)
         return 1 - kept * (1 - self._shares(variances))
 
@@ -85,7 +88,7 @@ class Between:
         white = whitening(covariance).T @ self.deviations
         size, shares = max(len(white), 1), np.linalg.svd(white, compute_uv=False).clip(0, 1) ** 2
         squares = (np.square(shares).sum() + shares.sum() ** 2) / (size + size**2)
-        return max(float(self._df(shares.sum() / size, squares)), float(size))
+        return max(float(self._df(shares.sum() / size, squares).min()), float(size))
 
 
 def pooled_test(tests: Sequence[ChiSquare]) -> ChiSquare:

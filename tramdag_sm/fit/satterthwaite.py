@@ -12,6 +12,7 @@ import numpy as np
 from scipy import optimize, special
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.fit.wald import Calibrated, ChiSquare
 from tramdag_sm.optimize.curvature import whitening
 
 _LEVEL = 0.95
@@ -71,11 +72,21 @@ class BetweenGroups:
             kept < 1 - 1e-6, np.fmin(special.stdtridf((1 + _LEVEL) / 2, critical), df), df
         )
 
+    def _joint(self, covariance: Array) -> tuple[int, Array, Array]:
+        white = whitening(covariance).T @ self.deviations
+        return (size := max(len(white), 1)), *self._plain(np.square(white).sum(axis=0) / size)
+
+    def calibrated(self, test: ChiSquare, covariance: Array) -> ChiSquare:
+        """Refer a likelihood ratio or a score to F, which is exact for balanced normal groups."""
+        _, df, kept = self._joint(covariance)
+        share = test.statistic * kept / df  # over the effective number of groups
+        ratio = np.expm1(min(share, 700)) if test.method == "LR" else share / max(1 - share, 1e-3)
+        tail = float(special.fdtrc(test.df, df, ratio * df / test.df))
+        return Calibrated(test.statistic, test.df, test.method, max(tail, test.pvalue))
+
     def joint_df(self, covariance: Array) -> float:
         """Return the degrees of freedom under which Hotelling's test has the F test's level."""
-        white = whitening(covariance).T @ self.deviations
-        size = max(len(white), 1)
-        df, kept = self._plain(np.square(white).sum(axis=0) / size)
+        size, df, kept = self._joint(covariance)
         critical = special.fdtri(size, df, _LEVEL) / kept
 
         def excess(log_left: float) -> float:

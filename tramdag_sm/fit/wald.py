@@ -55,6 +55,17 @@ class FTest(ChiSquare):
         return float(special.fdtrc(self.df, self.df_denom, max(self.statistic, 0.0)))
 
 
+@dataclass(frozen=True)
+class Calibrated(ChiSquare):
+    """A statistic whose ``tail`` probability is not that of chi-squared."""
+
+    tail: float
+
+    @property
+    def pvalue(self) -> float:
+        return self.tail
+
+
 def wald_statistic(estimates: Array, covariance: Array) -> ChiSquare:
     """Test that ``estimates`` are all zero, whatever their units."""
     scales = np.sqrt(covariance.diagonal())

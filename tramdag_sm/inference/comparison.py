@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.errors import check_choice, listing
@@ -57,10 +56,15 @@ def _wald_test(fit: NodeFit, places: Array) -> ChiSquare:
     return replace(fit.wald(fit.params[places], selected).as_chi_square(), method="pooled Wald")
 
 
+def _added_places(full: NodeFit, restricted: NodeFit) -> Array:
+    names = full.structure.param_names[: full.structure.n_outer]
+    return np.flatnonzero(~np.isin(names, restricted.structure.param_names))
+
+
 def _pooled_comparison(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
     """Test the coefficients that ``restricted`` lacks, since the fits' imputations differ."""
     names, kept = (fit.structure.param_names[: fit.structure.n_outer] for fit in (full, restricted))
-    places = np.flatnonzero(~np.isin(names, kept))
+    places = _added_places(full, restricted)
 
     def rest(fit: NodeFit) -> tuple[Any, ...]:
         structure, predictors = fit.structure, fit.structure.predictors
@@ -127,6 +131,8 @@ def likelihood_ratio(full: NodeFit, restricted: NodeFit) -> ChiSquareResult:
     large, small = (sum(fit.structure.predictors.layout.effects) for fit in (full, restricted))
     if large > small:  # exact for one more effect, and conservative for several
         return ChiSquareResult(test.statistic, boundary_pvalue(test.statistic, test.df), test.df)
+    if (places := _added_places(full, restricted)).size:
+        test = full.calibrated(test, first, full.params, places, full.regularizer)
     return ChiSquareResult(test.statistic, test.pvalue, test.df)
 
 
@@ -194,7 +200,8 @@ def score_test(fit: NodeFit, extra: Any, hypothesis: str) -> Any:
         score, variance, _ = null.score_and_variance(np.eye(null.tested.size))
         score[: null.tested.size - len(scale)] *= fit.structure.kind.sign
         z = score / np.sqrt(variance.diagonal())
-        return z, 2 * special.ndtr(-np.abs(z))
+        each = (ChiSquare(value**2, 1, "score") for value in z)
+        return z, np.array([null.calibrated(t, slice(k, k + 1)).pvalue for k, t in enumerate(each)])
     test = null.score_test()
     if np.isnan(test.statistic):
         raise ValueError(f"{fit.n_clusters} clusters are too few to test {test.df} coefficients.")
@@ -228,11 +235,11 @@ def drop_test(fit: NodeFit, places: Array) -> ChiSquare:
             break
     else:
         return ChiSquare(np.nan, places.size, "not converged")
+    null = Hypothesis(fit, problem.likelihood, smaller.params, places, fit.regularizer)
     if fit.cov_type != "nonrobust":
-        null = Hypothesis(fit, problem.likelihood, smaller.params, places, fit.regularizer)
         return null.score_test()
     gain = fit.objective - fit.regularizer.objective(smaller)
-    return ChiSquare(max(2 * gain, 0.0), places.size, "LR")
+    return null.calibrated(ChiSquare(max(2 * gain, 0.0), places.size, "LR"))
 
 
 def drop_tests(fit: NodeFit, wanted: Terms) -> pd.DataFrame:

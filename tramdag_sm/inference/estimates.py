@@ -44,15 +44,15 @@ class Estimates:
     between: Between | BetweenGroups | None = None
 
     @classmethod
-    def of_draws(cls, values: Array, draws: Array) -> "Estimates":
+    def of_draws(cls, values: Array, draws: Array, t_df: float = np.inf) -> "Estimates":
         """Take the covariance from ``draws``."""
         with np.errstate(invalid="ignore"):  # a draw may be infinite
-            return cls(values, np.atleast_2d(np.cov(draws.T)), draws=draws)
+            return cls(values, np.atleast_2d(np.cov(draws.T)), t_df, draws)
 
     def transformed(self, function: Callable[[Array], Array], jacobian: Array) -> "Estimates":
         """Return the estimates of a ``function`` of the values' last axis."""
         if self.draws is not None:
-            return self.of_draws(function(self.values), function(self.draws))
+            return self.of_draws(function(self.values), function(self.draws), self.t_df)
         covariance = jacobian @ self.covariance @ jacobian.T
         # What is left of an effect after a long chain may be smaller than the rounding.
         rounding, variances = (
@@ -78,7 +78,7 @@ class Estimates:
     def frame(self, alpha: float) -> pd.DataFrame:
         """Tabulate the estimates, with tests that they are zero on their scale.
 
-        Replicates give their percentiles as the interval.
+        Replicates give their percentiles as the interval, as far out as t's (Hesterberg 2015).
         """
         df, errors = self.df, self.errors
         critical = critical_value(alpha, df)
@@ -89,7 +89,7 @@ class Estimates:
                 ends = centre + critical * spread * np.array([[-1.0], [1.0]])
                 ends = {"log": np.exp, "logit": special.expit}.get(self.scale, np.asarray)(ends)
             else:
-                ends = np.quantile(self.draws, [alpha / 2, 1 - alpha / 2], axis=0)
+                ends = np.quantile(self.draws, special.ndtr([-critical, critical]), axis=0)
                 spread = to_scale(self.scale, self.draws)[0].std(axis=0, ddof=1)
             z = np.where(spread > 0, centre / spread, np.nan)
         columns = [self.values, errors, z, two_sided(z, df), *ends]

@@ -124,7 +124,12 @@ class Hypothesis:
         values, vectors = np.linalg.eigh(variance)
         kept = values > 1e-13 * abs(values[-1])  # two-way clustering can leave negative ones
         statistic = (score @ vectors[:, kept]) ** 2 @ (1 / values[kept])
-        return ChiSquare(float(statistic), int(kept.sum()), method)
+        return self.calibrated(ChiSquare(float(statistic), int(kept.sum()), method))
+
+    def calibrated(self, test: ChiSquare, among: slice = slice(None)) -> ChiSquare:
+        """Give a test of the parameters ``among`` the tested ones its p-value."""
+        tested = self.tested[among]
+        return self.fit.calibrated(test, self.likelihood, self.params, tested, self.regularizer)
 
     def best_test(self) -> ChiSquare:
         """Return the likelihood-ratio test where it is valid and exists, else the score test."""
@@ -135,4 +140,4 @@ class Hypothesis:
         if not larger.converged:
             return self.score_test()
         gain = self.regularizer.objective(larger) - self._sums.loglik
-        return ChiSquare(max(2 * gain, 0.0), self.df, "LR")
+        return self.calibrated(ChiSquare(max(2 * gain, 0.0), self.df, "LR"))

@@ -30,7 +30,8 @@ def pooled_estimates(
 
     with np.errstate(all="ignore"):  # an E-value may ask for the ratio of a zero risk
         values, covariances = map(np.array, zip(*map(scaled, each), strict=True))
-        between, mean = Between.of(values, complete_df), values.mean(axis=0)
+        own = np.mean([found.df for found in each], axis=0)  # random effects may leave fewer
+        between, mean = Between.of(values, np.minimum(complete_df, own)), values.mean(axis=0)
         covariance = covariances.mean(axis=0) + between.covariance
         if excess is not None and np.isfinite(total := covariance + scaled(excess)[1]).all():
             rubin, covariance = covariance, positive_part(total)

@@ -75,12 +75,16 @@ class _Profiler:
 def profile_intervals(fit: NodeFit, alpha: float, wanted: Terms) -> pd.DataFrame:
     """Return intervals for coefficients of the shift and the scale, in columns 0 and 1."""
     fit.require_optimum("A profile likelihood")
-    z, known = critical_value(alpha, fit.t_df), fit.structure.param_names[: fit.structure.n_outer]
+    known, df = (
+        fit.structure.param_names[: fit.structure.n_outer],
+        fit.information_frame().get("df"),
+    )
     if wanted is None:
         wanted = [name for name, smooth in zip(known, is_penalized(fit), strict=True) if not smooth]
     names, profiler = chosen("shift or scale coefficient", wanted, known), _Profiler(fit)
 
     def end(task: tuple[str, float]) -> float | None:
+        z = critical_value(alpha, fit.t_df if df is None else df[task[0]])
         try:
             return profiler.end(known.index(task[0]), task[1], z)
         except _NoMaximum:

@@ -32,6 +32,11 @@ class Likelihood(ABC):
     def geometry(self) -> Geometry:
         """The constraints on the parameters."""
 
+    @property
+    def variances(self) -> slice:
+        """The places of the parameters of any random effects."""
+        return slice(0)
+
     @abstractmethod
     def evaluate(self, params: Array, order: int = INFORMATION) -> Sums:
         """Sum the log-likelihood, and its derivatives up to ``order``, over the rows."""

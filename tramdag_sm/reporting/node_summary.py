@@ -91,7 +91,7 @@ def likelihood_facts(fits: Collection[NodeFit]) -> list[tuple[str, str]]:
 
 def joint_facts(fits: Collection[NodeFit]) -> list[tuple[str, Any]]:
     """List what the head of a summary says of several fits together."""
-    first = next(iter(fits))
+    first = min(fits, key=lambda fit: fit.cov_type != "nonrobust")
     return [
         *likelihood_facts(fits),
         ("Covariance Type", wording.covariance_label(first.cov_type, first.n_clusters)),

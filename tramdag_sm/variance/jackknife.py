@@ -5,8 +5,9 @@ s, where H is all the information. This module returns H times those moves, whic
 of the clusters' scores in a sandwich.
 
 The step is exact for the coefficients and for the location and scale of h. In the rest of h's
-shape a cluster has the leverage of its share of the rows: there a single step would overshoot
-whenever the cluster holds most rows of a tail, or all rows of a level.
+shape, and in the variances of random effects, a cluster has the leverage of its share of the rows:
+there a single step would overshoot whenever the cluster holds most rows of a tail, all rows of a
+level, or an outlying group.
 """
 
 from dataclasses import dataclass, replace
@@ -81,6 +82,7 @@ class LeaveOneOut:
         """Return h's affine moves, H times all exact directions, and their whitening."""
         moves = self.likelihood.geometry.affine_moves(self.params)
         span = np.hstack([np.eye(self.params.size, self._sums.n_outer), moves])
+        span[:, self.likelihood.variances] = 0.0
         pulls = self.regularizer.added_to(self._sums, self.params).dot(span)
         return moves, pulls, whitening(span.T @ pulls)
 

@@ -171,8 +171,10 @@ class TramFit(NodeFit):
         errors[[k + 1 if k < p else k + 2 for k in self.separated]] = np.inf
         df = self.each_df(gradients, errors**2)
         frame = wald_frame(list(estimates.index), estimates.to_numpy(), errors, alpha, df)
+        if self.between is not None:
+            frame["df"] = df
         if self.pooling is not None:
-            frame = frame.assign(df=df, fmi=self.pooling.between.along(gradients).fmi(errors**2))
+            frame["fmi"] = self.pooling.between.along(gradients).fmi(errors**2)
         frame.iloc[p + 1, 2:4] = np.nan  # a scale of zero is no hypothesis
         return frame
 

@@ -224,6 +224,11 @@ class _GivenGroups(TramFit):
 
 def given_groups(fit: Any) -> NodeFit:
     """Return the plain model in which each fitted group has its predicted effects."""
+    if fit.problem is None:
+        raise ValueError(
+            "`conditional=True` needs the groups' own effects, which were removed with the fitted "
+            "rows. Save with `remove_data=False`."
+        )
     problem, structure = fit.require_rows("`conditional=True`"), fit.structure
     effects, predictors, table = (
         GroupEffects(structure, fit.params, problem.sample),

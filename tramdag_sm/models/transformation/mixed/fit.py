@@ -14,15 +14,16 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.fit.components import Components, Profile, boundary_pvalue
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.satterthwaite import BetweenGroups
-from tramdag_sm.fit.wald import critical_value
+from tramdag_sm.fit.wald import ChiSquare, critical_value, wald_frame
 from tramdag_sm.inference.prediction import bounded_interval
 from tramdag_sm.models.transformation.fit import TramFit
 from tramdag_sm.models.transformation.mixed.effects import effect_frames, given_groups
-from tramdag_sm.models.transformation.mixed.freedom import between_groups
+from tramdag_sm.models.transformation.mixed.freedom import between_groups, calibrated
 from tramdag_sm.models.transformation.mixed.profiles import profile_of
 from tramdag_sm.models.transformation.mixed.structure import MixedStructure
 from tramdag_sm.models.transformation.mixed.wording import method_notes, method_warnings
 from tramdag_sm.optimize.curvature import DenseInverse
+from tramdag_sm.optimize.regularizer import Regularizer
 from tramdag_sm.rows.dependence import Dependence
 
 _STEP = 1e-6
@@ -59,6 +60,28 @@ class MixedFit(TramFit):
         if self.cov_type == "jackknife":
             return super().t_df
         return min(self._between[1], (self.n_clusters or np.inf) - 1.0)
+
+    def calibrated(
+        self, test: ChiSquare, likelihood: Any, params: Array, tested: Array, of: Regularizer
+    ) -> ChiSquare:
+        if self.cov_type != "nonrobust" or not test.statistic > 0:
+            return test
+        return calibrated(test, likelihood, params, tested, of.penalties)
+
+    def coefficient_frame(self, alpha: float) -> pd.DataFrame:
+        """The variances' parameters rest on the groups, and a standard deviation is positive."""
+        frame, layout = super().coefficient_frame(alpha), self.structure.family.layout
+        names, values = frame.index[own := layout.random], frame.iloc[own, :2].to_numpy().T
+        rows = wald_frame(names, values[0], values[1], alpha, self.t_df)
+        rows.loc[is_sd := np.equal(*layout.random_entries), "pvalue"] /= 2
+        rows.loc[is_sd & (rows["lower"] < 0), "lower"] = 0.0
+        frame.iloc[own] = rows.to_numpy()
+        return frame
+
+    def information_frame(self) -> pd.DataFrame:
+        frame = super().information_frame()
+        frame.iloc[self.structure.family.layout.random] = self.t_df
+        return frame
 
     def _effects(self) -> Iterator[_Effect]:
         first = 0

@@ -14,10 +14,12 @@ from scipy import linalg, sparse
 from tramdag_sm.arrays import Array
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.satterthwaite import BetweenGroups
+from tramdag_sm.fit.wald import ChiSquare
 from tramdag_sm.models.transformation.kernels.groups import LOADING, SHIFT
 from tramdag_sm.models.transformation.mixed.curvature import row_design
 from tramdag_sm.models.transformation.mixed.likelihood import MixedLikelihood
 from tramdag_sm.optimize.curvature import damped_inverse, whitening
+from tramdag_sm.optimize.penalties import Penalties
 from tramdag_sm.rows.dependence import scale_rows, sum_rows
 
 
@@ -58,13 +60,14 @@ def _working_sums(params: Array, likelihood: MixedLikelihood) -> dict[Any, Any]:
     return found
 
 
-def between_groups(fit: NodeFit) -> tuple[BetweenGroups, float]:
-    """Return how the parameters vary with the groups, and `Components.least_df`."""
-    structure: Any = fit.structure
-    found = fit.require_problem("").likelihood.reduce(partial(_working_sums, fit.params))
-    information, p = found.pop("information"), structure.family.layout.first_random
-    if fit.penalties is not None:
-        information[:p, :p] += fit.penalties.matrix[:p, :p]
+def _working_model(
+    likelihood: Any, params: Array, p: int, penalties: Penalties | None, within: float
+) -> tuple[BetweenGroups, Array, Array]:
+    """Return how ``p`` columns and the levels vary by group; their information and covariance."""
+    found = likelihood.reduce(partial(_working_sums, params))
+    information = found.pop("information")
+    if penalties is not None:
+        information[:p, :p] += penalties.matrix[:p, :p]
     covariance, parts = damped_inverse(information)[0], []
     for total, squares, pulls in found.values():
         white, count, size = whitening(total), len(total), len(covariance)
@@ -74,9 +77,28 @@ def between_groups(fit: NodeFit) -> tuple[BetweenGroups, float]:
         values, vectors = np.linalg.eigh(middle / np.sqrt(max(spread, 1e-300)))
         root = vectors * np.sqrt(np.maximum(values, 0.0))
         absorbed = np.array([(root * (deviations := covariance @ root)).sum() / rank])
-        within = max(fit.counts.nobs - fit.df_spent, 1.0)
         parts.append(BetweenGroups(deviations, np.zeros(size, int), absorbed, within))
-    between = BetweenGroups.joined(parts)
+    return BetweenGroups.joined(parts), information, covariance
+
+
+def calibrated(
+    test: ChiSquare, larger: Any, params: Array, tested: Array, penalties: Penalties | None
+) -> ChiSquare:
+    """Allow for the groups, if the ``tested`` parameters of the ``larger`` model are shifts."""
+    if tested.max() >= (p := larger.family.layout.first_random) or larger.varying is not None:
+        return test
+    between, _, covariance = _working_model(larger, params, p, penalties, np.inf)
+    rows = np.eye(len(covariance))[tested]
+    return between.along(rows).calibrated(test, rows @ covariance @ rows.T)
+
+
+def between_groups(fit: NodeFit) -> tuple[BetweenGroups, float]:
+    """Return how the parameters vary with the groups, and `Components.least_df`."""
+    structure: Any = fit.structure
+    p, within = structure.family.layout.first_random, max(fit.counts.nobs - fit.df_spent, 1.0)
+    between, information, covariance = _working_model(
+        fit.require_problem("").likelihood, fit.params, p, fit.penalties, within
+    )
     # The level at the columns' means is the one that the groups alone inform.
     levels = np.eye(len(covariance))
     levels[p:, :p] = information[p:, :p] / information.diagonal()[p:, None]

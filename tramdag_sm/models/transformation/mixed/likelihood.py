@@ -84,6 +84,10 @@ class MixedLikelihood(FullLikelihood):
         family = replace(self.family, layout=replace(layout, n_shift=layout.n_shift + added))
         return MixedGeometry(family, self.groups.max() + 1)
 
+    @property
+    def variances(self) -> slice:
+        return self.family.layout.random
+
     @cached_property
     def _sources(self) -> Array:
         """The rows, and then again those with a delayed entry."""
