@@ -17,6 +17,16 @@ def boundary_pvalue(statistic: float, df: float) -> float:
     return float(fewer + special.chdtrc(df, statistic)) / 2
 
 
+def upper_root(alpha: float, n_groups: float, absorbed: float) -> float:
+    """Return the signed root at an interval's upper end, which allows for the downward bias.
+
+    It is exact for balanced normal groups, which pay for ``absorbed`` times their root in parameters.
+    """
+    left = max(n_groups - absorbed * np.sqrt(n_groups), 0.2 * n_groups)
+    ratio = special.chdtri(left, 1 - alpha / 2) / n_groups
+    return float(np.sqrt(n_groups * (ratio - 1 - np.log(ratio))))
+
+
 @dataclass(frozen=True, eq=False)
 class Profile:
     """The profile likelihood of a standard deviation, through a few points."""
@@ -27,6 +37,15 @@ class Profile:
     slopes: Array
     #: The likelihood-ratio statistic against the model without the effect.
     statistic: float
+    #: By how much the reported value's relative error exceeds that of the values here, which hold
+    #: at the means of any scale terms.
+    power: float
+
+    def end(self, root: float, reported: float, growth: float) -> float:
+        """Return the end of an interval for a ``reported`` value, which is ``growth`` times ours."""
+        value = np.float64(growth * self.at(root))
+        with np.errstate(over="ignore"):
+            return float(reported * (value / reported) ** self.power if reported else value)
 
     def at(self, root: float) -> float:
         """Return the value at which the signed root is ``root``; zero if it is above it there."""

@@ -178,6 +178,8 @@ def estimate(
     regularizer = Regularizer(penalties, solver.prior)
     if options.method == "adam":
         optimum, history = _adam(problem, options, start, regularizer)
+    if options.start_params is None and (again := problem.restarted(optimum, regularizer)):
+        return estimate(again, options, dependence)
     optimum = problem.settled(optimum)
     if penalized is None or not penalized.all():
         problem.refuse_perfect_fit(optimum)

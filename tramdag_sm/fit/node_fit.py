@@ -413,6 +413,10 @@ class NodeFit(NodeEstimate):
         count = self.n_clusters
         return BetweenGroups.of_sample(self.variance_of(gradients), count) if count else None
 
+    def orthogonal_to(self, likelihood: Any, tested: Array) -> slice:
+        """Return the parameters that a score test in a larger ``likelihood`` takes as known."""
+        return slice(0)
+
     def calibrated(
         self, test: ChiSquare, likelihood: Any, params: Array, tested: Array, of: Regularizer
     ) -> ChiSquare:

@@ -23,7 +23,7 @@ from tramdag_sm.node.structure import Structure
 from tramdag_sm.optimize.curvature import Covariance
 from tramdag_sm.optimize.newton import Geometry, Optimum
 from tramdag_sm.optimize.penalties import PenaltyPart
-from tramdag_sm.optimize.regularizer import Prior, Solver
+from tramdag_sm.optimize.regularizer import Prior, Regularizer, Solver
 from tramdag_sm.rows.dependence import Dependence, Products
 from tramdag_sm.rows.partitions.rows import PartitionedRows
 from tramdag_sm.rows.sample import Sample
@@ -205,6 +205,10 @@ class Problem(ABC):
         if isinstance(self.rows, Sample) and self.likelihood.has_independent_rows:
             return pilot_start(self.likelihood, self.structure.n_cells, self.geometry, prior, start)
         return self.known.get("pilot", start)
+
+    def restarted(self, optimum: Optimum, regularizer: Regularizer) -> "Problem | None":
+        """Return the problem with a start that is higher than ``optimum``, if one is found."""
+        return None
 
     def settled(self, optimum: Optimum) -> Optimum:
         """Return the solver's optimum as it is to be reported."""

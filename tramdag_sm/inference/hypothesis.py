@@ -75,7 +75,8 @@ class Hypothesis:
         """
         sums, tested = self._sums, self.tested
         border = sums.border.copy()
-        border[tested, tested] = 1e100  # infinite curvature holds them still
+        held = np.r_[tested, self.fit.orthogonal_to(self.likelihood, tested)]
+        border[held, held] = 1e100  # infinite curvature holds them still
         others = self.likelihood.geometry.inverse(replace(sums, border=border), self.params)
         directions = -others.dot(sums.border[:, tested])
         directions[tested] = np.eye(tested.size)

@@ -101,7 +101,7 @@ def maximize(
     params, sums = start, evaluate(start)
     if not np.isfinite(sums.loglik):
         raise ValueError("The likelihood is zero at the starting values; h must increase.")
-    iterations, settled = 0, False
+    iterations, cuts, settled = 0, 0, False
     while True:
         step = geometry.step(sums, params, fixed)
         small = step.decrement < tol
@@ -111,8 +111,9 @@ def maximize(
             params = params + step.direction
             break
         size = largest(params[sums.n_outer :])
-        if iterations >= maxiter or size > _DIVERGED:
-            reason = "iteration limit" if iterations >= maxiter else "diverging parameters"
+        # Where a noisy sum has lost its accuracy, every step is cut many times.
+        if iterations + cuts * bool(geometry.noise) >= maxiter or size > _DIVERGED:
+            reason = "diverging parameters" if size > _DIVERGED else "iteration limit"
             return Optimum(params, sums, step, small, "decrement" if small else reason, iterations)
         settled, length = small, 1.0
         # Near the optimum the gain is below the rounding error of the sum.
@@ -122,7 +123,7 @@ def maximize(
             trial_sums = evaluate(trial)
             if trial_sums.loglik - sums.loglik >= 1e-4 * length * step.decrement - noise:
                 break
-            length /= 2
+            length, cuts = length / 2, cuts + 1
             if length < 1e-12:
                 reason = "decrement" if small else "no step improves the likelihood"
                 return Optimum(params, sums, step, small, reason, iterations)

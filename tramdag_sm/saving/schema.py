@@ -175,7 +175,9 @@ SHARED_RECORDS = {
         "deviations:f2 terms:i1 absorbed:f1 complete_df:real",
         check=checks.between_groups,
     ),
-    "profile": stored(Profile, "values:f1 roots:f1 slopes:f1 statistic:real", check=checks.profile),
+    "profile": stored(
+        Profile, "values:f1 roots:f1 slopes:f1 statistic:real power:real", check=checks.profile
+    ),
     "components": stored(Components, "between:between_groups least_df:real profiles:[profile]"),
     "imputation": stored(
         ImputationReport,

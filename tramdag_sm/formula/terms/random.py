@@ -56,8 +56,8 @@ class RandomTerm:
         for factor in () if call.intercept else slopes.factors:
             if factor.levels is not None:
                 raise ValueError(
-                    f"{factor.name!r} is categorical, so {call.label} needs its intercept. Or give "
-                    "it a column of zeros and ones."
+                    f"{factor.name!r} is categorical, so {call.label} needs its intercept, with "
+                    "which it is the same model. Or give it columns of zeros and ones."
                 )
         matrix = slopes.matrix(table)
         low, high = matrix.min(axis=0), matrix.max(axis=0)

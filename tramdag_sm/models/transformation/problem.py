@@ -33,7 +33,9 @@ def _shift_orders_rows(params: Array, least: int, likelihood: FullLikelihood) ->
     shift = covariates.shift(likelihood.family.layout, params, slice(0, covariates.n_rows))
     order = np.lexsort((events.upper.t, events.upper.piece[0]))
     order = order if events.censored is None else order[~events.censored[order]]
-    vote = order.size >= 20 and bool((np.diff(shift[order]) > 0).mean() < 0.02)
+    vote = (
+        order.size >= 20 and bool((np.diff(shift[order]) > 0).mean() < 0.02) and np.ptp(shift) > 0
+    )
     return [vote] if covariates.n_rows >= least else []
 
 

@@ -77,7 +77,7 @@ def test_lm_is_lmer(case, key, formula):
     fixed = res.outcome_params.filter(regex=r"^\w+$")
     assert_allclose(fixed, [*reference["coef"].values(), scale], rtol=1e-5)
     for grouping, modes in reference["conditional_modes"].items():
-        found = res.random_effects.xs((grouping, "Intercept"))["estimate"] * scale
+        found = res.random_effects["estimate"][grouping]["Intercept"] * scale
         assert_allclose(found[:3], [mode["(Intercept)"] for mode in modes], rtol=1e-4)
 
 

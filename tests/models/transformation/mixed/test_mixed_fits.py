@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
-from tramdag_sm import Colr, Coxph, Lm, Multinom, Polr, TramDAG, pool
+from tramdag_sm import Colr, Coxph, Lm, Multinom, Polr, TramDAG, datasets, pool
 from tramdag_sm.saving.archive import unpack
 
 ORDINAL = "k ~ x + z + (1 | g)"
@@ -52,7 +52,8 @@ def test_a_variance_of_zero_is_a_result():
     assert res.converged
     assert (sd["estimate"], sd["lower"], sd["pvalue"]) == (0, 0, 1)
     # Without any spread between them, each group's loss is log(1 + 12 sd^2).
-    assert sd["upper"] == pytest.approx((np.expm1(3.841459 / 15) / 12) ** 0.5, rel=5e-3)
+    ratio = stats.chi2.ppf(0.025, 14) / 15
+    assert sd["upper"] == pytest.approx((np.expm1(ratio - 1 - np.log(ratio)) / 12) ** 0.5, rel=5e-3)
     assert res.llf == pytest.approx(plain.llf)
     assert res.bse["x"] == pytest.approx(plain.bse["x"])
     assert_allclose(res.predict(rows), plain.predict(rows), atol=1e-7)
@@ -63,9 +64,11 @@ def test_intervals_and_tests_of_a_variance_follow_the_profile(data):
     mixed, plain = Polr("b ~ x + (1 | g)", data), Polr("b ~ x", data).fit()
     res = mixed.fit()
     sd = res.variance_components.iloc[0]
-    for end in sd[["lower", "upper"]]:
+    # Twenty balanced normal groups would give the upper end this loss, as 19 df are left.
+    ratio = stats.chi2.ppf(0.025, 19) / 20
+    for end, loss in ((sd["lower"], 3.841), (sd["upper"], 20 * (ratio - 1 - np.log(ratio)))):
         best = optimize.minimize(lambda p, s=end: -mixed.loglike([p[0], s, p[1]]), plain.params)
-        assert 2 * (res.llf + best.fun) == pytest.approx(3.841, abs=0.01)
+        assert 2 * (res.llf + best.fun) == pytest.approx(loss, rel=0.015)
     pvalue = stats.chi2.sf(2 * (res.llf - plain.llf), 1) / 2
     assert sd["pvalue"] == pytest.approx(pvalue, rel=1e-3)
     assert res.compare_lr_test(plain)[1] == pytest.approx(pvalue)
@@ -81,8 +84,11 @@ def test_a_balanced_trial_of_groups_has_the_interval_of_their_means(data):
     smaller = Lm("y ~ 1 + (1 | g)", rows).fit()
     found = res.compare_lr_test(smaller), smaller.score_test("arm"), res.lr_test_terms().iloc[0, :2]
     assert_allclose([pvalue for _, pvalue, *_ in found], exact.pvalues["arm"], rtol=2e-3)
-    for pooled in (pool([res, res]), pool([res.effect("arm")] * 2)):
-        assert 10 < pooled.summary_frame()["df"].item() < 18
+    for one in (res, res.effect("arm")):  # Barnard and Rubin's rule, with nothing missing
+        df = one.summary_frame()["df"].iloc[0]
+        assert pool([one, one]).summary_frame()["df"].item() == pytest.approx(
+            df * (df + 1) / (df + 3)
+        )
 
 
 def test_frequency_weights_repeat_rows_and_sample_weights_groups(data):
@@ -126,6 +132,29 @@ def test_groups_of_one_row_beside_a_huge_one():
     res = Colr("y ~ x + (1 | g)", pd.DataFrame({"g": g, "x": x, "y": y})).fit()
     assert res.converged
     assert (abs(res.params.iloc[:2] - [1, 1.5]) < 3 * res.bse.iloc[:2]).all()
+
+
+def test_the_higher_of_two_maxima_is_found():
+    """The figures are lme4's. In the lower maximum, ``x`` takes its slope between the groups."""
+    rng, g = np.random.default_rng(0), np.arange(500) // 5
+    trait = rng.normal(size=100)[g]
+    rows = pd.DataFrame({"g": g, "x": trait + 0.2 * rng.normal(size=500)})
+    rows["y"] = 10 * trait + rng.normal(size=500)
+    assert Lm("y ~ x + (1 | g)", rows).fit().llf == pytest.approx(-995.206, abs=1e-3)
+    for terms in ("x", "cs(x)", "1"):
+        assert Colr(f"y ~ {terms} + (1 | g)", rows).fit().icc["estimate"].item() > 0.98
+    sleep = datasets.sleepstudy()
+    sleep["z"] = sleep.Days.where(sleep.index != 7, 999)
+    assert Lm("Reaction ~ Days + (z | Subject)", sleep).fit().llf == pytest.approx(
+        -880.72, abs=0.01
+    )
+
+
+def test_the_origin_of_a_scale_term_changes_no_test():
+    rows, formula = datasets.sleepstudy(), "Reaction ~ Days + (1 | Subject) | year"
+    res = Lm(formula, rows.assign(year=rows.Days + 2010)).fit()
+    plain = Lm("Reaction ~ Days | Days", rows).fit()
+    assert res.variance_components["statistic"].item() == pytest.approx(2 * (res.llf - plain.llf))
 
 
 def test_a_smooth_term_finds_its_curve_within_groups():
@@ -176,6 +205,11 @@ def test_a_file_holds_no_group_unless_it_holds_the_rows(data, reload, path):
         (lambda d: Polr(ORDINAL, d.assign(g=1)), "one group"),
         (lambda d: Polr(ORDINAL, d.assign(g=d.index)), "one row"),
         (lambda d: Polr(ORDINAL, d.assign(k=d.g % 3)), "same in all rows"),
+        (lambda d: Lm("y ~ x + (x | g)", d.groupby("g").head(2)), "no more rows than"),
+        (
+            lambda d: Polr(ORDINAL, d.assign(g=d.g.astype(str) + d.s.map({"a": "", "b": " "}))),
+            "spaces",
+        ),
         (lambda d: Polr("k ~ z + (z | g)", d), "no slope"),
         (lambda d: Polr("k ~ x + (1 | g) + (x | g)", d), "same groups"),
         (lambda d: Polr("k ~ x + (1 | ward)", d), "ward"),

@@ -16,6 +16,7 @@ from tramdag_sm.models.transformation.partial.structure import PartialStructure
 from tramdag_sm.node.likelihood import Likelihood
 from tramdag_sm.optimize.regularizer import Prior, Regularizer
 from tramdag_sm.optimize.sums import VALUE
+from tramdag_sm.rows.groups import group_codes, is_nested
 
 
 def _least_squares(design: Any, target: Array) -> Array:
@@ -93,6 +94,12 @@ def check_nested(full: Any, restricted: Any) -> None:
     not_nested = f"{small.formula!r} is not nested in {large.formula!r}"
     for names, grouping in _random_pairs(small) - _random_pairs(large):
         raise ValueError(f"{not_nested}, which lacks its random {listing(names)} by {grouping!r}.")
+    for name in small.predictors.groups:
+        codes = [
+            group_codes([fit.require_rows("").sample.table[name]]) for fit in (full, restricted)
+        ]
+        if not (is_nested(*codes) and is_nested(*codes[::-1])):
+            raise ValueError(f"{not_nested}, whose groups of {name!r} are others.")
     if isinstance(large, PartialStructure):
         if not _contains_shift(full, restricted):
             raise ValueError(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.outcome import Outcome
@@ -14,7 +15,7 @@ from tramdag_sm.models.transformation.structure import TramStructure
 from tramdag_sm.node.predictors import MAX_PARAMS, Predictors
 from tramdag_sm.rows.groups import first_rows, is_nested
 from tramdag_sm.rows.sample import Sample
-from tramdag_sm.rows.table import refuse_stray_spellings, seen_levels
+from tramdag_sm.rows.table import is_number, refuse_stray_spellings, seen_levels
 
 
 def _varying(groups: Array, *columns: Array) -> int:
@@ -41,7 +42,7 @@ class Census:
         """Count in one partition."""
         table, terms = part.table, predictors.random
         for name in predictors.groups:
-            if getattr(table[name], "dtype", None) == np.dtype(object):
+            if not (is_number(table[name]) or isinstance(table[name], pd.Categorical)):
                 refuse_stray_spellings(seen_levels(table[name])[0], name)
         codes, response = predictors.group_codes(table), outcome.response(table)
         pairs, chain = list(zip(codes, terms, strict=True)), chain_of(codes)
@@ -81,6 +82,12 @@ class Census:
                 raise ValueError(
                     f"Every group of {term.grouping!r} has one row, so its effect cannot be told "
                     "from the row's own noise. Drop the term."
+                )
+            if count * len(term.effects) >= nobs:
+                raise ValueError(
+                    f"The groups of {term.grouping!r} have no more rows than their "
+                    f"{len(term.effects)} effects, which so cannot be told from the rows' own noise. "
+                    f"Keep only (1 | {term.grouping})."
                 )
             if not outcomes:
                 raise ValueError(

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import linalg
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.fit.components import Components, Profile, boundary_pvalue
+from tramdag_sm.fit.components import Components, boundary_pvalue, upper_root
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.satterthwaite import BetweenGroups
 from tramdag_sm.fit.wald import ChiSquare, critical_value, wald_frame
@@ -31,9 +31,10 @@ _COLUMNS = ["estimate", "std_err", "lower", "upper"]
 
 
 class _Effect(NamedTuple):
-    """A random effect, by its place among all, and its term's first place and size."""
+    """A random effect, by its term, its place among all, and its term's first place and size."""
 
     label: str
+    term: int
     place: int
     first: int
     size: int
@@ -61,6 +62,12 @@ class MixedFit(TramFit):
             return super().t_df
         return min(self._between[1], (self.n_clusters or np.inf) - 1.0)
 
+    def orthogonal_to(self, likelihood: Any, tested: Array) -> slice:
+        """Few groups make the observed information between shifts and variances mere noise."""
+        layout = likelihood.family.layout
+        is_shift = self.cov_type == "nonrobust" and tested.max() < layout.n_shift
+        return layout.random if is_shift else slice(0)
+
     def calibrated(
         self, test: ChiSquare, likelihood: Any, params: Array, tested: Array, of: Regularizer
     ) -> ChiSquare:
@@ -85,20 +92,25 @@ class MixedFit(TramFit):
 
     def _effects(self) -> Iterator[_Effect]:
         first = 0
-        for term in self.structure.predictors.random:
+        for j, term in enumerate(self.structure.predictors.random):
+            size = len(term.effects)
             for k, effect in enumerate(term.effects):
-                yield _Effect(f"{effect} | {term.grouping}", first + k, first, len(term.effects))
-            first += len(term.effects)
+                yield _Effect(f"{effect} | {term.grouping}", j, first + k, first, size)
+            first += size
 
     @cached_property
     def _to_columns(self) -> Array:
         return linalg.block_diag(*(term.to_columns for term in self.structure.predictors.random))
 
+    def _growth(self, params: Array) -> float:
+        """Return the factor from the means of the scale terms to their zero."""
+        coordinates, layout = self.structure.coordinates, self.structure.family.layout
+        return coordinates.growth(coordinates.to_public(params)[layout.n_shift : layout.n_outer])
+
     def _root(self, params: Array) -> Array:
         """Return a root of the covariance of the reported effects."""
-        coordinates = self.structure.coordinates
-        internal = coordinates.to_public(params)[: coordinates.spread.size] * coordinates.spread
-        return self._to_columns @ self.structure.family.layout.cholesky(internal)
+        factor = self.structure.family.layout.cholesky(params)
+        return self._growth(params) * self._to_columns @ factor
 
     def _with_gradients(self, function: Any) -> tuple[Array, Array]:
         """Evaluate a ``function`` of `_root`, and differentiate it from one side of any boundary."""
@@ -122,11 +134,13 @@ class MixedFit(TramFit):
     def components(self) -> Components:
         if self.known_components is not None:
             return self.known_components
-        gradients, profiles = self._sds[1], []
-        plain = np.sqrt(np.abs((gradients @ self.inverse.dot(gradients.T)).diagonal()))
-        errors = np.column_stack([plain, self._errors(gradients)])
-        for _, k, first, size in self._effects() if self.report["converged"] else ():
-            profiles.append(profile_of(self, self._to_columns[k], first, size, errors[k]))
+        reported, profiles = self._sds[1] / self._growth(self.params), []
+        own = reported * (np.arange(self.params.size) < self.structure.family.layout.n_shift)
+        plain = np.sqrt(np.abs((own @ self.inverse.dot(own.T)).diagonal()))
+        errors = np.column_stack([plain, self._errors(own), self._errors(reported)])
+        for _, term, k, first, size in self._effects() if self.report["converged"] else ():
+            reach = self._upper_root(0.05, term) + 0.2
+            profiles.append(profile_of(self, self._to_columns[k], first, size, errors[k], reach))
         return Components(*self._between, profiles)
 
     def without_rows(self) -> NodeFit:
@@ -143,19 +157,27 @@ class MixedFit(TramFit):
             and self.pooling is None
             and known is not None
             and len(known.between.deviations) == self.params.size
+            and known.between.absorbed.size == self.structure.n_groups.size
             and len(known.profiles) == len(self._to_columns) * self.report["converged"]
         )
 
+    def _upper_root(self, alpha: float, term: int) -> float:
+        return upper_root(alpha, self.structure.n_groups[term], self._between[0].absorbed[term])
+
+    def _sd_interval(self, effect: _Effect, alpha: float) -> list[float]:
+        profile, sd = self.components.profiles[effect.place], self._sds[0][effect.place]
+        roots = -critical_value(alpha), self._upper_root(alpha, effect.term)
+        return [profile.end(root, sd, self._growth(self.params)) for root in roots]
+
     def _sd_rows(self, alpha: float) -> Iterator[tuple[str, list[float]]]:
-        (sds, gradients), z = self._sds, critical_value(alpha)
-        errors, profiles = self._errors(gradients), self.components.profiles
-        for label, k, _, size in self._effects():
-            row = [sds[k], errors[k] if sds[k] else np.nan, *[np.nan] * 4]
-            if profiles:
-                profile: Profile = profiles[k]
-                row[2:4] = profile.at(-z), profile.at(z)
-                row[4:] = profile.statistic, boundary_pvalue(profile.statistic, size)
-            yield f"sd({label})", row
+        sds, errors = self._sds[0], self._errors(self._sds[1])
+        for effect in self._effects():
+            row = [sds[k := effect.place], errors[k] if sds[k] else np.nan, *[np.nan] * 4]
+            if self.components.profiles:
+                statistic = self.components.profiles[k].statistic
+                pvalue = boundary_pvalue(statistic, effect.size)
+                row[2:] = *self._sd_interval(effect, alpha), statistic, pvalue
+            yield f"sd({effect.label})", row
 
     def _correlation_rows(self, alpha: float) -> Iterator[tuple[str, list[float]]]:
         """Their intervals are Wald's on Fisher's scale; at the boundary, the whole range."""
@@ -207,9 +229,9 @@ class MixedFit(TramFit):
         (values, gradients), z = self._with_gradients(correlations), critical_value(alpha)
         errors = np.where(values > 0, self._errors(gradients), np.nan)
         ends = np.array(bounded_interval(values, errors, 0.0, 1.0, z)).T
-        for k in range(len(kept) * bool(profiles := self.components.profiles)):
+        for k in range(len(kept) * bool(self.components.profiles)):
             if shared[k].sum() == 1:  # it follows one standard deviation, given the others
-                sds = np.array([profiles[firsts[kept[k]]].at(side) for side in (-z, z)])
+                sds = np.array(self._sd_interval([*self._effects()][firsts[kept[k]]], alpha))
                 rest = noise + np.square(np.delete(self._sds[0][firsts[kept]], k)).sum()
                 ends[k] = 1 - rest / (sds**2 + rest)
         return pd.DataFrame(

@@ -18,16 +18,22 @@ from tramdag_sm.fit.wald import ChiSquare
 from tramdag_sm.models.transformation.kernels.groups import LOADING, SHIFT
 from tramdag_sm.models.transformation.mixed.curvature import row_design
 from tramdag_sm.models.transformation.mixed.likelihood import MixedLikelihood
+from tramdag_sm.node.covariates import Layout
 from tramdag_sm.optimize.curvature import damped_inverse, whitening
 from tramdag_sm.optimize.penalties import Penalties
 from tramdag_sm.rows.dependence import scale_rows, sum_rows
 
 
-def _design(likelihood: MixedLikelihood) -> sparse.csr_array:
+def shift_places(layout: Layout) -> Array:
+    """Return the places of the shift's coefficients, among which those of the variances lie."""
+    return np.delete(np.arange(layout.n_shift), layout.random)
+
+
+def working_design(likelihood: MixedLikelihood) -> sparse.csr_array:
     """Return the shift's columns and the strata's indicators, for the grouping's rows."""
     rows, family, stratum = likelihood.rows, likelihood.family, likelihood.covariates.stratum
     is_shift = np.arange(LOADING + rows.n_variables)[None] == SHIFT
-    columns = rows.entries.chained(is_shift, rows.n_params)[:, : family.layout.first_random]
+    columns = rows.entries.chained(is_shift, rows.n_params)[:, shift_places(family.layout)]
     codes = 0 * likelihood.owners if stratum is None else stratum[likelihood.owners]
     strata = sum_rows(sparse.identity(codes.size), codes, len(family.transformation.baselines)).T
     return sparse.csr_array(sparse.hstack([columns, strata]))
@@ -38,7 +44,7 @@ def _working_sums(params: Array, likelihood: MixedLikelihood) -> dict[Any, Any]:
     mode, grouping = likelihood.require_mode(params), likelihood.grouping
     curvature, curves = mode.curvature, mode.curves[:, SHIFT]
     columns = np.asarray(likelihood.covariates.random)[grouping.position.argsort()]
-    x, z = _design(likelihood), row_design(grouping, columns[:, likelihood.owners])
+    x, z = working_design(likelihood), row_design(grouping, columns[:, likelihood.owners])
     weighted = scale_rows(curves, row_design(grouping, mode.state.loadings))
     with_x, with_z = (weighted.T @ x).toarray(), sparse.csr_array(z.T @ weighted)
     moves, weighted = curvature.solve(with_x), scale_rows(curves, x)
@@ -61,13 +67,13 @@ def _working_sums(params: Array, likelihood: MixedLikelihood) -> dict[Any, Any]:
 
 
 def _working_model(
-    likelihood: Any, params: Array, p: int, penalties: Penalties | None, within: float
+    likelihood: Any, params: Array, places: Array, penalties: Penalties | None, within: float
 ) -> tuple[BetweenGroups, Array, Array]:
-    """Return how ``p`` columns and the levels vary by group; their information and covariance."""
+    """Return how ``places`` and the levels vary by group; their information and covariance."""
     found = likelihood.reduce(partial(_working_sums, params))
     information = found.pop("information")
     if penalties is not None:
-        information[:p, :p] += penalties.matrix[:p, :p]
+        information[: places.size, : places.size] += penalties.matrix[np.ix_(places, places)]
     covariance, parts = damped_inverse(information)[0], []
     for total, squares, pulls in found.values():
         white, count, size = whitening(total), len(total), len(covariance)
@@ -85,10 +91,10 @@ def calibrated(
     test: ChiSquare, larger: Any, params: Array, tested: Array, penalties: Penalties | None
 ) -> ChiSquare:
     """Allow for the groups, if the ``tested`` parameters of the ``larger`` model are shifts."""
-    if tested.max() >= (p := larger.family.layout.first_random) or larger.varying is not None:
+    if not np.isin(tested, places := shift_places(larger.family.layout)).all():
         return test
-    between, _, covariance = _working_model(larger, params, p, penalties, np.inf)
-    rows = np.eye(len(covariance))[tested]
+    between, _, covariance = _working_model(larger, params, places, penalties, np.inf)
+    rows = np.eye(len(covariance))[places.searchsorted(tested)]
     return between.along(rows).calibrated(test, rows @ covariance @ rows.T)
 
 
@@ -97,13 +103,12 @@ def between_groups(fit: NodeFit) -> tuple[BetweenGroups, float]:
     structure: Any = fit.structure
     p, within = structure.family.layout.first_random, max(fit.counts.nobs - fit.df_spent, 1.0)
     between, information, covariance = _working_model(
-        fit.require_problem("").likelihood, fit.params, p, fit.penalties, within
+        fit.require_problem("").likelihood, fit.params, np.arange(p), fit.penalties, within
     )
     # The level at the columns' means is the one that the groups alone inform.
     levels = np.eye(len(covariance))
     levels[p:, :p] = information[p:, :p] / information.diagonal()[p:, None]
     levels = levels[[*(k for k in structure.linear_places if k < p), *range(p, len(levels))]]
     least = between.along(levels).df((levels @ covariance * levels).sum(axis=1)).min()
-    n_curves = structure.predictors.n_curves
-    lifts = [np.ones((n_curves * baseline.size, 1)) for baseline in structure.baselines]
-    return between.along(linalg.block_diag(np.eye(structure.n_outer, p), *lifts)), float(least)
+    lifts = structure.by_stratum(np.eye(len(structure.baselines)))
+    return between.along(linalg.block_diag(np.eye(structure.n_outer, p), lifts)), float(least)

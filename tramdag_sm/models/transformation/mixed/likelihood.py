@@ -25,7 +25,7 @@ from tramdag_sm.optimize.sums import INFORMATION, SCORE, VALUE, Sums
 from tramdag_sm.rows.dependence import sum_rows
 from tramdag_sm.rows.groups import renumbered
 
-_ROUGH_MODE = 0.02  # what a last step may gain, if the mode only places the nodes
+ROUGH_MODE = 0.02  # what a last step may gain, if the mode only places the nodes
 _MOST_DIFFERENCES = 200  # of Laplace's score, each of which costs a third of a Newton step
 
 
@@ -136,9 +136,9 @@ class MixedLikelihood(FullLikelihood):
         with np.errstate(all="ignore"):
             return Mode.find(self.rows.at(params), self.grouping, tol)
 
-    def require_mode(self, params: Array) -> Mode:
+    def require_mode(self, params: Array, tol: float = laplace.MODE_TOLERANCE) -> Mode:
         """As `mode`, but raise if there is none."""
-        if (mode := self.mode(params)) is None:
+        if (mode := self.mode(params, tol)) is None:
             raise ValueError(
                 "Some outcome is impossible under the model, so its group has no effect."
             )
@@ -152,7 +152,7 @@ class MixedLikelihood(FullLikelihood):
     def integral(self, params: Array, order: int, exact: Iterable[int] = ()) -> Integral | None:
         """Integrate. Laplace's information is exact for the variances, and the places ``exact``."""
         by_quadrature = self.grouping.takes_quadrature
-        mode = self.mode(params, _ROUGH_MODE if by_quadrature else laplace.MODE_TOLERANCE)
+        mode = self.mode(params, ROUGH_MODE if by_quadrature else laplace.MODE_TOLERANCE)
         if mode is None or by_quadrature:
             return mode and quadrature.integrate(mode, order)
         with np.errstate(all="ignore"):

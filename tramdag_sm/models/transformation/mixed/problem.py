@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.errors import listing
 from tramdag_sm.models.transformation.likelihood.geometry import MonotoneGeometry
 from tramdag_sm.models.transformation.mixed.geometry import MixedGeometry, MixedMixtureGeometry
 from tramdag_sm.models.transformation.mixed.likelihood import (
@@ -16,12 +17,13 @@ from tramdag_sm.models.transformation.mixed.likelihood import (
     signs_of,
     with_random_effects_alone,
 )
+from tramdag_sm.models.transformation.mixed.restart import second_start
 from tramdag_sm.models.transformation.mixed.structure import MixedStructure
 from tramdag_sm.models.transformation.problem import TramProblem
 from tramdag_sm.models.transformation.solver import PriorSolver
 from tramdag_sm.optimize.curvature import whitening
 from tramdag_sm.optimize.newton import Optimum, maximize
-from tramdag_sm.optimize.regularizer import Prior, Solver, with_prior
+from tramdag_sm.optimize.regularizer import Prior, Regularizer, Solver, with_prior
 from tramdag_sm.optimize.sums import VALUE, Sums
 
 _SHARES = 0.02, 0.85  # the least and the most of the latent variance that a start gives the groups
@@ -67,6 +69,25 @@ class MixedProblem(TramProblem):
     """See the base classes."""
 
     structure: MixedStructure
+    #: A point that is higher than the maximum to which the usual start leads.
+    higher: Array | None = None
+
+    def start(self) -> Array:
+        return super().start() if self.higher is None else self.higher.copy()
+
+    def restarted(self, optimum: Optimum, regularizer: Regularizer) -> "MixedProblem | None":
+        if self.higher is not None or not optimum.converged:
+            return None
+        if (start := second_start(self, optimum.params, regularizer.penalties)) is None:
+            return None
+        evaluate, options = self.likelihood.evaluate, {"maxiter": 30, "tol": 1e-3}
+        try:
+            found = regularizer.maximize(evaluate, self.geometry, start, **options)
+        except ValueError:  # some row is impossible there
+            return None
+        height = optimum.sums.loglik - regularizer.cost(optimum.params)
+        is_higher = regularizer.objective(found) > height + 1e-3 + self.geometry.noise
+        return replace(self, higher=found.params) if is_higher else None
 
     @cached_property
     def geometry(self) -> Any:
@@ -89,6 +110,8 @@ class MixedProblem(TramProblem):
 
         That fit's latent variance is the total, so the model given the groups is a multiple of it.
         """
+        if self.higher is not None:
+            return start
         family = self.structure.family
         layout, params, variance = family.layout, start.copy(), family.link.variance
         params[layout.random], held = 0.0, np.r_[layout.random, self.geometry.scale]
@@ -105,6 +128,11 @@ class MixedProblem(TramProblem):
         offset = np.zeros(params.size)
         offset[layout.n_outer :] = self.likelihood.mean_offset
         return (params + offset) / np.sqrt(1 - shares.sum()) - offset
+
+    def strong_parents(self, optimum: Optimum) -> str:
+        return listing(
+            dict.fromkeys([*self.structure.predictors.variables, *self.structure.predictors.groups])
+        )
 
     def settled(self, optimum: Optimum) -> Optimum:
         """Make the standard deviations positive or exactly zero, and the information exact."""

@@ -16,8 +16,9 @@ from tramdag_sm.fit.components import Profile
 from tramdag_sm.models.transformation.fit import TramFit
 from tramdag_sm.optimize.newton import Optimum
 
-_REACH = 2.6  # of the signed root, after which the profile is extrapolated
+_REACH = 2.2  # of the signed root, after which the profile is extrapolated
 _MOST_POINTS = 12
+_TOLERANCE = 0.02  # of the decrement, which is then added
 _PRECISE = 25.0  # standard errors from zero, beyond which the profile is normal in the logarithm
 _KICK = 0.1  # a standard deviation of zero is stationary, so a refit starts beside it
 
@@ -32,8 +33,12 @@ class _Profiler:
 
     def __init__(self, fit: TramFit, direction: Array, first: int, size: int) -> None:
         layout, own = fit.structure.family.layout, slice(first, first + size)
-        likelihood, self._regularizer, params = fit.along_reported_axes()
-        self._geometry, self._objective = fit.require_problem("").geometry, fit.objective
+        problem, self._regularizer, params = fit.require_problem(""), fit.regularizer, fit.params
+        likelihood, self._geometry, self._objective = (
+            problem.likelihood,
+            problem.geometry,
+            fit.objective,
+        )
         self.unit, rotation = np.linalg.norm(direction), np.eye(sum(layout.effects))
         rotation[own, own] = np.linalg.qr(direction[own, None], "complete")[0].T
         self._evaluate = (
@@ -48,14 +53,15 @@ class _Profiler:
         self.place = self._column[0]
 
     def _refit(self, start: Array, held: Array, value: float) -> tuple[Optimum, float]:
-        """Return the best fit with some parameters at ``value``, and twice its loss."""
+        """Return about the best fit with some parameters at ``value``, and twice its loss."""
         start = start.copy()
         start[self._diagonal] += _KICK * (np.abs(start[self._diagonal]) < 1e-3)
         start[held] = value
         found = self._regularizer.maximize(
-            self._evaluate, self._geometry, start, fixed=held, tol=1e-6
+            self._evaluate, self._geometry, start, fixed=held, tol=_TOLERANCE
         )
-        return found, max(2 * (self._objective - self._regularizer.objective(found)), 0.0)
+        loss = 2 * (self._objective - self._regularizer.objective(found)) - found.step.decrement
+        return found, max(loss, 0.0)
 
     def statistic(self) -> float:
         """Compare the fit with the best one that lacks the effect."""
@@ -64,9 +70,9 @@ class _Profiler:
     def points(
         self, side: float, error: float, reach: float
     ) -> Iterator[tuple[float, float, float]]:
-        """Walk away from the estimate by about one ``error`` at a time, until the root's ``reach``."""
-        params, root = self.params, 0.0
-        value, step = params[self.place], min(error, 1 + params[self.place] / 2)
+        """Walk away from the estimate in about two steps, until the root's ``reach``."""
+        params, root, stride = self.params, 0.0, reach / 1.8
+        value, step = params[self.place], min(stride * error, 1 + params[self.place] / 2)
         for _ in range(_MOST_POINTS):
             if root >= reach or (side < 0 and not value):
                 return
@@ -75,24 +81,29 @@ class _Profiler:
             if not found.converged or np.sqrt(loss) <= root:
                 step *= 2
                 continue
-            params, root = found.params, np.sqrt(loss)
-            slope = max(-side * found.sums.score[self.place] / root, 0.0)
-            yield value, side * root, slope
-            step = min(reach / 2.4 / max(slope, 1e-9), 2 * step, 1 + value)
+            params, root = found.params + found.step.direction, np.sqrt(loss)
+            slope = found.sums.moved(params, found.params).score[self.place]
+            yield value, side * root, (slope := max(-side * slope / root, 0.0))
+            step = min(stride / max(slope, 1e-9), 2 * step, 1 + value)
 
 
-def profile_of(fit: TramFit, direction: Array, first: int, size: int, errors: Array) -> Profile:
-    """Profile an effect, given its standard deviation's model-based and reported ``errors``."""
+def profile_of(
+    fit: TramFit, direction: Array, first: int, size: int, errors: Array, reach: float
+) -> Profile:
+    """Profile an effect, up to the root ``reach`` above its estimate.
+
+    The ``errors`` of its standard deviation, in the internal units, are the model-based one, the
+    fit's, and the fit's with that of the scale terms' origin.
+    """
     profiler = _Profiler(fit, direction, first, size)
     estimate, error = profiler.params[profiler.place], errors[0] / profiler.unit
     # Under a robust covariance the ratio is chi-squared after scaling by the design effect.
     shrink = errors[0] / errors[1] if estimate > error and errors[1] > 0 else 1.0
     points = [(estimate, 0.0, 1 / error)]
     if estimate < _PRECISE * error:
-        below, above = ([*profiler.points(side, error, _REACH / shrink)] for side in (-1, 1))
-        points = [*below[::-1], *points, *above]
+        below = [*profiler.points(-1, error, _REACH / shrink)]
+        points = [*below[::-1], *points, *profiler.points(1, error, reach / shrink)]
     values, roots, slopes = np.transpose(points)
-    statistic = profiler.statistic() * shrink**2
-    return Profile(
-        values * profiler.unit, roots * shrink, slopes * shrink / profiler.unit, statistic
-    )
+    power = errors[2] / errors[1] if estimate and errors[1] > 0 else 1.0
+    statistic, slopes = profiler.statistic() * shrink**2, slopes * shrink / profiler.unit
+    return Profile(values * profiler.unit, roots * shrink, slopes, statistic, power)

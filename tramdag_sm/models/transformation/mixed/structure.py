@@ -48,6 +48,11 @@ class MixedStructure(TramStructure):
         params[layout.random] = np.equal(*layout.random_entries) * self.kind.sign * variance**0.5
         return params
 
+    def by_stratum(self, values: Array) -> Array:
+        """Repeat a row for each stratum, once for each of its baseline's parameters."""
+        sizes = [self.predictors.n_curves * baseline.size for baseline in self.baselines]
+        return values.repeat(sizes, axis=0)
+
     def distribution(
         self, covariates: Covariates, params: Array, layout: Layout | None = None
     ) -> AveragedConditional:
