@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from tramdag_sm import Colr, Coxph, Lm, Multinom, Polr, TramDAG, datasets, pool
+from tramdag_sm.models.transformation.mixed import likelihood
 from tramdag_sm.saving.archive import unpack
 
 ORDINAL = "k ~ x + z + (1 | g)"
@@ -164,6 +165,16 @@ def test_a_smooth_term_finds_its_curve_within_groups():
     res, at = Colr("y ~ cs(x) + (1 | g)", rows).fit(), np.array([-1.5, 0, 1.5])
     assert_allclose(res.shift_curve("x", at).iloc[:, 0], -2 * np.sin(at), atol=0.3)
     assert res.variance_components["estimate"].item() == pytest.approx(2, abs=0.4)
+
+
+def test_rows_in_blocks_give_the_same_fit(data, monkeypatch):
+    def fit():
+        return Colr("y | s ~ x + (1 | g/h)", data, sample_weights="w").fit()
+
+    whole = fit()
+    monkeypatch.setattr(likelihood, "_PART", 50)
+    assert_same(blocked := fit(), whole)
+    assert_allclose(blocked.pvalues, whole.pvalues, atol=1e-5)
 
 
 def test_dask_gives_the_fit_in_memory(data):

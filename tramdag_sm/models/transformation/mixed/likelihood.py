@@ -1,22 +1,22 @@
 """The likelihood of rows in groups, with their random effects integrated out."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from tramdag_sm.arrays import Array
+from tramdag_sm.arrays import Array, Result
 from tramdag_sm.models.transformation.baseline.transformation import Family
 from tramdag_sm.models.transformation.kernels.groups import SHIFT, add_score
 from tramdag_sm.models.transformation.kernels.pieces import OPEN_BELOW
 from tramdag_sm.models.transformation.likelihood.full import FullLikelihood
 from tramdag_sm.models.transformation.mixed import laplace, quadrature
 from tramdag_sm.models.transformation.mixed.geometry import MixedGeometry
-from tramdag_sm.models.transformation.mixed.grouping import Grouping
+from tramdag_sm.models.transformation.mixed.grouping import Grouping, chain_of
 from tramdag_sm.models.transformation.mixed.modes import Mode
 from tramdag_sm.models.transformation.mixed.quadrature import Integral
 from tramdag_sm.models.transformation.mixed.rows import Rows, Varying
@@ -24,7 +24,10 @@ from tramdag_sm.node.covariates import Layout
 from tramdag_sm.optimize.sums import INFORMATION, SCORE, VALUE, Sums
 from tramdag_sm.rows.dependence import sum_rows
 from tramdag_sm.rows.groups import renumbered
+from tramdag_sm.rows.partitions.passes import merge
+from tramdag_sm.threads import row_blocks, thread_map
 
+_PART = 25_000  # rows
 ROUGH_MODE = 0.02  # what a last step may gain, if the mode only places the nodes
 _MOST_DIFFERENCES = 200  # of Laplace's score, each of which costs a third of a Newton step
 
@@ -87,6 +90,24 @@ class MixedLikelihood(FullLikelihood):
     @property
     def variances(self) -> slice:
         return self.family.layout.random
+
+    @cached_property
+    def _parts(self) -> list["MixedLikelihood"]:
+        """Blocks of whole groups that fit in the processor's cache; none if one will do."""
+        n_rows = self.covariates.n_rows
+        if (
+            n_rows <= _PART
+            or self.varying
+            or len(chain := chain_of([*self.groups])) < len(self.groups)
+        ):
+            return []
+        ends = np.bincount(outer := self.groups[chain[0]]).cumsum()
+        cuts = ends[ends.searchsorted([block.stop for block in row_blocks(n_rows, _PART)])]
+        blocks = np.split(outer.argsort(kind="stable"), np.unique(cuts)[:-1])
+        return [self.take(rows) for rows in blocks] if len(blocks) > 1 else []
+
+    def reduce(self, function: Callable[["MixedLikelihood"], Result]) -> Result:
+        return reduce(merge, thread_map(function, self._parts or [self]))
 
     @cached_property
     def _sources(self) -> Array:
@@ -177,12 +198,14 @@ class MixedLikelihood(FullLikelihood):
         return sums
 
     def evaluate(self, params: Array, order: int = INFORMATION) -> Sums:
-        return self._sums(self.integral(params, order), order)
+        return self.reduce(lambda part: part._sums(part.integral(params, order), order))
 
     def exact_sums(self, params: Array) -> Sums:
         """With more parameters than the limit, Laplace's is exact for the leading ones."""
         exact = range(min(params.size, _MOST_DIFFERENCES))
-        return self._sums(self.integral(params, INFORMATION, exact), INFORMATION)
+        return self.reduce(
+            lambda part: part._sums(part.integral(params, INFORMATION, exact), INFORMATION)
+        )
 
     def completed(self, params: Array, random: np.random.Generator | None = None) -> Array:
         """Make the reported standard deviations positive."""
