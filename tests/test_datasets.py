@@ -10,6 +10,7 @@ from scipy.special import logit
 from tramdag_sm import datasets
 
 SHAPES = {"birthwt": (189, 10), "gbsg2": (686, 10), "cps1985": (534, 11), "wine": (72, 6)}
+LONGITUDINAL = {"sleepstudy": ("Subject", 18, 180), "toenail": ("ID", 294, 1908)}
 SIMULATORS = [datasets.vaca, datasets.triangle, datasets.carefl, datasets.stroke]
 
 
@@ -26,6 +27,12 @@ def test_bundled_frames_are_complete_and_fresh(name):
 def test_bundled_frames_equal_an_independent_export(name, shared):
     expected = pd.read_csv(shared / "data" / f"{name}.csv")
     pd.testing.assert_frame_equal(getattr(datasets, name)().astype(expected.dtypes), expected)
+
+
+@pytest.mark.parametrize("name", LONGITUDINAL)
+def test_grouped_frames_have_the_published_sizes(name):
+    frame, (column, *sizes) = getattr(datasets, name)(), LONGITUDINAL[name]
+    assert [frame[column].nunique(), len(frame.dropna())] == sizes
 
 
 def test_birthwt_gives_the_glm_of_r():

@@ -74,3 +74,6 @@ births["lwt"] = births["lwt"].mask(lost[0] < np.where(births["bwt"] < 2800, 0.5,
 births["race"] = births["race"].mask(lost[1] < 0.15)
 pooled = TramDAG(["smoke ~ age + C(race)", "bwt ~ age + lwt * smoke + C(race)"])
 save(pooled.fit(births, missing="impute").plot_imputations()[0], "imputations")
+
+slopes = Colr("Reaction ~ Days + (Days | Subject)", datasets.sleepstudy()).fit()
+save(slopes.plot_random_effects(effect="Days"), "caterpillar")

@@ -50,6 +50,8 @@ def files(rows, tmp_path_factory):
         (Lm("y ~ x", rows).fit_bayes("laplace", draws=200, rng=0), True),
         (Coxph("Competing(time, g) | t ~ x", rows, censored="a").fit(cov_type="HC0"), True),
         (TramDAG(["t ~ x", "Competing(time, g, censored='a') ~ t"]).fit(rows), False),
+        (Colr("y ~ t + (x | site) | u", rows).fit(), True),
+        (TramDAG(["t ~ x", "k ~ t + (1 | site) + (1 | g)"]).fit(rows), False),
         (Colr("y ~ t + cs(x)", gappy, missing="impute").fit(imputations=2), True),
         (
             TramDAG(["t ~ x", Polr("k ~ t + x")]).fit(

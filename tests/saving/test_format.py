@@ -37,6 +37,8 @@ FLATTENED = {
 REBUILT = {
     "transformation": "family coordinates",
     "partial_likelihood": "family coordinates outlived",
+    "mixed": "family coordinates",
+    "mixed_kind": "choice",
     "multinomial": "coordinates",
     "expression": "columns scope",
     "margin": "coefficients",
@@ -248,6 +250,25 @@ def answers_of_a_pooled_fit(results):
 def test_pooled_files_of_format_6_open(name):
     folder = FIXTURES.with_name("format_6")
     assert_recorded(answers_of_a_pooled_fit(load(folder / f"{name}.tram")), folder, name, rtol=1e-6)
+
+
+def answers_of_format_7(name, results):
+    """Tests, variances and an effect under random effects; with the rows, the groups' own."""
+    rows, node = datasets.sleepstudy(), getattr(results, "nodes", {"Reaction": results})["Reaction"]
+    effect = results.effect("Reaction <= 300", "Days", values=(0, 9), population=rows)
+    found = {
+        "table": node.summary_frame()[["estimate", "std_err", "df"]].to_numpy().tolist(),
+        "variances": node.variance_components.fillna(0).to_numpy().tolist(),
+        "effect": effect.summary_frame()[["estimate", "std_err", "df"]].to_numpy().tolist(),
+    }
+    return found | ({"own": node.random_effects.to_numpy().tolist()} if "rows" in name else {})
+
+
+@pytest.mark.parametrize("name", ["slopes", "crossed_with_rows", "dag"])
+def test_files_of_format_7_open(name):
+    folder = FIXTURES.with_name("format_7")
+    found = answers_of_format_7(name, load(folder / f"{name}.tram"))
+    assert_recorded(found, folder, name, rtol=1e-5)
 
 
 def test_a_file_of_format_1_knows_its_rows_and_asks_for_their_clusters():

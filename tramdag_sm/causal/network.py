@@ -157,7 +157,8 @@ class Network(Generic[Estimate]):
         if self.pooling is None:
             if self.is_robust or not self.groupings:
                 return None
-            found = (self.nodes[key].between_groups(g) for key, g in gradients.items())
+            fits: Any = self.nodes
+            found = (fits[key].between_groups(g) for key, g in gradients.items())
             of_groups = [between for between in found if between is not None]
             return BetweenGroups.joined(of_groups) if of_groups else None
         parts = [self._pooling(key).between.along(g) for key, g in gradients.items()]

@@ -20,7 +20,7 @@ def boundary_pvalue(statistic: float, df: float) -> float:
 def upper_root(alpha: float, n_groups: float, absorbed: float) -> float:
     """Return the signed root at an interval's upper end, which allows for the downward bias.
 
-    It is exact for balanced normal groups, which pay for ``absorbed`` times their root in parameters.
+    It is exact for balanced normal groups. ``absorbed`` is as in `BetweenGroups`.
     """
     left = max(n_groups - absorbed * np.sqrt(n_groups), 0.2 * n_groups)
     ratio = special.chdtri(left, 1 - alpha / 2) / n_groups
@@ -42,7 +42,7 @@ class Profile:
     power: float
 
     def end(self, root: float, reported: float, growth: float) -> float:
-        """Return the end of an interval for a ``reported`` value, which is ``growth`` times ours."""
+        """Return an interval's end for a ``reported`` value, which is ``growth`` times ours."""
         value = np.float64(growth * self.at(root))
         with np.errstate(over="ignore"):
             return float(reported * (value / reported) ** self.power if reported else value)

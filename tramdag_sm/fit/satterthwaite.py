@@ -26,7 +26,7 @@ class BetweenGroups:
     #: Estimates by columns. The squares of one term's columns add up to its part of an estimate's
     #: variance, over the root of its effective number of groups.
     deviations: Array
-    #: Each column's term; and for each term, the parameters that its groups pay for, over that root.
+    #: Each column's term; and by term, the parameters that its groups pay for, over that root.
     terms: Array
     absorbed: Array
     #: The degrees of freedom within groups.
@@ -79,7 +79,7 @@ class BetweenGroups:
     def calibrated(self, test: ChiSquare, covariance: Array) -> ChiSquare:
         """Refer a likelihood ratio or a score to F, which is exact for balanced normal groups."""
         _, df, kept = self._joint(covariance)
-        share = test.statistic * kept / df  # over the effective number of groups
+        share = float(test.statistic * kept / df)  # over the effective number of groups
         ratio = np.expm1(min(share, 700)) if test.method == "LR" else share / max(1 - share, 1e-3)
         tail = float(special.fdtrc(test.df, df, ratio * df / test.df))
         return Calibrated(test.statistic, test.df, test.method, max(tail, test.pvalue))

@@ -37,7 +37,7 @@ class ChiSquare:
 
     def allowing_for(self, t_df: float) -> "ChiSquare":
         """Return Hotelling's form of a Wald test whose covariance has ``t_df`` df."""
-        if np.isinf(t_df):
+        if np.isinf(t_df) or not self.df:
             return self
         left = t_df - self.df + 1
         statistic = self.statistic / self.df * left / t_df if left > 0 else np.nan

@@ -123,9 +123,9 @@ def draw_imputations(
     """Learn from ``sample``, and complete it, or else the ``further`` rows."""
     for node in (node for node in specifications.values() if node.formula.random):
         raise ValueError(
-            f"Imputation takes the rows one by one, and the random effects of {node.formula.text!r} "
-            "tie them together. Rows that lack only the outcome can be dropped without bias; "
-            "otherwise impute with another package, and `pool` the fits."
+            f"Imputation takes the rows one by one, and the random effects of "
+            f"{node.formula.text!r} tie them together. Rows that lack only the outcome can be "
+            "dropped without bias; otherwise impute with another package, and `pool` the fits."
         )
     if roles.episodes.are_unlinked(sample.frame, sample.positions):
         raise ValueError(

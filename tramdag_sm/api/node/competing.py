@@ -202,7 +202,8 @@ class CompetingResults(EffectMethods, ResultsBase):
             On the rows' index, with a level of columns for several causes and for several times.
         """
         network = given_groups(self.network, conditional, intervals=False)
-        request = CompetingRequest.read(network.structures[self._name], which, at, cause)
+        structure: Any = network.structures[self._name]
+        request = CompetingRequest.read(structure, which, at, cause)
         problem = network.fit(self._name).problem
         return predict_rows(request, network.params[self._name], problem, exog, offset)
 
@@ -233,7 +234,8 @@ class CompetingResults(EffectMethods, ResultsBase):
         Predictions
         """
         network = given_groups(self.network, conditional)
-        request = CompetingRequest.read(network.structures[self._name], which, at, cause)
+        structure: Any = network.structures[self._name]
+        request = CompetingRequest.read(structure, which, at, cause)
         return predict_causes(network, request, exog, offset, average, agg_weights)
 
     def loglikeobs(self, exog: Any = None, offset: Any = None) -> pd.Series:

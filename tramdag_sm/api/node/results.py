@@ -217,8 +217,8 @@ class NodeResults(
     def loglikeobs(self, exog: Any = None, offset: Any = None) -> pd.Series:
         """Return each row's log score, unweighted; by default the fitted rows'.
 
-        Point masses and censored rows score their probability, other rows their density. With random
-        effects, the rows of a group share its joint score equally.
+        Point masses and censored rows score their probability, other rows their density. With
+        random effects, the rows of a group share its joint score equally.
         """
         return log_scores(self.node, exog, offset)
 

@@ -1,7 +1,7 @@
 """The entry to the family: learning a transformation model from its rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -47,7 +47,8 @@ _MOST_SLOPES = MAX_CELLS // 8  # events times coefficients, of which a fit holds
 class TramKind(Preset):
     """See the base classes."""
 
-    problem_class, fit_class = TramProblem, TramFit
+    problem_class: ClassVar[Any] = TramProblem
+    fit_class: ClassVar[Any] = TramFit
     request_class = TramRequest
 
     def for_rounded(self) -> "TramKind":
@@ -183,8 +184,8 @@ class MixedKind(TramKind):
         table, predictors = sample.table, survey.predictors
         if sample.repeats is not None and survey.subject in predictors.groups:
             raise ValueError(
-                f"With subject={survey.subject!r}, `freq_weights` count people, and each would need "
-                "random effects of their own. Repeat those people, or give `sample_weights`."
+                f"With subject={survey.subject!r}, `freq_weights` count people, and each would "
+                "need random effects of their own. Repeat those people, or give `sample_weights`."
             )
         response, stratum = survey.outcome.response(table), predictors.strata.codes(table)
         plain: Any = self._structure_or_reason(survey, response, stratum, sample.repeats)

@@ -5,7 +5,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def data():
-    """Twenty groups ``g`` of twelve rows. Those of ``h`` lie within them, and ``c`` crosses both."""
+    """Twenty groups ``g`` of twelve rows. Within them lie ``h``, and ``c`` crosses both."""
     rng, n = np.random.default_rng(0), 240
     g, h, c = np.arange(n) // 12, np.arange(n) // 4, rng.integers(8, size=n)
     x, u, z = rng.normal(2, 1, n), rng.uniform(size=n), rng.normal(size=20)[g]

@@ -2,7 +2,7 @@
 
 The mean of F(u + b) is F(W(u, t)) for an increasing function W. So the averaged model is again a
 transformation model with the same link, whose latent value is W. It is read from a table in
-asinh(u / sqrt(1 + t)) and log t, to about eight digits. The table's rows are made when first needed.
+asinh(u / sqrt(1 + t)) and log t, to about eight digits. Its rows are made when first needed.
 """
 
 from functools import cache

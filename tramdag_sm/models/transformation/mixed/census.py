@@ -31,7 +31,7 @@ class Census:
     n_groups: Array
     #: Terms by terms: the partitions in which a group of one spans several of the other's.
     spanning: Array
-    #: The rows whose outcome is not that of their group's first; and by effect, whose column is not.
+    #: The rows whose outcome differs from their group's first; and by effect, whose column does.
     outcomes: Array
     columns: Array
     #: The effects outside the chain, which Laplace's approximation holds in a dense matrix.
@@ -86,13 +86,13 @@ class Census:
             if count * len(term.effects) >= nobs:
                 raise ValueError(
                     f"The groups of {term.grouping!r} have no more rows than their "
-                    f"{len(term.effects)} effects, which so cannot be told from the rows' own noise. "
-                    f"Keep only (1 | {term.grouping})."
+                    f"{len(term.effects)} effects, so those cannot be told from the rows' own "
+                    f"noise. Keep only (1 | {term.grouping})."
                 )
             if not outcomes:
                 raise ValueError(
-                    f"{name!r} is the same in all rows of each {term.grouping!r}, so their variance "
-                    "is infinite. Fit one row for each group, without the term."
+                    f"{name!r} is the same in all rows of each {term.grouping!r}, so their "
+                    "variance is infinite. Fit one row for each group, without the term."
                 )
             if term.intercept and not own[1:].all():
                 raise ValueError(

@@ -5,6 +5,7 @@ crossed levels is dense. So the inverse of H is R R' + Y S Y', with sparse R and
 """
 
 from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class Curvature:
 
     def __init__(self, grouping: Grouping, loadings: Array, curves: Array) -> None:
         self.grouping, self._loadings, self._curves = grouping, loadings, curves
-        depth, pivots, multipliers = grouping.depth, [], []
+        depth, pivots, multipliers = grouping.depth, list[Array](), list[Array]()
         products = (loadings[:depth] * curves)[:, None] * loadings[:depth]
         for k, starts in reversed([*enumerate([*grouping.children, grouping.firsts[-1]])]):
             products, power = (
@@ -121,7 +122,9 @@ class Curvature:
         for k in range(depth):
             roots[k, : k + 1] = self.root_of(k, variables[k])
         entries = np.ascontiguousarray(np.einsum("jli,kli->jki", roots, roots))
-        for j, k in zip(*np.triu_indices(len(variables) * self.grouping.is_crossed), strict=True):
+        for j, k in combinations_with_replacement(
+            range(len(variables) * self.grouping.is_crossed), 2
+        ):
             add_quadratic_forms(
                 _parts(self._outer), self._middle, variables[j], variables[k], entries[j, k]
             )

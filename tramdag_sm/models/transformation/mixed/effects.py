@@ -7,7 +7,7 @@ the parameters' errors do to the prediction (Booth and Hobert 1998).
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ from tramdag_sm.formula.namespace import Namespace
 from tramdag_sm.formula.terms.design import Block, Design
 from tramdag_sm.formula.terms.random import RandomTerm
 from tramdag_sm.models.transformation.fit import TramFit
+from tramdag_sm.models.transformation.mixed.likelihood import MixedLikelihood
 from tramdag_sm.models.transformation.mixed.quadrature import posterior_moments
 from tramdag_sm.models.transformation.mixed.structure import MixedStructure
 from tramdag_sm.models.transformation.problem import TramProblem
@@ -39,12 +40,12 @@ class GroupEffects:
 
     def __init__(self, structure: MixedStructure, params: Array, part: Sample) -> None:
         self.structure, self.params, self.part = structure, params, part
-        self.likelihood: Any = structure.fitted_likelihood(part)
+        self.likelihood = cast(MixedLikelihood, structure.fitted_likelihood(part))
         self.grouping, self.mode = self.likelihood.grouping, self.likelihood.require_mode(params)
         self.factor = structure.family.layout.cholesky(params)
 
     def terms(self) -> Iterator[tuple[RandomTerm, slice, Array, Array]]:
-        """Yield each term, its effects, its variables (effects by groups) and a row of each group."""
+        """Yield each term, its effects, its variables (effects by groups) and each group's row."""
         grouping, first = self.grouping, 0
         for term in self.structure.predictors.random:
             own = slice(first, first := first + len(term.effects))
@@ -58,7 +59,7 @@ class GroupEffects:
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:
-        """The variables' posterior means, and the covariance of each row's: levels twice by rows."""
+        """As `posterior_moments`, or their normal approximation."""
         if self.grouping.takes_quadrature:
             return posterior_moments(self.mode)
         return self.mode.values, self._normal_covariances * self.grouping.powers[
@@ -198,8 +199,8 @@ class _JointCovariance(Covariance):
         )
         if self._order.size > MAX_GIVEN:
             raise ValueError(
-                f"Intervals with `conditional=True` allow {MAX_GIVEN:,} effects of groups, and there "
-                f"are {self._order.size:,}. `predict` and `random_effects` have no such limit."
+                f"Intervals with `conditional=True` allow {MAX_GIVEN:,} effects of groups, and "
+                f"there are {self._order.size:,}. `predict` and `random_effects` have no limit."
             )
         own = vectors[first:stop][self._order.argsort()]
         pulled = effects.jacobian.T @ own
@@ -261,10 +262,10 @@ def given_groups(fit: Any) -> NodeFit:
         n_shift=predictors.layout.n_shift,
     )
     plain = TramStructure(**{f.name: getattr(structure, f.name) for f in fields(TramStructure)})
-    given = plain.with_predictors(predictors, coordinates)
+    given: Any = plain.with_predictors(predictors, coordinates)
     covariance = _JointCovariance(fit, effects, places)
     return _GivenGroups(
-        given,  # type: ignore[arg-type]
+        given,
         with_groups(fit.params, effects.values[places]),
         fit.loglik,
         covariance,
@@ -277,7 +278,7 @@ def given_groups(fit: Any) -> NodeFit:
         fit.n_clusters,
         problem=TramProblem(
             problem.specification, given, problem.rows, given.fitted_likelihood(problem.sample)
-        ),  # type: ignore[arg-type]
+        ),
         known_cohort=fit.cohort,
         least_df=fit.t_df,
     )

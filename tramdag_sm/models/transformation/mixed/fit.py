@@ -113,7 +113,7 @@ class MixedFit(TramFit):
         return self._growth(params) * self._to_columns @ factor
 
     def _with_gradients(self, function: Any) -> tuple[Array, Array]:
-        """Evaluate a ``function`` of `_root`, and differentiate it from one side of any boundary."""
+        """Evaluate a ``function`` of `_root`, and differentiate it from one side."""
         layout = self.structure.family.layout
         with np.errstate(divide="ignore", invalid="ignore"):
             values = function(self._root(self.params))
@@ -213,7 +213,7 @@ class MixedFit(TramFit):
         return frame
 
     def icc_frame(self, alpha: float) -> pd.DataFrame:
-        """Tabulate the latent correlation of two rows of a group, where slopes' columns are zero."""
+        """Tabulate the latent correlation of two rows of a group, at zero in any slopes."""
         structure, terms = self.structure, self.structure.predictors.random
         noise, firsts = (
             structure.family.link.variance,

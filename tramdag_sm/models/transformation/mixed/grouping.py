@@ -59,11 +59,11 @@ class Grouping:
         weights: Array | None,
         sampling: Array | None,
     ) -> "Grouping":
-        """Arrange terms with so many ``effects``. ``sampling`` is that factor of the ``weights``."""
+        """Arrange terms with so many ``effects``. ``sampling`` is a factor of ``weights``."""
         chain = chain_of(groupings)
         terms = chain + [k for k in range(len(groupings)) if k not in chain]
         order = np.lexsort([groupings[k] for k in reversed(chain)])
-        codes, powers, firsts = [], [], [0, *accumulate(effects)]
+        codes, powers, firsts = list[Array](), list[Array](), [0, *accumulate(effects)]
         for k in terms:
             own = groupings[k][order]
             own = np.append(0, np.cumsum(own[1:] != own[:-1])) if k in chain else own
@@ -129,7 +129,7 @@ class Grouping:
     def crossings(self) -> tuple[Array, Array, Array]:
         """The pairs of a variable and a crossed one that share a row, as a sparse matrix's entries.
 
-        Returns each pair's place, by level, crossed level and row; the columns; and the rows' starts.
+        Returns each pair's place, by level, crossed level and row; the columns; and the row starts.
         """
         start = self.offsets[self.depth]
         pairs = self.variables[:, None] * self.size + self.variables[self.depth :]

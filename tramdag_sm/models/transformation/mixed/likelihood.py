@@ -92,7 +92,7 @@ class MixedLikelihood(FullLikelihood):
         return self.family.layout.random
 
     @cached_property
-    def _parts(self) -> list["MixedLikelihood"]:
+    def _whole_groups(self) -> list["MixedLikelihood"]:
         """Blocks of whole groups that fit in the processor's cache; none if one will do."""
         n_rows = self.covariates.n_rows
         if (
@@ -107,7 +107,7 @@ class MixedLikelihood(FullLikelihood):
         return [self.take(rows) for rows in blocks] if len(blocks) > 1 else []
 
     def reduce(self, function: Callable[["MixedLikelihood"], Result]) -> Result:
-        return reduce(merge, thread_map(function, self._parts or [self]))
+        return reduce(merge, thread_map(function, self._whole_groups or [self]))
 
     @cached_property
     def _sources(self) -> Array:
@@ -174,8 +174,10 @@ class MixedLikelihood(FullLikelihood):
         """Integrate. Laplace's information is exact for the variances, and the places ``exact``."""
         by_quadrature = self.grouping.takes_quadrature
         mode = self.mode(params, ROUGH_MODE if by_quadrature else laplace.MODE_TOLERANCE)
-        if mode is None or by_quadrature:
-            return mode and quadrature.integrate(mode, order)
+        if mode is None:
+            return None
+        if by_quadrature:
+            return quadrature.integrate(mode, order)
         with np.errstate(all="ignore"):
             found = laplace.approximate(mode, order)
             if order < INFORMATION:

@@ -29,7 +29,7 @@ class Mode:
     def find(
         cls, state: State, grouping: Grouping, tol: float, start: Array | None = None
     ) -> "Mode | None":
-        """Take Newton's steps in each unit until none gains ``tol``; None if rows are impossible."""
+        """Take Newton's steps in each unit until none gains ``tol``; None if impossible."""
         powers, loadings, unit = grouping.powers, state.loadings, grouping.unit_of_variable
 
         def at(values: Array) -> tuple[Array, Array, Array]:

@@ -31,7 +31,7 @@ _ZERO = 1e-7  # a gain in twice the log-likelihood, below which a standard devia
 _LARGE, _INACCURATE = 3.0, 3e-2  # a standard deviation, and an error of a rule that matters
 
 
-def _group_moments(params: Array, likelihood: MixedLikelihood) -> dict[int, tuple[Array, ...]]:
+def _group_moments(params: Array, likelihood: MixedLikelihood) -> dict[int, Any]:
     """For each term, sum what the groups' scores say of its variance when that is taken as zero."""
     (slopes,), curves = likelihood.independent.shift_derivatives(params)
     effects, found = likelihood.family.layout.effects, {}

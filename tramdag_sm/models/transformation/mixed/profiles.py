@@ -45,7 +45,7 @@ class _Profiler:
             likelihood.mapped(partial(_rotated, rotation)) if size > 1 else likelihood
         ).evaluate
         factor, self.params = rotation @ layout.cholesky(params), params.copy()
-        upper = np.linalg.qr(factor[own, own].T, "r")
+        upper = np.linalg.qr(factor[own, own].T)[1]
         factor[own, own] = upper.T * np.where(upper.diagonal() < 0, -1.0, 1.0)
         self.params[layout.random] = factor[layout.random_entries]
         places, (effect, variable) = np.arange(params.size)[layout.random], layout.random_entries

@@ -1,8 +1,8 @@
 """Adaptive Gauss-Hermite quadrature over nested random effects, with an order for each unit.
 
 The nodes follow the normal approximation to the posterior. A rule is checked by two identities:
-the slope of the log posterior has mean zero, and its covariance with the variable is -1. A unit that
-misses either gets more nodes. So the likelihood is accurate wherever it is evaluated.
+the slope of the log posterior has mean zero, and its covariance with the variable is -1. A unit
+that misses either gets more nodes. So the likelihood is accurate wherever it is evaluated.
 
 The score is the posterior mean of the score given the effects. The information is the mean
 information, less the variance of that score (Louis 1982).

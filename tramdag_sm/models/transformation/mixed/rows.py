@@ -21,14 +21,14 @@ class Entries(NamedTuple):
     """How the parameters enter each row's channels, as in ``kernels.groups``."""
 
     values: Array
-    index: Array
+    places: Array
     channel: Array
 
     def chained(self, slopes: Array, size: int) -> sparse.csr_array:
         """Turn derivatives in the channels into those in ``size`` parameters, row by row."""
         data, (n_rows, width) = self.values * slopes[:, self.channel], self.values.shape
         starts = np.arange(n_rows + 1) * width
-        return sparse.csr_array((data.ravel(), self.index.ravel(), starts), (n_rows, size))
+        return sparse.csr_array((data.ravel(), self.places.ravel(), starts), (n_rows, size))
 
 
 class Varying(NamedTuple):
@@ -75,7 +75,7 @@ def _entries(
         index += varying.size * (index >= layout.n_outer)
     return Entries(
         np.hstack([part.values for part in parts]),
-        np.hstack([np.broadcast_to(p.index, p.values.shape) for p in parts], dtype=np.int32),
+        np.hstack([np.broadcast_to(p.places, p.values.shape) for p in parts], dtype=np.int32),
         np.concatenate([part.channel for part in parts]),
     )
 

@@ -26,7 +26,7 @@ _CELLS = 2_000_000  # rows times draws at once
 class MixedStructure(TramStructure):
     """It holds no group's label. Its distributions average over the random effects."""
 
-    #: Each term's number of groups; and terms by terms, whether one's groups lie within the other's.
+    #: Each term's number of groups; and terms by terms, whether one is nested in the other.
     n_groups: Array
     nesting: Array
 

@@ -6,9 +6,8 @@ from tramdag_sm.errors import listing
 from tramdag_sm.models.transformation.mixed.grouping import MAX_DEPTH
 from tramdag_sm.models.transformation.mixed.structure import MixedStructure
 
-_FEW_ROWS = (
-    8  # for each effect of a group, below which Laplace's approximation to coarse rows fails
-)
+#: Rows for each effect of a group, below which Laplace's approximation to coarse rows is biased.
+_FEW_ROWS = 8
 
 
 def _is_normal(structure: MixedStructure) -> bool:
@@ -28,7 +27,7 @@ def _method(structure: MixedStructure) -> str:
 def method_notes(
     structure: MixedStructure, zeros: Sequence[str], cov_type: str, t_df: float
 ) -> list[str]:
-    """Say what the coefficients mean, how the model was fitted, and which variances are ``zeros``."""
+    """Say what the coefficients mean, how they were fitted, and which variances are ``zeros``."""
     counts = {
         t.grouping: n for t, n in zip(structure.predictors.random, structure.n_groups, strict=True)
     }
@@ -42,15 +41,15 @@ def method_notes(
     ]
     if cov_type == "nonrobust":
         notes.append(
-            "Tests and intervals use t with Satterthwaite's degrees of freedom, lowered to allow for "
-            "the bias of maximum-likelihood variances."
+            "Tests and intervals use t with Satterthwaite's degrees of freedom, lowered to allow "
+            "for the bias of maximum-likelihood variances."
         )
     elif cov_type != "jackknife":
         notes.append(f"Tests and intervals use t with {t_df:.3g} degrees of freedom.")
     if zeros:
         notes.append(
-            f"The variance of {listing(zeros)} is estimated as zero: the groups differ no more than "
-            "chance would make them. Its interval shows how large it could be."
+            f"The variance of {listing(zeros)} is estimated as zero: the groups differ no more "
+            "than chance would make them. Its interval shows how large it could be."
         )
     return notes
 
