@@ -13,8 +13,8 @@ from scipy import stats
 from statsmodels.regression.linear_model import WLS
 
 from tramdag_sm import BoxCox, Colr, Lm, Polr, TramDAG
+from tramdag_sm.node import likelihood
 from tramdag_sm.threads import row_blocks
-from tramdag_sm.variance import units
 from tramdag_sm.variance.units import SignFlips
 
 CLUSTER = {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}
@@ -91,7 +91,7 @@ def test_clusters_may_span_blocks_of_rows(monkeypatch):
     model = Polr("k ~ cs(x)", clustered(3))
     expected = model.fit(**CLUSTER).smooth_table()
     for size in (7, 50):
-        monkeypatch.setattr(units, "row_blocks", lambda n, size=size: row_blocks(n, size))
+        monkeypatch.setattr(likelihood, "row_blocks", lambda n, _, size=size: row_blocks(n, size))
         assert_allclose(model.fit(**CLUSTER).smooth_table(), expected, 1e-6)
 
 

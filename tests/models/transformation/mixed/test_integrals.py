@@ -69,12 +69,19 @@ def ordinal_logs(res, rows, effects):
 
 
 def root_of(sds, correlation):
-    return np.linalg.cholesky(np.outer(sds, sds) * [[1, correlation], [correlation, 1]])
+    return np.diag(sds) @ [[1, 0], [correlation, np.sqrt(max(1 - correlation**2, 0))]]
 
 
-def test_a_correlated_slope(data):
+@pytest.mark.parametrize("is_singular", [True, False])
+def test_a_correlated_slope(data, is_singular):
+    if not is_singular:
+        rng = np.random.default_rng(0)
+        levels, slopes = rng.normal(0, [[2], [1.5]], (2, 20))[:, data.g]
+        latent = levels + slopes * (data.x - 2) + rng.logistic(size=len(data))
+        data = data.assign(k=np.digitize(latent, [-2, 0, 2]), x=data.x - 1.5)
     res, total = Polr("k ~ x + (x | g)", data).fit(), 0.0
     *sds, correlation = res.variance_components["estimate"]
+    assert (abs(correlation) > 0.99) == is_singular
     effects = np.tensordot(root_of(sds, correlation), np.meshgrid(GRID, GRID), 1)
     for group, rows in data.groupby("g"):
         logs = ordinal_logs(res, rows, effects[0] + np.multiply.outer(rows.x.values, effects[1]))
