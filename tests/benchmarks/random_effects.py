@@ -145,5 +145,47 @@ def hard_designs():
     report_coverage("30 groups that do not differ", np.full(30, 10), 0.0)
 
 
+def mean_and_error(values, form):
+    return f"{np.mean(values):{form}} ± {np.std(values) / len(values) ** 0.5:{form}}"
+
+
+def levels():
+    """False alarms at 5%, for a term within twelve groups and one between them."""
+    rng, g, found = np.random.default_rng(0), np.arange(12).repeat(15), defaultdict(list)
+    for _ in trange(SETS, leave=False):
+        rows = skewed(rng, np.full(12, 15), 1.0)
+        rows = rows.assign(within=rng.normal(size=g.size), between=rng.normal(size=12)[g])
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            small = Colr("y ~ x + t + z + (1 | g)", rows).fit()
+            for term in ("within", "between"):
+                large = Colr(f"y ~ x + t + z + {term} + (1 | g)", rows).fit()
+                ratio, score = large.compare_lr_test(small)[1], small.score_test(term).pvalue
+                found[term].append([large.pvalues[term], ratio, score])
+    table = [
+        [term, *(mean_and_error(p < 0.05, ".1%") for p in np.array(pvalues).T)]
+        for term, pvalues in found.items()
+    ]
+    print_table(table, ["Term", "t", "Likelihood ratio", "Score"])
+
+
+def laplace():
+    """The bias of Laplace's approximation: a binary outcome in 300 groups, which cross 20."""
+    rng, table = np.random.default_rng(0), []
+    for size, sd, level in [(2, 1, 0), (4, 1, 0), (8, 1, 0), (8, 2.5, -4)]:
+        g, found = np.arange(300).repeat(size), []
+        for _ in trange(200, leave=False):
+            c, x = rng.integers(20, size=g.size), rng.normal(size=g.size)
+            latent = level + x + rng.normal(0, sd, 300)[g] + rng.normal(0, 0.5, 20)[c]
+            rows = pd.DataFrame({"g": g, "c": c, "x": x, "y": latent > rng.logistic(size=g.size)})
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                res = Polr("y ~ x + (1 | g) + (1 | c)", rows).fit()
+            found.append([res.params["x"], res.params["sd(Intercept | g)"] / sd])
+        biases = (mean_and_error(ratios - 1, ".1%") for ratios in np.array(found).T)
+        table.append([str(size), str(sd), str(level), *biases])
+    print_table(table, ["Rows", "Standard deviation", "Intercept", "Coefficient", "Its estimate"])
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, [speed, growth, coverage, hard_designs])
+    run_sections(__doc__, [speed, growth, coverage, hard_designs, levels, laplace])
