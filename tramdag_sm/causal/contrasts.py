@@ -100,6 +100,8 @@ class Levels:
     #: Of an augmented estimator: its answers and then the model's, for a test of their difference.
     with_model: Estimates | None = None
     confounding: Confounding | None = None
+    #: The groupings within which the g-formula compared rows, in words.
+    within: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +167,7 @@ class EffectQuery:
             f"Estimand: {what} {comparison.words}{self._whom}. A causal reading assumes {assumed}."
         )
 
-    def _headings(self, estimator: str, doubts: Sequence[str]) -> Headings:
+    def _headings(self, found: Levels, doubts: Sequence[str]) -> Headings:
         """Word the titles and headers of the tables."""
         contrast, comparison, measure = (
             self.options.contrast,
@@ -180,8 +182,9 @@ class EffectQuery:
             treatment += f" ({comparison.versus([(1, 0)])[0]})"
         else:
             labels = comparison.name, comparison.versus(self.pairs)
-        fixed = self.fixed * (estimator == "model")
-        notes = [f"{_ESTIMATES[estimator]}{self._whom}.", *doubts]
+        fixed = self.fixed * (found.estimator == "model")
+        within = f" within the groups of {found.within}" * bool(found.within)
+        notes = [f"{_ESTIMATES[found.estimator]}{within}{self._whom}.", *doubts]
         notes += (
             [f"The coefficient of {in_words(fixed)} was fixed, not estimated."] if fixed else []
         )
@@ -337,7 +340,7 @@ class EffectQuery:
         findings = Findings(
             contrasts,
             replace(levels, index=self._index(self.scenario_labels), scale=scale),
-            headings=self._headings(found.estimator, doubts),
+            headings=self._headings(found, doubts),
             notes=[*notes, method + f" They {rows}." * self._depends_on_rows],
             estimator=found.estimator,
             n_groups=None if population.labels is None else len(population.labels),

@@ -20,6 +20,7 @@ from tramdag_sm.causal.weighting.levels import weighted_levels
 from tramdag_sm.causal.weighting.positivity import allow_for_gaps
 from tramdag_sm.causal.weighting.widening import with_errors
 from tramdag_sm.causal.weighting.working import WorkingKinds
+from tramdag_sm.causal.within_groups import within_groups
 from tramdag_sm.errors import ModelNeeded, literal, warn
 from tramdag_sm.fit.cohort import weighing
 from tramdag_sm.fit.node_fit import NodeFit
@@ -211,8 +212,11 @@ def estimate_levels(query: EffectQuery, uncertainty: Uncertainty, kinds: Working
         f". The doubly robust estimator is not used, because {reason}. The estimate is "
         "consistent only if the model is correctly specified."
     )
-    query, levels = _model_levels(query, uncertainty, kinds)
+    adjusted, groups, remarks = within_groups(query)
+    kept, levels = _model_levels(adjusted, replace(uncertainty, network=adjusted.network), kinds)
+    if query.among:
+        query = replace(query, estimand=replace(query.estimand, groups=kept.estimand.groups))
     if is_unexpected:
         warn(f"{note} Pass estimator='model' to accept that.", UserWarning)
     estimates, warnings = allow_for_gaps(query, levels.estimates, kinds, uncertainty)
-    return replace(levels, estimates=estimates, notes=[note, *warnings])
+    return replace(levels, estimates=estimates, notes=[note, *remarks, *warnings], within=groups)

@@ -42,7 +42,7 @@ class Groups:
 
     def splits(self, treatment: str) -> bool:
         """Whether the treatment varies within the groups, and is not assigned to whole ones."""
-        return not is_nested(self.codes, factorize(self.sample.table[treatment])[0])
+        return not is_nested(self.codes, factorize(self.sample.column(treatment))[0])
 
     def _counts(self, shares: Array) -> Array:
         """Add up ``shares``, which are rows by arms, to the groups' weighted numbers of rows."""
