@@ -37,6 +37,8 @@ class Design(NamedTuple):
     #: What the last row's outcome adds to the log odds of treatment.
     feedback: float = 0.0
     slope_sd: float = 0.0
+    #: Whether a random third of the groups gets a third arm, whose effect is asked for.
+    has_whole_arm: bool = False
 
 
 DESIGNS = {
@@ -49,6 +51,7 @@ DESIGNS = {
     "Censored, 100 groups of 6": Design("censored", 100, 6),
     "A dose, 300 pairs": Design("normal", 300, 2, 0.7, is_dose=True),
     "A random slope, 100 groups of 6": Design("normal", 100, 6, slope_sd=0.5),
+    "An arm of whole groups, 100 groups of 6": Design("normal", 100, 6, has_whole_arm=True),
     **{f"Weak ({s}), 300 pairs": Design("normal", 300, 2, s) for s in (0.3, 0.7)},
     "Unconfounded, 300 pairs": Design("normal", 300, 2, correlation=0.0),
     **{f"Weak ({s}), 100 groups of 6": Design("normal", 100, 6, s) for s in (0.4, 0.8)},
@@ -69,22 +72,25 @@ def draw(design, rng):
         lean = design.spread * own + (x[k] - r * own / 2) / 2 + design.feedback * last
         t[k] = lean + rng.normal(size=lean.size) if design.is_dose else rng.logistic(lean) > 0
         last = untreated[k] + gain * t[k]
+    if design.has_whole_arm:
+        t[:, ::3] = 2
     seen, is_censored = SEEN[design.outcome], design.outcome == "censored"
     asked = SEEN["binary"] if is_censored else seen
     y, end = seen(untreated + gain * t), rng.exponential(6, shape) if is_censored else np.inf
     columns = {"y": np.minimum(y, end), "d": y <= end, "t": t, "x": x, "g": np.indices(shape)[1]}
     rows = pd.DataFrame({name: column.ravel() for name, column in columns.items()})
-    return rows, asked(untreated + gain) - asked(untreated)
+    return rows, asked(untreated + gain * (1 + design.has_whole_arm)) - asked(untreated)
 
 
 def study(design):
     rng, found = np.random.default_rng(0), []
     truth = draw(design._replace(groups=4_000_000 // design.size), rng)[1].mean()
     response, outcome = ("Surv(y, d)", "y > 1") if design.outcome == "censored" else ("y", "y")
-    formula = f"{response} ~ t + x + ({'t' if design.slope_sd else 1} | g)"
+    term, values = ("C(t)", (0, 2)) if design.has_whole_arm else ("t", (0, 1))
+    formula = f"{response} ~ {term} + x + ({'t' if design.slope_sd else 1} | g)"
     for _ in range(SETS):
         res = MODELS[design.outcome](formula, draw(design, rng)[0]).fit()
-        both = [res.effect(outcome, "t", values=(0, 1), estimator=k) for k in ("auto", "model")]
+        both = [res.effect(outcome, "t", values=values, estimator=k) for k in ("auto", "model")]
         cells = [
             (e.estimate / truth - 1, np.prod(np.subtract(e.conf_int(), truth)) < 0) for e in both
         ]

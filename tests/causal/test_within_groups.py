@@ -163,8 +163,80 @@ def test_the_model_answers_where_groups_cannot_confound(treatment):
     pd.testing.assert_frame_equal(res.effect("t").summary_frame(), expected)
 
 
+def test_an_arm_of_whole_groups_is_compared_between_groups():
+    rows = cohort(600)
+    is_whole = rows.g % 3 == 0
+    rows = rows.assign(arm=np.where(is_whole, 2, rows.t), y=rows.y + is_whole * (2 - rows.t / 2))
+    effect = Lm("y ~ C(arm) + x + (1 | g)", rows).fit().effect("arm")
+    assert_allclose(effect.estimate, [0.5, 2], atol=0.3)
+    assert_allclose(
+        effect.estimate.iloc[0], fixed_effects("y ~ I(arm == 1) + x", rows).params.iloc[1], 1e-4
+    )
+
+
+def test_a_mediator_is_compared_within_groups_that_were_randomised_whole():
+    rows = cohort(1500).assign(t=lambda d: d.g % 2, m=lambda d: d.m + d.g % 2)
+    rows = rows.assign(z=2 * rows.m + rows.y - cohort(1500).t / 2)
+    fit = TramDAG([Lm("m ~ t + (1 | g)"), Lm("z ~ t + m + x + (1 | g)")]).fit(rows)
+    found = fit.mediation("z", "t")
+    assert found.bse["total"] >= fit.effect("z", "t", estimator="model").bse
+    with pytest.raises(ValueError, match="whole groups"):
+        fit.mediation("z", "t", method="bootstrap")
+    assert (np.abs(found.estimate - [2, 0, 2]) < 3 * found.bse).all()
+
+
+def test_a_node_without_random_effects_is_adjusted_with_the_others():
+    fit = TramDAG([Lm("m ~ t"), Lm("z ~ t + m + x + (1 | g)")]).fit(ROWS)
+    a, b = fixed_effects("m ~ t").params, fixed_effects("z ~ t + m + x").params
+    assert_allclose(fit.effect("z", "t").estimate, b["t"] + a["t"] * b["m"], atol=2e-3)
+
+
+def test_groups_that_gain_most_treat_most():
+    rng, g = np.random.default_rng(0), np.arange(150).repeat(20)
+    u = rng.normal(size=150)[g]
+    t = 1 * (1.5 * u > rng.logistic(size=g.size))
+    rows = {"g": g, "t": t, "y": (1 + u) * t + u + rng.normal(size=g.size)}
+    found = Lm("y ~ t + (t | g)", rows).fit().effect("t", among="treated")
+    assert_allclose(found.estimate, 1 + u[t == 1].mean(), atol=0.15)  # it is 0.5 over the average
+
+
+def test_the_groups_own_effects_are_adjusted_too():
+    res = Lm(MIXED, ROWS).fit()
+    expected = fixed_effects("y ~ t + x").params["t"]
+    assert_allclose(res.effect("t", conditional=True).estimate, expected, 1e-5)
+    with pytest.warns(UserWarning, match="conditional=True"):
+        res.effect("t", by="g")
+
+
+def test_competing_risks_have_no_effect_of_a_confounded_treatment():
+    rng, rows = np.random.default_rng(0), cohort(600)
+    times = [
+        np.exp(rows.t / 2 - rows.y) * rng.exponential(size=len(rows)),
+        rng.exponential(2, len(rows)),
+    ]
+    rows = rows.assign(time=np.min(times, 0), cause=1 + np.argmin(times, 0))
+    res = Coxph("Competing(time, cause, censored=None) ~ t + x + (1 | g)", rows).fit()
+    found, model = (
+        res.effect("time <= 1 and cause == 1", "t", estimator=k) for k in ("auto", "model")
+    )
+    assert abs(found.estimate) < 2.5 * found.bse
+    assert model.estimate > 3 * model.bse
+
+
+def test_imputed_outcomes_keep_the_confounding_that_is_adjusted_for():
+    rows = cohort(700, 3).assign(y=lambda d: d.y.mask(d.index % 5 < 2))
+    found = Lm(MIXED, rows, missing="impute").fit(imputations=10, rng=0).effect("t")
+    assert abs(found.estimate - fixed_effects("y ~ t + x", rows.dropna()).params["t"]) < found.bse
+
+
+def test_a_model_that_has_the_means_is_left_alone():
+    rows = ROWS.assign(share=ROWS.groupby("g").t.transform("mean"))
+    res = Lm("y ~ t + share + (1 | g)", rows).fit()
+    assert res.effect("t").estimate == res.effect("t", estimator="model").estimate
+
+
 def test_another_population_warns_that_it_is_not_adjusted():
-    with pytest.warns(UserWarning, match="groups of g may confound t.*population is not"):
+    with pytest.warns(UserWarning, match="groups of g may confound.*population is not"):
         Lm(MIXED, ROWS).fit().effect("t", population=ROWS.head(50))
 
 

@@ -276,7 +276,6 @@ def answer_effect(
         if type(uncertainty) is not DeltaMethod or given.get("estimator", "auto") not in _OF_MODEL:
             raise ValueError("`conditional=True` takes only estimator='model' and method='delta'.")
         uncertainty = replace(uncertainty, network=given_groups(uncertainty.network, True))
-        given["estimator"] = "model"
     network = uncertainty.network
     request = PopulationOptions(*(given.pop(name, None) for name in _POPULATION))
     options = EffectOptions(**given)

@@ -25,6 +25,7 @@ from tramdag_sm.errors import ModelNeeded, literal, warn
 from tramdag_sm.fit.cohort import weighing
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.inference.estimates import Estimates
+from tramdag_sm.optimize.curvature import positive_part
 from tramdag_sm.rows.partitions.passes import is_partitioned
 from tramdag_sm.rows.table import factorize, find_levels
 
@@ -58,6 +59,8 @@ def design_obstacle(network: Network, comparison: Comparison, options: EffectOpt
         return "the treatment is set row by row"
     if not comparison.is_of_levels:
         return f"{comparison.name} is a numeric dose"
+    if network.is_conditional:
+        return "the groups' own effects are asked for"
     if network.groupings and options.estimator == "auto":
         return "the model has random effects (ask for it with estimator='augmented')"
     return _rows_obstacle(network)
@@ -187,12 +190,36 @@ def _model_levels(
     return query, Levels(estimates, "model", [], is_stacked=False)
 
 
+def _g_formula(
+    query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds
+) -> tuple[EffectQuery, Levels]:
+    """As `_model_levels`, but within groups unless the model itself was asked for."""
+    if query.options.estimator == "model":
+        return _model_levels(query, uncertainty, kinds)
+    adjusted, groups, notes, has_whole_arms = within_groups(query)
+    if has_whole_arms and type(uncertainty) is not DeltaMethod:
+        raise ValueError(
+            f"Some arms were given to whole groups of {groups}, whose means the bootstrap would "
+            "take as fixed. Use method='delta', or estimator='model'."
+        )
+    kept, levels = _model_levels(adjusted, replace(uncertainty, network=adjusted.network), kinds)
+    if has_whole_arms:
+        # The controls explain part of the groups' variance, which those arms must still bear.
+        ours, plain = levels.estimates, _model_levels(query, uncertainty, kinds)[1].estimates
+        covariance = ours.covariance + positive_part(plain.covariance - ours.covariance)
+        levels = replace(levels, estimates=replace(ours, covariance=covariance))
+    if query.among:
+        query = replace(query, estimand=replace(query.estimand, groups=kept.estimand.groups))
+    return query, replace(levels, notes=notes, within=groups)
+
+
 def estimate_levels(query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds) -> Levels:
     """Use the estimator that was asked for. "auto" is the augmented one wherever possible."""
     name, note = query.options.estimator, "Estimator: the g-formula (standardisation)"
-    if name == "model":
+    if name == "model" or query.network.is_conditional:
         why = "given the groups' random effects" if query.network.is_conditional else "as asked"
-        return replace(_model_levels(query, uncertainty, kinds)[1], notes=[f"{note}, {why}."])
+        levels = _g_formula(query, uncertainty, kinds)[1]
+        return replace(levels, notes=[f"{note}, {why}.", *levels.notes])
     reason = design_obstacle(query.network, query.comparison, query.options)
     reason = reason or _population_obstacle(query) or _outcome_obstacle(query)
     reason = (_fixed_obstacle(query) if name == "auto" else None) or reason
@@ -212,11 +239,8 @@ def estimate_levels(query: EffectQuery, uncertainty: Uncertainty, kinds: Working
         f". The doubly robust estimator is not used, because {reason}. The estimate is "
         "consistent only if the model is correctly specified."
     )
-    adjusted, groups, remarks = within_groups(query)
-    kept, levels = _model_levels(adjusted, replace(uncertainty, network=adjusted.network), kinds)
-    if query.among:
-        query = replace(query, estimand=replace(query.estimand, groups=kept.estimand.groups))
+    query, levels = _g_formula(query, uncertainty, kinds)
     if is_unexpected:
         warn(f"{note} Pass estimator='model' to accept that.", UserWarning)
     estimates, warnings = allow_for_gaps(query, levels.estimates, kinds, uncertainty)
-    return replace(levels, estimates=estimates, notes=[note, *remarks, *warnings], within=groups)
+    return replace(levels, estimates=estimates, notes=[note, *levels.notes, *warnings])

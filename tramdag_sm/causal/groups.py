@@ -1,7 +1,7 @@
 """What random effects change in a query: whose effects it takes, and what a sample of rows is."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import Column
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class _GivenGroups(Network):
+    source: Network
+
     is_conditional = True
 
     def completed(self, k: int) -> Network:
@@ -36,7 +39,12 @@ def given_groups(network: Network, conditional: bool, intervals: bool = True) ->
         )
     nodes = {**network.nodes, **given}
     shared = network.counts, network.rows, None, None, network.cohort
-    return _GivenGroups(graph_of(nodes), nodes, *shared)
+    return _GivenGroups(graph_of(nodes), nodes, *shared, source=network)
+
+
+def source_of(network: Network) -> Network:
+    """Undo `given_groups`."""
+    return network.source if isinstance(network, _GivenGroups) else network
 
 
 def jackknifed(network: Network) -> Network:

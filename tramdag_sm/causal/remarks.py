@@ -54,6 +54,13 @@ def caveats(
             "their other covariates and baseline risk; add an interaction to allow for effect "
             "modification."
         )
+    groups = {k for name in plan.needs.drawn for k in plan.structures[name].predictors.groups}
+    if is_model and (shared := [name for name in by if name in groups]):
+        notes.append(
+            f"The subgroups by {shared[0]} differ only in their covariates, since the estimate "
+            "averages over the random effects. For each group's own, pass `conditional=True`."
+        )
+        warn(notes[-1], UserWarning)
     if filled := [name for name in plan.nodes if name in plan.incomplete - plan.modelled]:
         notes.append(f"Where a row lacks {' or '.join(filled)}, it is averaged over its model.")
     for name in plan.wanted:

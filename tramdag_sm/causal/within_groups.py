@@ -1,6 +1,6 @@
 """The g-formula within the groups of random effects, where those may confound a treatment."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,14 +9,20 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.contrasts import EffectQuery
 from tramdag_sm.causal.graph import graph_of
+from tramdag_sm.causal.groups import given_groups, source_of
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.partitioned_population import PartitionedPopulation
 from tramdag_sm.causal.population import Population
 from tramdag_sm.causal.weighting.group_summaries import Groups
 from tramdag_sm.errors import in_words, warn
 from tramdag_sm.fit.group_means import GroupMeans
+from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.rows.blanks import NO_BLANKS
+from tramdag_sm.rows.groups import is_nested
 
+# Shares of a coefficient's information that come from between groups. Under the first, a bias that
+# the test misses is harmless. Over the second, the treatment is in effect given to whole groups.
+_SLIGHT, _NEARLY_ALL = 0.05, 0.9
 _OTHER_ROWS = "The population is not that of the fit"
 
 
@@ -25,12 +31,14 @@ class Adjustment(NamedTuple):
 
     query: EffectQuery
     groups: str = ""
-    notes: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
+    #: As `GroupMeans.has_whole_arms`.
+    has_whole_arms: bool = False
 
 
 def _fitted_rows(query: EffectQuery) -> tuple[Network, Population]:
     """Return the network with its rows, and the population even if the model reads none of it."""
-    network, population = query.network, query.population
+    network, population = source_of(query.network), query.population
     if network.pooling is not None:  # the fitted rows go to each imputation in turn
         raise ValueError(_OTHER_ROWS)
     if not isinstance(population, PartitionedPopulation):
@@ -43,20 +51,35 @@ def _fitted_rows(query: EffectQuery) -> tuple[Network, Population]:
     return network, population
 
 
-def _candidates(
-    query: EffectQuery, network: Network
-) -> Iterator[tuple[str, list[str], GroupMeans]]:
-    """Yield each fit that has random intercepts of groups within which the treatments vary."""
-    plan, rows = query.estimand.plan, network.sample
-    assert rows is not None
-    exposures = {*plan.needs.assigned, *plan.steps}
-    for key, fit in network.fits(*plan.needs.drawn).items():
-        terms = (term for term in fit.structure.predictors.random if term.intercept)
-        every = Groups.each(dict.fromkeys(tuple(term.groups) for term in terms), rows)
-        split = [groups for groups in every if all(map(groups.splits, query.comparison.treatments))]
-        if split and not exposures.isdisjoint(fit.structure.predictors.variables):
-            codes, places = [each.codes for each in split], rows.places(fit.problem.sample)
-            yield key, [each.name for each in split], GroupMeans(fit, exposures, codes, places)
+def _groupings(query: EffectQuery, network: Network, fits: Iterable[NodeFit]) -> list[Groups]:
+    """List the groupings of random intercepts, within which the query compares some variable."""
+    assert network.sample is not None
+    terms = (term for fit in fits for term in fit.structure.predictors.random if term.intercept)
+    every = Groups.each(dict.fromkeys(tuple(term.groups) for term in terms), network.sample)
+    plan = query.estimand.plan
+    names = [*plan.needs.assigned, *plan.steps * query.options.mediation]
+    return [groups for groups in every if any(map(groups.splits, names))]
+
+
+def _means(
+    query: EffectQuery, network: Network, fit: NodeFit, groupings: Sequence[Groups]
+) -> GroupMeans | None:
+    """Return a fit's controls, unless it has none or its own terms tell the groups apart."""
+    assert network.sample is not None
+    plan, predictors, rows = (
+        query.estimand.plan,
+        fit.structure.predictors,
+        fit.require_rows("").sample,
+    )
+    exposures, places = {*plan.needs.assigned, *plan.steps}, network.sample.places(rows)
+    factors = (
+        f for f in predictors.factors if f.levels and exposures.isdisjoint(f.expression.variables)
+    )
+    levels = [factor.values(rows.table) for factor in factors]
+    codes = [g.codes for g in groupings if not any(is_nested(k, g.codes[places]) for k in levels)]
+    if not codes or exposures.isdisjoint(predictors.variables):
+        return None
+    return means if (means := GroupMeans(fit, exposures, codes, places)).named else None
 
 
 def _refitted(
@@ -71,11 +94,12 @@ def _refitted(
     rows = replace(network.sample, table=network.sample.table.assign(columns))
     # Its graph stays without them, so that no propensity reads them.
     network = replace(network, nodes=nodes, rows=rows, known_cohort=network.cohort)
+    network = given_groups(network, query.network.is_conditional, intervals=False)
     estimand, plan, table = query.estimand, query.estimand.plan, query.estimand.table
     if population is not query.population:
         everyone: dict[Hashable, Array] = {0: np.arange((table := population.table).n_rows)}
         estimand = replace(estimand, sample=population.sample, groups=everyone)
-    intervened = replace(plan.intervened, graph=graph_of(nodes))
+    intervened = replace(plan.intervened, graph=graph_of(network.nodes))
     estimand = replace(
         estimand,
         plan=replace(plan, intervened=intervened, structures=network.structures),
@@ -85,37 +109,77 @@ def _refitted(
     return replace(query, network=network, population=population, estimand=estimand)
 
 
+def _may_confound(means: GroupMeans) -> bool:
+    """The test alone would miss a bias of several errors, wherever the share is large."""
+    return _SLIGHT < means.share_between < _NEARLY_ALL or means.are_related
+
+
 def _cause(error: ValueError) -> str:
     cause = str(error).split(". ")[0].rstrip(".")
     return cause[0].lower() + cause[1:]
 
 
-def within_groups(query: EffectQuery) -> Adjustment:
-    """Adjust the nodes on the treatments' paths whose groups may confound them."""
-    fits = query.network.fits(*query.estimand.plan.needs.drawn).values()
-    if query.fixed or not any(fit.structure.predictors.random for fit in fits):
+def _changing_notes(query: EffectQuery, network: Network) -> list[str]:
+    """Name the treatments that change from one of a person's episodes to the next."""
+    episodes, rows = network.episodes, network.sample
+    if not (episodes.parts and episodes.subjects and rows):
+        return []
+    (people,) = Groups.each([tuple(episodes.subjects)], rows)
+    return [
+        f"{name} changes during follow-up, and the estimate does not allow for groups that differ "
+        "in such changes. To compare within groups, make them the strata of a Coxph with "
+        "partial=True."
+        for name in filter(people.splits, query.comparison.treatments)
+    ]
+
+
+def _adjusted(query: EffectQuery, network: Network, population: Population) -> Adjustment:
+    fits, means = network.fits(*query.estimand.plan.needs.drawn), {}
+    groupings: dict[str, Groups] = {}
+    for key, fit in fits.items():
+        if found := _means(query, network, fit, own := _groupings(query, network, [fit])):
+            means[key], groupings = found, groupings | {groups.name: groups for groups in own}
+    if not means:
         return Adjustment(query)
+    groups, treatments = in_words(list(groupings)), in_words(query.comparison.treatments)
+    if not any(map(_may_confound, means.values())):
+        note = f"Comparing rows within the groups of {groups} would hardly change the estimate."
+        if any(each.share_between > _SLIGHT for each in means.values()):
+            note = (
+                f"{treatments} hardly varies within the groups of {groups}, so the estimate "
+                "compares groups, and assumes that they do not confound it."
+            )
+        return Adjustment(query, notes=[note])
+    plain = {key: fit for key, fit in fits.items() if not fit.structure.predictors.random}
+    others = {key: _means(query, network, fit, [*groupings.values()]) for key, fit in plain.items()}
+    doubt = f"The groups of {groups} may confound the effect of {treatments}"
     try:
-        network, population = _fitted_rows(query)
-        found = [each for each in _candidates(query, network) if each[2].may_confound]
-    except ValueError as error:
-        note = f"Confounding by the groups was not checked, because {_cause(error)}."
-        return Adjustment(query, notes=(note,))
-    if not found:
-        return Adjustment(query)
-    groups = in_words(list(dict.fromkeys(name for _, names, _ in found for name in names)))
-    treatments, means = in_words(query.comparison.treatments), {k: each for k, _, each in found}
-    doubt = f"The groups of {groups} may confound {treatments}"
-    try:
-        adjusted = _refitted(query, network, population, means)
+        every = means | {key: each for key, each in others.items() if each}
+        adjusted = _refitted(query, network, population, every)
     except ValueError as error:
         note = f"{doubt}, and the estimate does not allow for that, because {_cause(error)}."
         if any(each.are_related for each in means.values()):
-            warn(f"{note} Add the groups' means of {treatments} as covariates.", UserWarning)
-        return Adjustment(query, notes=(note,))
+            warn(f"{note} The data show such confounding.", UserWarning)
+        return Adjustment(query, notes=[note])
     note = (
         f"{doubt}, so the estimate compares rows within groups (Mundlak's adjustment) and can "
         "differ from what the coefficients imply. It assumes that no row's treatment responds to "
         "the outcomes of other rows in its group. If it does, use estimator='model'."
     )
-    return Adjustment(adjusted, groups, (note,))
+    has_whole_arms = any(each.has_whole_arms for each in every.values())
+    note += " Arms that were given to whole groups are compared between groups." * has_whole_arms
+    return Adjustment(adjusted, groups, [note], has_whole_arms)
+
+
+def within_groups(query: EffectQuery) -> Adjustment:
+    """Adjust the nodes on the treatments' paths, if the groups of any may confound it."""
+    fits = source_of(query.network).fits(*query.estimand.plan.needs.drawn).values()
+    if query.fixed or not any(fit.structure.predictors.random for fit in fits):
+        return Adjustment(query)
+    try:
+        network, population = _fitted_rows(query)
+        found = _adjusted(query, network, population)
+    except ValueError as error:
+        note = f"Confounding by the groups was not checked, because {_cause(error)}."
+        return Adjustment(query, notes=[note])
+    return found._replace(notes=[*found.notes, *_changing_notes(query, network)])

@@ -9,6 +9,7 @@ from scipy import special
 from tramdag_sm.arrays import Array
 from tramdag_sm.imputation.groups import Groups
 from tramdag_sm.imputation.selection import Roles
+from tramdag_sm.rows.groups import is_nested
 from tramdag_sm.rows.sample import Sample, Selection
 from tramdag_sm.rows.source import RowCounts
 from tramdag_sm.rows.table import Column, Table, factorize, is_number, refuse_dates, to_column
@@ -181,6 +182,17 @@ class Cells:
         mates = np.bincount(groups, is_known)[groups] - is_known
         features = self.features(name, is_known)
         return [(np.bincount(groups, own)[groups] - own) / (mates + 1) for own in features]
+
+    def group_means(self, name: str, groups: Array) -> Array:
+        """Average a column's observed `features` in each group, if it varies within them."""
+        is_known = self.known([name]) & self.is_fitted
+        if is_nested(groups[is_known], _codes(self.table[name])[is_known]):
+            return np.empty((0, groups.size))
+        weights = is_known * (1.0 if self.repeats is None else self.repeats)
+        sizes = np.maximum(np.bincount(groups, weights), 1e-300)
+        features = self.features(name, is_known)
+        means = np.array([(np.bincount(groups, weights * x) / sizes)[groups] for x in features])
+        return means[np.ptp(means[:, is_known], axis=1) > 1e-9]
 
     def hot_deck(self, random: np.random.Generator) -> Table:
         """Fill each blank with an observed value of its column, as a start."""

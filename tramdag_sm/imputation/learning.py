@@ -25,6 +25,8 @@ from tramdag_sm.imputation.selection import Roles
 from tramdag_sm.imputation.working import (
     FEW_VALUES,
     ImputationKinds,
+    is_needed,
+    solved,
     with_columns,
     with_intercepts,
     working_model,
@@ -82,13 +84,35 @@ class _Learner(FollowUpLearner):
             problem.structure.check_imputable([*cells.blank])
             yield key, problem, holders
 
+    def _with_group_means(self, fit: NodeFit, rows: Array) -> NodeFit | None:
+        """Add the parents' group means that the outcome depends on, lest imputing hide that."""
+        predictors, none = fit.structure.predictors, np.empty((0, rows.size))
+        if fit.structure.episodes.parts and self.roles.episodes.subject:
+            return None  # only survivors have later episodes
+        names = []
+        for columns in dict.fromkeys(tuple(t.groups) for t in predictors.random if t.intercept):
+            for parent in predictors.variables:
+                means = self.cells.group_means(parent, self.cells.groups.firsts[columns])
+                if means.size and is_needed(fit, means[:, rows], none):
+                    names += self._private(f"{parent} in {columns}", means)
+        node = fit.require_problem("").specification
+        if names and node.ridge is None:
+            formula = replace(node.formula, shift=(*node.formula.shift, *((k,) for k in names)))
+            with suppress(ValueError):
+                return solved(
+                    rebind(replace(node, formula=formula), self.cells.sample(self.table, rows))
+                )
+        return None
+
     def allowing_for_groups(self, fit: NodeFit, holders: Array | None) -> NodeFit | None:
-        """Return a stand-in for a node that ignores the groups of the others' random effects."""
+        """Return a stand-in for a node that ignores some groups, or what they confound."""
         cells, structure = self.cells.counted_by(holders), fit.structure
         node, name = fit.require_problem("").specification, structure.outcome.variables[0]
         learns = cells.holds(holders) & cells.is_fitted & cells.known(structure.outcome.variables)
         groupings = self.groupings(structure.predictors.factors, holders, learns)
-        if node.formula.random or not groupings:
+        if node.formula.random:
+            return self._with_group_means(fit, np.flatnonzero(learns))
+        if not groupings:
             return None
         found = with_intercepts(node, groupings, cells.sample(self.table, np.flatnonzero(learns)))
         if found is None and structure.outcome.kind == "plain" and name in cells.blank:

@@ -79,7 +79,7 @@ def with_intercepts(
     shift = tuple(term for term in node.formula.shift if term[0] not in proxies)
     formula = replace(node.formula, shift=shift, random=tuple(map(RandomCall, groupings)))
     with suppress(ValueError):
-        return _solved(rebind(replace(node, formula=formula), sample))
+        return solved(rebind(replace(node, formula=formula), sample))
     return None
 
 
@@ -98,7 +98,8 @@ def _problem(
     return problem.with_ridge("auto" if is_wide else MILD_PRIOR)
 
 
-def _solved(problem: Problem) -> NodeFit:
+def solved(problem: Problem) -> NodeFit:
+    """Fit, or raise if that fails to converge."""
     fit = estimate(problem)
     if not fit.report["converged"]:
         raise ValueError(f"The fit did not converge ({fit.report['stop_reason']}).")
@@ -106,10 +107,11 @@ def _solved(problem: Problem) -> NodeFit:
 
 
 def _fit(kind: Kind, response: Formula, adjusters: Adjusters, sample: Sample) -> NodeFit:
-    return _solved(_problem(kind, response, adjusters, sample, False))
+    return solved(_problem(kind, response, adjusters, sample, False))
 
 
-def _is_needed(fit: NodeFit, shift: Array, scale: Array) -> bool:
+def is_needed(fit: NodeFit, shift: Array, scale: Array) -> bool:
+    """Whether a score test asks for these further columns."""
     with suppress(ValueError):
         return Hypothesis.adding(fit, *fit.extended(shift, scale)).score_test().pvalue < _LEVEL
     return False
@@ -120,7 +122,7 @@ def _enriched(fit: NodeFit, response: Formula, adjusters: Adjusters, sample: Sam
     none, curved, scale = np.empty((0, sample.table.n_rows)), {}, []
     for name, ends in adjusters.curved.items():
         x = np.asarray(sample.table[name], float)
-        if np.unique(x).size > 2 and _is_needed(fit, spline_columns(x, sample.row_weights), none):
+        if np.unique(x).size > 2 and is_needed(fit, spline_columns(x, sample.row_weights), none):
             curved[name] = ends
     structure = fit.structure
     has_spread = structure.outcome.kind == "plain" and structure.outcome.ordered
@@ -128,7 +130,7 @@ def _enriched(fit: NodeFit, response: Formula, adjusters: Adjusters, sample: Sam
         if len(block.factors) == 1 and len(block.names) < FEW_VALUES and not structure.has_levels:
             values = {block.factors[0]: block.factors[0].values(sample.table)}
             columns = np.array(list(block.columns(values)), float)
-            if np.unique(columns).size == 2 and _is_needed(fit, none, columns):
+            if np.unique(columns).size == 2 and is_needed(fit, none, columns):
                 scale.append((block.term,))
     form = response, replace(adjusters, curved={})
     with suppress(ValueError):
@@ -137,7 +139,7 @@ def _enriched(fit: NodeFit, response: Formula, adjusters: Adjusters, sample: Sam
     with suppress(ValueError):
         problem = _problem(structure.kind, *form, sample, structure.outcome.kind == "plain")
         if (learnt := with_learnt_terms(problem, None, fit)) is not problem:
-            return _solved(learnt)
+            return solved(learnt)
     return fit
 
 
