@@ -6,8 +6,10 @@ What is returned is the estimates and their standard errors.
 import re
 import warnings
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -15,6 +17,7 @@ from scipy import stats
 import tramdag_sm
 
 from .design import QUERIES, RANDOM, is_answered
+from .refusals import GROUPS
 from .studies import FIXED, LIMITS, Study
 
 
@@ -62,12 +65,22 @@ def predictions(study):
     return np.ravel(found.predicted), np.ravel(found.se)
 
 
+def with_default(study, ask, effect):
+    """Beside random effects the default may adjust for the groups, if the rows are in memory."""
+    frames = [effect.summary_frame()]
+    if study.case & {*GROUPS.split()} and "dask" not in study.case:
+        frames.append(ask().summary_frame())
+        (model, _), (default, errors) = map(numbers, frames)
+        assert (abs(default - model) < 2 * errors).all()  # no group confounds
+    return numbers(pd.concat(frames))
+
+
 def g_formula(study):
     effect = study.effect("t", estimator="model")
     expected = [study.mean(study.risks(t)) for t in study.arms]
     assert_predicted(study, effect.potential_outcomes(), expected)
     assert_near_truth(study, effect)
-    return numbers(effect.summary_frame())
+    return with_default(study, partial(study.effect, "t"), effect)
 
 
 def weighting(study):
@@ -92,10 +105,11 @@ def among(study):
 
 def regimes(study):
     first, last = study.arms[0], study.arms[-1]
-    effect = study.effect(regimes={"neither": {"t": first, "m": 0}, "both": {"t": last, "m": 1}})
+    plans = {"neither": {"t": first, "m": 0}, "both": {"t": last, "m": 1}}
+    effect = study.effect(regimes=plans, estimator="model")
     expected = [study.mean(study.risks(t, m=m)) for t, m in [(first, 0), (last, 1)]]
     assert_predicted(study, effect.potential_outcomes(), expected)
-    return numbers(effect.summary_frame())
+    return with_default(study, partial(study.effect, regimes=plans), effect)
 
 
 def rule(study):
@@ -109,12 +123,14 @@ def rule(study):
 
 def mediation(study):
     first, last = study.arms[0], study.arms[-1]
-    parts = study.fit.mediation(study.event, "t", (first, last), **study.population, **study.draws)
+    given = study.population | study.draws
+    ask = partial(study.fit.mediation, study.event, "t", (first, last), **given)
+    parts = ask(estimator="model")
     low, cross, high = (
         study.mean(study.risks(*arms)) for arms in [(first,), (last, first), (last,)]
     )
     assert_predicted(study, parts.summary_frame(), [high - low, cross - low, high - cross])
-    return numbers(parts.summary_frame())
+    return with_default(study, ask, parts)
 
 
 def conditional_effects(study):

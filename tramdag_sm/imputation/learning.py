@@ -1,8 +1,9 @@
 """Fitting a first joint model, to rows whose blanks hold a hot deck."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -84,24 +85,29 @@ class _Learner(FollowUpLearner):
             problem.structure.check_imputable([*cells.blank])
             yield key, problem, holders
 
-    def _with_group_means(self, fit: NodeFit, rows: Array) -> NodeFit | None:
+    def _with_group_means(self, fit: NodeFit, learns: Array) -> NodeFit | None:
         """Add the parents' group means that the outcome depends on, lest imputing hide that."""
-        predictors, none = fit.structure.predictors, np.empty((0, rows.size))
-        if fit.structure.episodes.parts and self.roles.episodes.subject:
-            return None  # only survivors have later episodes
-        names = []
-        for columns in dict.fromkeys(tuple(t.groups) for t in predictors.random if t.intercept):
-            for parent in predictors.variables:
-                means = self.cells.group_means(parent, self.cells.groups.firsts[columns])
-                if means.size and is_needed(fit, means[:, rows], none):
-                    names += self._private(f"{parent} in {columns}", means)
+        cells, predictors = self.cells, fit.structure.predictors
         node = fit.require_problem("").specification
-        if names and node.ridge is None:
+        has_episodes = fit.structure.episodes.parts and self.roles.episodes.subject
+        if has_episodes or node.ridge is not None:  # a mean over episodes would read the outcome
+            return None
+
+        def refitted(flags: Array, names: Sequence[str] = ()) -> NodeFit:
             formula = replace(node.formula, shift=(*node.formula.shift, *((k,) for k in names)))
-            with suppress(ValueError):
-                return solved(
-                    rebind(replace(node, formula=formula), self.cells.sample(self.table, rows))
-                )
+            sample = cells.sample(self.table, np.flatnonzero(flags))
+            return solved(rebind(replace(node, formula=formula), sample))
+
+        with suppress(ValueError):
+            # The hot deck weakens a parent, for which its mean would make up.
+            complete, names = learns & cells.known(predictors.variables), []
+            tested = fit if (complete == learns).all() else refitted(complete)
+            groupings = dict.fromkeys(tuple(t.groups) for t in predictors.random if t.intercept)
+            for columns, parent in product(groupings, predictors.variables):
+                means = cells.group_means(parent, cells.groups.firsts[columns])
+                if means.size and is_needed(tested, means[:, complete], means[:0, complete]):
+                    names += self._private(f"{parent} in {columns}", means)
+            return refitted(learns, names) if names else None
         return None
 
     def allowing_for_groups(self, fit: NodeFit, holders: Array | None) -> NodeFit | None:
@@ -111,7 +117,7 @@ class _Learner(FollowUpLearner):
         learns = cells.holds(holders) & cells.is_fitted & cells.known(structure.outcome.variables)
         groupings = self.groupings(structure.predictors.factors, holders, learns)
         if node.formula.random:
-            return self._with_group_means(fit, np.flatnonzero(learns))
+            return self._with_group_means(fit, learns)
         if not groupings:
             return None
         found = with_intercepts(node, groupings, cells.sample(self.table, np.flatnonzero(learns)))
