@@ -48,7 +48,7 @@ def pointwise_alpha(covariance: Array, alpha: float, t_df: Any = np.inf) -> floa
     if rank < 2:
         return alpha
     # A normal vector is a direction times a length. Only the directions are simulated, always the
-    # same ones; the length is integrated exactly (Genz and Bretz 2009, section 4.1.1).
+    # same ones; the length is integrated exactly.
     directions = np.random.default_rng(0).standard_normal((rank, _DIRECTIONS))
     directions /= np.linalg.norm(directions, axis=0)
     peaks = np.concatenate([np.abs(root @ part).max(axis=0) for part in np.hsplit(directions, 32)])
