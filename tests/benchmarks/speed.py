@@ -51,7 +51,7 @@ def ols():
     rows = []
     for work, formula, df, target in [
         ("birthwt", workloads.BIRTHWT, datasets.birthwt(), 0.7),
-        ("1e6 rows, 10 covariates", WIDE, workloads.wide(1_000_000), 0.3),
+        ("1e6 rows, 10 covariates", WIDE, workloads.wide(1_000_000), 0.25),
     ]:
         ours, theirs = medians(node_timer(Colr, formula, df), node_timer(smf.ols, formula, df))
         rows.append(share_row(f"`Colr`, {work}", ours, "`smf.ols`", theirs, target))

@@ -24,6 +24,7 @@ from tramdag_sm.node.specification import Specification
 from tramdag_sm.node.structure import Survey
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import Table, extremes, is_number
+from tramdag_sm.threads import column_map
 
 _MAX_REPEATED_ROWS = 5_000_000
 
@@ -106,7 +107,7 @@ def survey_of(
         outcome=outcome,
         predictors=predictors,
         coordinates=predictors.unit_coordinates(specification.kind.sign),
-        ranges={name: extremes(table[name]) for name in numeric},
+        ranges=dict(zip(numeric, column_map(extremes, [table[k] for k in numeric]), strict=True)),
         subject=specification.subject,
         blank_ends=outcome.count_blank_ends(table),
     )

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.rows.table import Table, missing_rows, to_column
+from tramdag_sm.threads import column_map
 
 
 class ColumnReader(Protocol):
@@ -43,7 +44,8 @@ class Blanks:
 
     def gaps(self, series: Mapping[str, pd.Series]) -> Iterator[tuple[str, Array]]:
         """Yield each column that makes some rows incomplete, with flags for those rows."""
-        absent = {k: flags for k, v in series.items() if (flags := missing_rows(v)) is not None}
+        found = zip(series, column_map(missing_rows, list(series.values())), strict=True)
+        absent = {name: flags for name, flags in found if flags is not None}
         needed = {name: flags for name, flags in absent.items() if name not in self.allowed}
         yield from needed.items()
         for reader in self.readers:

@@ -36,6 +36,18 @@ class Tally:
         edges = np.concatenate([[0], changes.nonzero()[0] + 1, [ordered.size]])
         return cls(ordered[edges[:-1]], (edges[1:] - edges[:-1]).astype(float))
 
+    def at_most(self) -> Array:
+        """Count the rows at or below each value."""
+        if self.counts.strides == (0,) and (self.counts[:1] == 1).all():  # `of` found no ties
+            return np.arange(1.0, self.counts.size + 1)
+        return self.counts.cumsum()
+
+    def without(self, flags: Array) -> "Tally":
+        """Leave out the flagged values."""
+        if not flags.any():
+            return self
+        return Tally(self.values[~flags], self.counts[~flags], self.is_sketch)
+
     def less(self, other: "Tally") -> "Tally | None":
         """Take away the rows of ``other`` at each value; None if no row is left."""
         _, here, there = np.intersect1d(self.values, other.values, True, return_indices=True)

@@ -1,6 +1,7 @@
 """The entry to the family: learning a transformation model from its rows."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -39,6 +40,7 @@ from tramdag_sm.node.structure import Structure, Survey
 from tramdag_sm.rows.partitions.rows import PartitionedRows
 from tramdag_sm.rows.sample import Sample
 from tramdag_sm.rows.table import Table
+from tramdag_sm.threads import in_background
 
 _MOST_SLOPES = MAX_CELLS // 8  # events times coefficients, of which a fit holds a few copies
 
@@ -146,8 +148,10 @@ class TramKind(Preset):
     ) -> Problem:
         table, predictors = sample.table, survey.predictors
         response, stratum = survey.outcome.response(table), predictors.strata.codes(table)
-        structure = self._structure_or_reason(survey, response, stratum, sample.repeats)
-        covariates = predictors.encode(table, survey.coordinates)
+        # Sorting the outcome takes one thread, so the others encode the covariates meanwhile.
+        choose = partial(self._structure_or_reason, survey, response, stratum, sample.repeats)
+        chosen = in_background(choose, table.n_rows)
+        covariates, structure = predictors.encode(table, survey.coordinates), chosen()
         likelihood: Likelihood
         if isinstance(structure, str):
             sets = RiskSets.of(response, stratum, predictors.strata.cells.size, sample.repeats)

@@ -7,12 +7,8 @@ import numpy as np
 from scipy.special import expit
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.kernels.elementwise import applied, asinh, asinh_slope
 from tramdag_sm.models.transformation.kernels.pieces import count_at_most
-
-
-def _hypot_one(size: Array) -> Array:
-    """``np.hypot(size, 1)`` for ``size >= 0``, several times faster."""
-    return np.maximum(np.sqrt(1 + np.square(np.minimum(size, 1e150))), size)
 
 
 @dataclass(frozen=True)
@@ -34,9 +30,8 @@ class Warp:
             return y
         if self.kind == "root":
             return np.copysign(np.abs(y - self.a) ** self.b, y - self.a)
-        if self.kind == "asinh":  # np.arcsinh would take a tenth of a large fit's time
-            size = np.abs(z := (y - self.a) / self.b)
-            return np.copysign(np.log(size + _hypot_one(size)), z)
+        if self.kind == "asinh":
+            return applied(asinh, (y - self.a) / self.b)
         with np.errstate(divide="ignore"):
             rising = 0.0 if self.kind == "reflected" else np.log(np.maximum(y - self.a, 0.0))
             falling = 0.0 if self.kind == "log" else np.log(np.maximum(self.b - y, 0.0))
@@ -62,7 +57,7 @@ class Warp:
         if self.kind == "root":
             return self.b * np.abs(y - self.a) ** (self.b - 1)
         if self.kind == "asinh":
-            return 1 / (self.b * _hypot_one(np.abs(y - self.a) / self.b))
+            return applied(asinh_slope, (y - self.a) / self.b) / self.b
         with np.errstate(divide="ignore", over="ignore"):
             rising = 0.0 if self.kind == "reflected" else np.where(y > self.a, 1 / (y - self.a), 0)
             falling = 0.0 if self.kind == "log" else np.where(y < self.b, 1 / (self.b - y), 0)

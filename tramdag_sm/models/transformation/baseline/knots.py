@@ -138,10 +138,11 @@ def _main_knots(marginal: Marginal, atoms: Array, most: int, limits: Pair) -> Ar
         inner = np.append(marginal.gaps(), values)
         inner = np.append(inner, (floor + values[0]) / 2) if is_closed_below else inner
     else:
-        below = marginal.events.counts[~atoms].cumsum()
+        events = marginal.events.without(atoms)
+        below = events.at_most()
         levels = _knot_levels(below[-1], min(most, _MOST_QUANTILES))
         cuts = below.searchsorted(levels * (below[-1] + 0.5) * (1 - 1e-9))
-        inner = values[~atoms].take([cuts, cuts + 1], mode="clip").sum(axis=0) / 2
+        inner = events.values.take([cuts, cuts + 1], mode="clip").sum(axis=0) / 2
     knots = np.unique(np.append(inner, [values[0], max(values[-1], marginal.outlived[1])]))
     if knots[-1] in marginal.gaps() or (atoms[-1] and marginal.follow_up == values[-1]):
         # Rows outlive a last gap or heap, and their tail needs a piece to start from.
@@ -218,7 +219,7 @@ def _quantiles(marginal: Marginal, probabilities: Array) -> Array:
     if marginal.is_censored:
         cdf = marginal.cdf()
         return values[np.searchsorted(cdf, probabilities * cdf[-1])]
-    below = np.cumsum(marginal.events.counts)
+    below = marginal.events.at_most()
     rank = probabilities * max(below[-1] - 1, 0.0)
     floor = np.floor(rank)
     places = np.searchsorted(below, [floor, floor + 1], "right")
@@ -305,7 +306,7 @@ def choose_baseline(marginal: Marginal, choice: BaselineChoice, link: Link) -> B
         atoms[:] = True  # two brackets tell h at one point only
     if atoms.all() and (is_spline or n_values <= choice.order + 1):
         return _discrete(marginal, choice.most_pieces if is_spline else None)
-    resolved = max(float(events.counts[~atoms].sum()) - marginal.n_open_below, 0.0)
+    resolved = max(float(events.without(atoms).counts.sum()) - marginal.n_open_below, 0.0)
     exact_below = not (marginal.has_intervals or atoms[0])
     exact_above = not (marginal.has_intervals or atoms[-1] or marginal.follow_up < np.inf)
     starts_late = _starts_late(marginal, floor)

@@ -81,8 +81,9 @@ class Marginal:
     def is_bracketed(self) -> bool:
         """Whether the rows are intervals that share a few ends, as income bands are."""
         ends, exact = self.events, self.exact.values.size
-        shared = ends.values.size <= min(_MOST_BRACKETS, ends.counts.sum() / _ROWS_PER_END)
-        return self.has_intervals and shared and exact <= 2
+        if not self.has_intervals or exact > 2:
+            return False
+        return bool(ends.values.size <= min(_MOST_BRACKETS, ends.counts.sum() / _ROWS_PER_END))
 
     @property
     def is_censored(self) -> bool:
@@ -118,7 +119,7 @@ class Marginal:
         """Estimate P(Y <= value) at each event by Kaplan-Meier, kept below one."""
         values, counts = self.events.values, self.events.counts
         if not self.is_censored:
-            below = counts.cumsum()
+            below = self.events.at_most()
             below /= below[-1] + 0.5
             return below
         at_risk = counts[::-1].cumsum()[::-1] + 0.5

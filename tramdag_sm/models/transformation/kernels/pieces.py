@@ -49,17 +49,27 @@ def split(
 
     ``n_inner`` and ``lowest`` may have one entry for all rows, and ``left`` may be empty.
     """
+    # Simple loops over the rows compile to vector instructions; `t` first holds the piece's number.
     for i in range(t.size):
-        count, whole = n_inner[min(i, n_inner.size - 1)], np.floor(position[i])
-        if left.size:
-            whole -= left[i] & (whole == position[i])
-        whole = min(whole if whole > -1.0 else -1.0, count)
-        infinite = abs(position[i]) == np.inf
-        open_piece = OPEN_ABOVE if position[i] > 0 else OPEN_BELOW
-        t[i] = 0.0 if infinite else position[i] - min(max(whole + 0.5, 0.0), count)
-        for slot in range(lowest.shape[0]):
-            inner = lowest[slot, min(i, lowest.shape[1] - 1)] + np.int64(whole) + 1
-            piece[slot, i] = open_piece if infinite else inner
+        t[i] = np.floor(position[i])
+    for i in range(left.size):
+        t[i] -= left[i] & (t[i] == position[i])
+    shares_count = n_inner.size == 1
+    for i in range(t.size):
+        count = float(n_inner[0] if shares_count else n_inner[i])
+        whole = t[i] if t[i] > -1.0 else -1.0
+        t[i] = whole if whole < count else count
+    for slot in range(lowest.shape[0]):
+        first, pieces, shares_curve = lowest[slot], piece[slot], lowest.shape[1] == 1
+        for i in range(t.size):
+            inner = (first[0] if shares_curve else first[i]) + np.int32(t[i]) + 1
+            open_piece = OPEN_ABOVE if position[i] > 0 else OPEN_BELOW
+            pieces[i] = open_piece if abs(position[i]) == np.inf else inner
+    for i in range(t.size):
+        count = float(n_inner[0] if shares_count else n_inner[i])
+        centre = t[i] + 0.5 if t[i] > -0.5 else 0.0
+        centre = centre if centre < count else count
+        t[i] = 0.0 if abs(position[i]) == np.inf else position[i] - centre
 
 
 @kernel

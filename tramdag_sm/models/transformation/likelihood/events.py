@@ -7,6 +7,7 @@ import numpy as np
 
 from tramdag_sm.arrays import Array
 from tramdag_sm.formula.outcome import Response
+from tramdag_sm.kernels.elementwise import applied, logarithm
 from tramdag_sm.models.transformation.baseline.transformation import Points, Transformation
 from tramdag_sm.models.transformation.kernels.pieces import OPEN_ABOVE, OPEN_BELOW, OPEN_PIECES
 from tramdag_sm.node.covariates import Covariates, take_columns
@@ -109,10 +110,10 @@ def _locate_block(
     with np.errstate(divide="ignore", invalid="ignore"):
         if lower is upper:
             top = transformation.points(upper, covariates)
-            return Events(top, transformation.slopes(top), None, np.log(slope))
+            return Events(top, transformation.slopes(top), None, applied(logarithm, slope))
         censored = upper - lower > _NARROW
         slope = np.where(response.lower == response.upper, slope, upper - lower)
-        log_jacobian = np.log(np.where(censored, 1.0, np.fmax(slope, 0.0)))
+        log_jacobian = applied(logarithm, np.where(censored, 1.0, np.fmax(slope, 0.0)))
     top = transformation.points(upper, covariates, left=censored)  # a level stays in one piece
     bottom = transformation.points(np.where(censored, lower, upper), covariates)
     piece = np.where(censored, bottom.piece, transformation.slopes(bottom).piece)

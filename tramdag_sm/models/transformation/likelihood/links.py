@@ -2,21 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
 from tramdag_sm.arrays import Array
+from tramdag_sm.kernels.elementwise import applied
 from tramdag_sm.models.transformation.kernels import distributions
 from tramdag_sm.models.transformation.kernels import links as kernels
-
-
-def _applied(kernel: Callable[[Array], None], u: Array) -> Array:
-    """Apply an elementwise kernel to a copy of ``u``."""
-    values = np.array(u, float)
-    kernel(values.ravel("K"))
-    return values[()]
 
 
 class Link(ABC):
@@ -130,7 +123,7 @@ class Logistic(Link):
     _censored = staticmethod(kernels.logistic_censored)
 
     def cdf(self, u: Array) -> Array:
-        return _applied(distributions.logistic_cdf, u)
+        return applied(distributions.logistic_cdf, u)
 
     def logsf(self, u: Array) -> Array:
         return special.log_expit(-u)
@@ -139,7 +132,7 @@ class Logistic(Link):
         return np.log(-np.expm1(logs)) - logs
 
     def pdf(self, u: Array) -> Array:
-        return _applied(distributions.logistic_pdf, u)
+        return applied(distributions.logistic_pdf, u)
 
     def logpdf(self, u: Array) -> Array:
         return -np.abs(u) - 2 * np.log1p(np.exp(-np.abs(u)))
