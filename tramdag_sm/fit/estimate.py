@@ -12,6 +12,7 @@ from tramdag_sm.errors import check_choice, check_keywords, listing
 from tramdag_sm.fit import identification
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.fit.penalties import WEAK_PRIOR, penalties_of, undersmoothed
+from tramdag_sm.fit.pilot import pilot_start
 from tramdag_sm.fit.problem import Problem
 from tramdag_sm.node.newdata import needed_columns
 from tramdag_sm.optimize.adam import MAX_ADAM_PARAMS, AdamOptions, Trainer
@@ -78,7 +79,11 @@ def _start(problem: Problem, options: SolverOptions) -> Array:
 
 def _newton(problem: Problem, solver: Solver, options: SolverOptions, start: Array) -> Optimum:
     if options.start_params is None:
-        start, geometry = problem.improve(start, solver.prior), problem.geometry
+        rows, geometry = problem.likelihood, problem.geometry
+        if (pilot := problem.subsample()) is None:
+            start = problem.improve(start, solver.prior)
+        else:
+            start, solver.surrogate = pilot_start(rows, pilot, geometry, solver.prior, start)
         if (scale := geometry.scale).size:  # it makes the problem non-convex, so first hold it
             start = maximize(solver.evaluate, geometry, start, scale, tol=1e-2, polish=False).params
     return solver.maximize(start, options.maxiter, options.tol)

@@ -13,7 +13,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.errors import SeparationError, listing
 from tramdag_sm.fit.cohort import Cohort
 from tramdag_sm.fit.partitions.likelihood import PartitionedLikelihood, PartitionEncoder
-from tramdag_sm.fit.pilot import pilot_start
+from tramdag_sm.fit.pilot import subsample
 from tramdag_sm.formula.outcome import Outcome
 from tramdag_sm.formula.syntax import Formula
 from tramdag_sm.formula.terms.design import Block
@@ -203,10 +203,14 @@ class Problem(ABC):
         """Return parameters with no coefficients, and the outcome's marginal as baseline."""
         return self.structure.start(self.likelihood.mean_offset)
 
-    def improve(self, start: Array, prior: Prior | None) -> Array:
-        """Return a better start, if part of the rows gives one cheaply."""
+    def subsample(self) -> Likelihood | None:
+        """Return weighted rows that stand for all, if they are many, independent and in memory."""
         if isinstance(self.rows, Sample) and self.likelihood.has_independent_rows:
-            return pilot_start(self.likelihood, self.structure.n_cells, self.geometry, prior, start)
+            return subsample(self.likelihood, self.structure.n_cells, self.structure.n_params)
+        return None
+
+    def improve(self, start: Array, prior: Prior | None) -> Array:
+        """Return a better start for rows without a `subsample`, if there is a cheap one."""
         return self.known.get("pilot", start)
 
     def restarted(self, optimum: Optimum, regularizer: Regularizer) -> "Problem | None":

@@ -1,6 +1,7 @@
 """Newton's method within the constraints of a geometry."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,12 +101,13 @@ def maximize(
     maxiter: int = 200,
     tol: float = TOLERANCE,
     polish: bool = True,
+    guide: Callable[[Array], Optimum | None] | None = None,
 ) -> Optimum:
     """Maximise ``evaluate``.
 
     Parameters before the baseline can be held ``fixed``, by index. The solver stops when
     the Newton decrement is under ``tol``. With ``polish`` it takes that last step too,
-    which squares the remaining error.
+    which squares the remaining error. A ``guide`` may know of a better step from a point.
     """
     sums = evaluate(params := geometry.feasible(start))
     if not np.isfinite(sums.loglik):
@@ -127,6 +129,12 @@ def maximize(
         settled, length = small, 1.0
         # Near the optimum the gain is below the rounding error of the sum.
         noise = 1e-13 * (abs(sums.loglik) + size) + tol + geometry.noise
+        if guide and not small and (hint := guide(params)):
+            trial = hint.params + hint.step.direction
+            if (trial_sums := evaluate(trial)).loglik - sums.loglik >= step.decrement / 10 - noise:
+                params, sums, iterations = trial, trial_sums, iterations + 1
+                continue
+            guide = None
         while True:
             trial = params + length * step.direction
             trial_sums = evaluate(trial)

@@ -13,6 +13,7 @@ from tramdag_sm.optimize.newton import TOLERANCE, CachingSolver, Geometry, Optim
 from tramdag_sm.optimize.penalties import Penalties
 from tramdag_sm.optimize.smoothing import PenalizedSolver
 from tramdag_sm.optimize.sums import SCORE, VALUE, Evaluate, Sums
+from tramdag_sm.optimize.surrogate import Surrogate
 
 
 class Prior(ABC):
@@ -121,6 +122,8 @@ class Solver(CachingSolver):
     """Newton's method from a cold start. A family's subclass may choose a ``prior`` as it goes."""
 
     prior: Prior | None = None
+    #: A large fit's subsample, on which steps are worked out before a pass confirms them.
+    surrogate: Surrogate | None = None
 
     @property
     def evaluate(self) -> Evaluate:
@@ -130,9 +133,25 @@ class Solver(CachingSolver):
     def choose(self, params: Array, penalties: Penalties | None = None) -> None:
         """Choose the prior anew, from ``params`` near the optimum under the present one."""
 
+    def nearby(self, origin: Array) -> Evaluate | None:
+        """Return what can stand in for `sums` near ``origin``, if anything can."""
+        return None if self.surrogate is None else self.surrogate.near(self.sums(origin), origin)
+
+    def optimum_of(self, nearby: Evaluate | None, start: Array) -> Optimum | None:
+        """Maximise a stand-in under the present prior; None if that is not soon done."""
+        if nearby is None:
+            return None
+        evaluate = with_prior(nearby, self.prior)
+        found = maximize(evaluate, self.geometry, start, maxiter=10, tol=1e-7, polish=False)
+        return found if found.converged else None
+
+    def guide(self, params: Array) -> Optimum | None:
+        """Find the optimum as well as the sums at ``params`` and the surrogate can."""
+        return self.optimum_of(self.nearby(params), params)
+
     def maximize(self, start: Array, maxiter: int = 200, tol: float = TOLERANCE) -> Optimum:
         """Fit under the present prior. The sums that come back leave it out."""
-        found = maximize(self.evaluate, self.geometry, start, maxiter=maxiter, tol=tol)
+        found = maximize(self.evaluate, self.geometry, start, None, maxiter, tol, guide=self.guide)
         # A last step too short to change the sums was not evaluated.
         sums = self._last[1] if self._last and found.converged else self.sums(found.params)
         return replace(found, sums=sums)

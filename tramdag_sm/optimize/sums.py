@@ -42,6 +42,9 @@ class Sums:
             self.tridiagonal,
         )
 
+    def __sub__(self, other: "Sums") -> "Sums":
+        return self + Sums(-other.loglik, -other.score, -other.border, -other.corner)
+
     @property
     def n_outer(self) -> int:
         """The number of parameters before the baseline's."""
@@ -81,7 +84,8 @@ class Sums:
 
     def moved(self, params: Array, origin: Array) -> "Sums":
         """Carry sums that were taken at ``origin`` to ``params``, as if they were quadratic."""
-        change = self.information() @ (move := params - origin)
+        move = params - origin
+        change = self.dot(move[:, None])[:, 0] if self.tridiagonal else self.information() @ move
         loglik = self.loglik + float((self.score - change / 2) @ move)
         return Sums(loglik, self.score - change, self.border, self.corner, self.tridiagonal)
 

@@ -15,7 +15,7 @@ from tramdag_sm.optimize.curvature import Covariance, invert
 from tramdag_sm.optimize.newton import TOLERANCE, Geometry, Optimum, maximize
 from tramdag_sm.optimize.penalties import Penalties
 from tramdag_sm.optimize.regularizer import Solver, with_prior
-from tramdag_sm.optimize.sums import Evaluate
+from tramdag_sm.optimize.sums import Evaluate, Sums
 
 _SCALE_SD = 0.7  # of a scale coefficient beside smooth terms, per standard deviation of its column
 _MANY_ROWS = 5000
@@ -163,9 +163,13 @@ class PriorSolver(Solver):
         return float(totals[0]), totals[1:]
 
     def choose(self, params: Array, penalties: Penalties | None = None) -> None:
+        if self.prior is not None and self.prior.spent.size:
+            self._choose(self.sums(params), params, penalties)
+
+    def _choose(self, sums: Sums, params: Array, penalties: Penalties | None) -> None:
         if (prior := self.prior) is None or not prior.spent.size:
             return
-        sums = prior.added_to(self.sums(params), params, exact=False)
+        sums = prior.added_to(sums, params, exact=False)
         sums = sums.penalized(None if penalties is None else penalties.matrix, params)
         inverse, p = self.geometry.inverse(sums, params), self._family.layout.n_shift
         if self._splines:
@@ -192,24 +196,44 @@ class PriorSolver(Solver):
             prior = replace(prior, scale_slope=slope, scale_precision=ridge + stiffness)
         self.prior = prior
 
+    def _first_optimum(self, start: Array, maxiter: int) -> tuple[Optimum, Evaluate | None]:
+        """Fit under the first prior. Also returns any stand-in that the last steps were on."""
+        geometry, nobs, steps = self.geometry, self._problem.counts.nobs, 0
+        if self.surrogate is not None:
+            rules = maxiter, self.surrogate.reach, False, self.guide
+            rough = maximize(self.evaluate, geometry, start, None, *rules)
+            start, steps = rough.params, rough.iterations
+            nearby = self.nearby(start) if rough.converged else None
+            if found := self.optimum_of(nearby, start):
+                params = found.params + found.step.direction
+                return replace(found, params=params, iterations=steps), nearby
+        # A large fit's first optimum is polished, or the prior that is chosen there would depend
+        # on the start. Random effects' passes cost too much to polish with.
+        is_large = nobs > _MANY_ROWS
+        options = (5e-8 * nobs, False) if is_large and geometry.noise else (1e-6, is_large)
+        found = maximize(self.evaluate, geometry, start, None, maxiter - steps, *options)
+        return replace(found, iterations=steps + found.iterations), None
+
     def maximize(self, start: Array, maxiter: int = 200, tol: float = TOLERANCE) -> Optimum:
-        # A large fit starts from a subsample. Its first optimum is polished, or the prior that is
-        # chosen there would depend on the subsample.
-        geometry, steps, is_large = self.geometry, 0, self._problem.counts.nobs > _MANY_ROWS
-        if self.prior is not None:
-            # Random effects have no subsample, and their passes cost too much to polish with.
-            is_rough = is_large and bool(geometry.noise)
-            options = (5e-8 * self._problem.counts.nobs, False) if is_rough else (1e-6, is_large)
-            first = maximize(self.evaluate, geometry, start, None, maxiter, *options)
-            if not first.converged:
-                return replace(first, sums=self.sums(first.params))
-            self.choose(start := first.params)
-            steps = first.iterations
-            if is_large:
-                # The likelihood is nearly quadratic here, so most steps need no pass over rows.
-                nearby = with_prior(partial(self.sums(start).moved, origin=start), self.prior)
-                trial = maximize(nearby, geometry, start, None, 20, 1e-4, False).params
-                start = max(start, trial, key=lambda params: self.evaluate(params).loglik)
+        if self.prior is None:
+            return super().maximize(start, maxiter, tol)
+        first, nearby = self._first_optimum(start, maxiter)
+        start, steps = first.params, first.iterations
+        if not first.converged:
+            return replace(first, sums=self.sums(start))
+        if self._problem.counts.nobs <= _MANY_ROWS:
+            self.choose(start)
+        else:
+            sums = (nearby or self.sums)(start)
+            self._choose(sums, start, None)
+            # The likelihood is nearly quadratic here, so most steps need no pass over rows.
+            quadratic = with_prior(partial(sums.moved, origin=start), self.prior)
+            trial = maximize(quadratic, self.geometry, start, None, 20, 1e-4, False).params
+            height = self.prior.added_to(sums, start).loglik
+            if nearby and np.isfinite(nearby(trial).loglik):
+                found = self.optimum_of(nearby, trial)
+                trial = trial if found is None else found.params + found.step.direction
+            start = trial if self.evaluate(trial).loglik > height else start
         found = super().maximize(start, maxiter - steps, tol)
         return replace(found, iterations=steps + found.iterations)
 

@@ -71,13 +71,20 @@ class MonotoneGeometry(Geometry):
         """The matrix from the parameters to these coordinates."""
         return self._with_outer(self.family.transformation.increments[1])
 
+    @cached_property
+    def _pull_back(self) -> Any:
+        # A sparse matrix is transposed anew whenever it multiplies from the right.
+        return self.expand.T
+
     def _reduced(self, sums: Sums, params: Array) -> tuple[Array, Array, Array, Array]:
-        gradient = sums.score @ self.expand
+        gradient = self._pull_back @ sums.score
         slack = np.maximum((self.reduce @ params)[self.n_free :], 0.0)
         held = np.zeros(gradient.size, bool)
         if slack.size and slack.min() < 1e-11:
             held[self.n_free :] = (slack < 1e-11) & (gradient[self.n_free :] <= 0)
-        return self.expand.T @ sums.information() @ self.expand, gradient, slack, held
+        half = self._pull_back @ sums.information()
+        both = (self._pull_back @ half.T).T if sparse.issparse(self.expand) else half @ self.expand
+        return both, gradient, slack, held
 
     def step(
         self, sums: Sums, params: Array, fixed: Array | None = None, reach: float = 20
