@@ -51,9 +51,16 @@ class Changes:
     #: Each row's share of the average; None for the rows' own effects, which get no derivatives.
     shares: Array | None
     method: str
+    #: For an elasticity, the variables of the linear terms. Each multiplies its own slopes.
+    multipliers: Sequence[str] = ()
 
-    def _predict(self, rows: Any, table: Table, weights: Array | None) -> tuple[Array, Any]:
-        """Return predictions on the method's scale, and the derivatives of their weighted sum."""
+    def _predict(
+        self, rows: Any, table: Table, weights: Array | None, factors: Array | None = None
+    ) -> tuple[Array, Any]:
+        """Return predictions on the method's scale, and the derivatives of their weighted sum.
+
+        With ``factors``, there is a sum for each of their rows.
+        """
         scaled = values = self.request.values(rows, table)
         if is_relative := self.method.startswith("ey"):
             if (values <= 0).any():
@@ -62,24 +69,32 @@ class Changes:
         if weights is None:
             return scaled, 0.0
         weights = weights[:, None] / values if is_relative else weights[:, None]
-        jacobian = self.request.summed_jacobian(rows, table, values, weights)
-        return scaled, dense(jacobian)
+        if factors is not None:
+            return scaled, self.request.summed_jacobians(rows, table, values, weights, factors)
+        return scaled, dense(self.request.summed_jacobian(rows, table, values, weights))
 
     @cached_property
     def _slopes(self) -> tuple[Array, Array]:
-        """The effects of each equation's linear predictor, and their derivatives."""
-        count, width = len(self.fit.structure.equations), max(self.request.width, 1)
-        every = self.fit.conditional(self.table)
+        """The effects of each equation's linear predictor, and their derivatives.
+
+        The second axis is that of the rows' own effects, or of the averages under `multipliers`.
+        """
+        count, width = len(self.fit.structure.equations), self.request.width
+        n_averages, every = max(len(self.multipliers), 1), self.fit.conditional(self.table)
 
         def nudged(task: tuple[slice, int, float]) -> tuple[Array, Any]:
             block, equation, step = task
-            rows = every.take(block).nudged(equation, step)
-            shares = None if self.shares is None else self.shares[block]
-            values, jacobian = self._predict(rows, self.table.take(block), shares)
-            return values if shares is None else shares[None] @ values, jacobian
+            rows, table = every.take(block).nudged(equation, step), self.table.take(block)
+            if self.shares is None:
+                return self._predict(rows, table, None)
+            shares, factors = self.shares[block], None
+            if self.multipliers:
+                factors = np.array([table[name] for name in self.multipliers], float)
+            values, jacobian = self._predict(rows, table, shares, factors)
+            return (shares[None] if factors is None else factors * shares) @ values, jacobian
 
-        slopes, jacobians = [], np.zeros((count, self.request.width, self.fit.params.size))
-        for block in row_blocks(self.table.n_rows, _CELLS // width + 1):
+        slopes, jacobians = [], np.zeros((count, n_averages, width, self.fit.params.size))
+        for block in row_blocks(self.table.n_rows, _CELLS // max(width, n_averages // 8, 1) + 1):
             found = _on_threads(nudged, list(product([block], range(count), (_NUDGE, -_NUDGE))))
             pairs = list(zip(found[::2], found[1::2], strict=True))
             slopes.append([ahead[0] - behind[0] for ahead, behind in pairs])
@@ -88,14 +103,18 @@ class Changes:
         joined = np.hstack(slopes) if self.shares is None else np.sum(slopes, axis=0)
         return joined / (2 * _NUDGE), jacobians / (2 * _NUDGE)
 
-    def _of_column(self, column: int) -> tuple[Array, Array]:
+    def _of_column(self, name: str, column: int) -> tuple[Array, Any]:
         """By the chain rule, all linear terms share the work of `_slopes`."""
         structure, (slopes, jacobians) = self.fit.structure, self._slopes
         places = column + structure.predictors.layout.n_outer * np.arange(len(slopes))
         rate = 1 / structure.coordinates.spread[column]
-        jacobian = np.tensordot(self.fit.params[places], jacobians, 1)
-        jacobian[:, places] += slopes[:, 0].T
-        return rate * np.tensordot(self.fit.params[places], slopes, 1), rate * jacobian
+        effects = rate * np.tensordot(self.fit.params[places], slopes, 1)
+        if self.shares is None:
+            return effects * self.table[name][:, None] if self.multipliers else effects, None
+        own = self.multipliers.index(name) if self.multipliers else 0
+        jacobian = np.tensordot(self.fit.params[places], jacobians[:, own], 1)
+        jacobian[:, places] += slopes[:, own].T
+        return effects[[own]], rate * jacobian
 
     def _of_settings(self, name: str, values: Column, coefficients: Array) -> tuple[Array, Any]:
         n_rows, width = self.table.n_rows, self.request.width
@@ -128,5 +147,5 @@ class Changes:
             shape = self.table.n_rows if self.shares is None else 1, self.request.width
             return np.full(shape, np.nan), np.zeros((shape[1], self.fit.params.size))
         if change.column is not None:
-            return self._of_column(change.column)
+            return self._of_column(name, change.column)
         return self._of_settings(name, change.values, change.coefficients)

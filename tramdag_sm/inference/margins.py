@@ -149,7 +149,6 @@ def _linear_column(fit: NodeFit, name: str) -> int | None:
 def _changes(
     fit: NodeFit, name: str, table: Table, options: MarginOptions, request: Request
 ) -> Iterator[Change]:
-    is_slope = options.method.endswith("dx") and request.which != "linear"
     sample = fit.require_rows("").sample
     fitted = sample.table[name]
     known = fitted[~pd.isna(fitted)]
@@ -169,7 +168,7 @@ def _changes(
     elif any(name in block.variables for block in fit.separated_blocks):
         note = f"{name} has an infinite coefficient, so no derivative. For a flag, use dummy=True."
         yield Change(name, None, np.ones((1, 1)), note)
-    elif is_slope and (column := _linear_column(fit, name)) is not None:
+    elif request.which != "linear" and (column := _linear_column(fit, name)) is not None:
         yield Change(name, x, np.ones((1, 1)), column=column)
     else:
         # Three points inside the fitted range, since transforms may be undefined beyond it.
@@ -237,7 +236,9 @@ def marginal_effects(fit: NodeFit, options: MarginOptions) -> MarginalEffects:
     parts = ((fit.conditional(rows), None if options.at == "all" else shares) for rows in [table])
     fit.structure.check_horizon(fit.rows, request.times, parts)
     averages = None if options.at == "all" else shares
-    changing, found = Changes(fit, table, request, averages, options.method), []
+    elastic = variables if options.method.endswith("ex") else []
+    multipliers = [name for name in elastic if _linear_column(fit, name) is not None]
+    changing, found = Changes(fit, table, request, averages, options.method, multipliers), []
     for name in variables:
         for change in _changes(fit, name, table, options, request):
             try:

@@ -75,6 +75,13 @@ class Request(ABC):
     def summed_jacobian(self, rows: Any, table: Table, values: Array, weights: Array) -> Any:
         """Differentiate the column sums of ``weights * values``: columns by parameters."""
 
+    def summed_jacobians(
+        self, rows: Any, table: Table, values: Array, weights: Array, factors: Array
+    ) -> Array:
+        """Stack `summed_jacobian`, with the rows' weights times each row of ``factors``."""
+        each = (self.summed_jacobian(rows, table, values, weights * f[:, None]) for f in factors)
+        return np.array([one.toarray() if sparse.issparse(one) else one for one in each])
+
     @property
     @abstractmethod
     def range(self) -> tuple[Any, Any]:

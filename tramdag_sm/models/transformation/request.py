@@ -18,7 +18,11 @@ from tramdag_sm.models.transformation.inference.prediction import (
     defined,
 )
 from tramdag_sm.models.transformation.likelihood.conditional import TramConditional
-from tramdag_sm.models.transformation.likelihood.expectation import means, means_with_jacobian
+from tramdag_sm.models.transformation.likelihood.expectation import (
+    mean_variances,
+    means,
+    means_with_jacobian,
+)
 from tramdag_sm.models.transformation.structure import TramStructure
 from tramdag_sm.node.request import Ends, Request, Variances
 from tramdag_sm.rows.table import Table
@@ -101,7 +105,7 @@ class TramRequest(Request):
 
     def values(self, rows: TramConditional, table: Table) -> Array:
         outcomes = self._outcomes(table) if self.needs_outcome else None
-        blocks = row_blocks(rows.n_rows, 131_072)
+        blocks = row_blocks(rows.n_rows, max(_CELLS // max(self.width, 1), _ROWS))
 
         def block(part: slice) -> Array:
             taken = rows if len(blocks) == 1 else rows.take(part)
@@ -132,7 +136,10 @@ class TramRequest(Request):
         if which in _MEANS:
 
             def of_means(block: slice) -> Array:
-                each = (means_with_jacobian(rows.take(block), end)[1] for end in self._horizons)
+                part = rows.take(block)
+                if has_grid_errors(part, variances) and part.covariates.levels is None:
+                    return np.sqrt([mean_variances(part, k, variances) for k in self._horizons]).T
+                each = (means_with_jacobian(part, end)[1] for end in self._horizons)
                 return np.sqrt([variances(jacobian) for jacobian in each]).T
 
             blocks = row_blocks(rows.n_rows, 2_000_000 // rows.params.size + 1)
@@ -236,6 +243,33 @@ class TramRequest(Request):
             )
             total = total + shares @ prediction.cell_jacobian(self.which, *cells, discrete)
         return total
+
+    def summed_jacobians(
+        self, rows: TramConditional, table: Table, values: Array, weights: Array, factors: Array
+    ) -> Array:
+        which, discrete = self.which, self.structure.is_discrete
+        weights = np.broadcast_to(weights, values.shape)
+        if which in _MEANS:
+            pairs = zip(self._horizons, weights.T, strict=True)
+            parts = [means_with_jacobian(rows, end, factors * w)[1] for end, w in pairs]
+            return np.stack(parts, axis=1)
+        is_wide = values.shape[1] > _WIDEST_GRID
+        if which == "linear" or is_wide or rows.covariates.random is not None:
+            return super().summed_jacobians(rows, table, values, weights, factors)
+        rates = prediction.latent_rates(which, rows.link, discrete, values)
+        if rates and self.at is not None:
+            with np.errstate(all="ignore"):
+                by_latent = {
+                    strict: defined(rate(rows.latent_grid(self.at, strict))) * weights
+                    for strict, rate in rates.items()
+                }
+            return rows.column_jacobians(self.at, by_latent, factors)
+        columns = zip(self._outcome_grid(table, values).T, values.T, weights.T, strict=True)
+        parts = [
+            (factors * w) @ prediction.cell_jacobian(which, rows, y, value, discrete)
+            for y, value, w in columns
+        ]
+        return np.stack(parts, axis=1)
 
     @property
     def needs_outcome(self) -> bool:

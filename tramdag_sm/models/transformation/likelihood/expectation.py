@@ -5,6 +5,7 @@ values of y, so the same rule gives the mean's derivatives.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +13,7 @@ from scipy import sparse
 from tramdag_sm.arrays import Array
 from tramdag_sm.models.transformation.kernels.tables import POINTS, stencils
 from tramdag_sm.models.transformation.likelihood.latent import LatentScale
+from tramdag_sm.node.request import Variances
 from tramdag_sm.threads import row_blocks
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
@@ -187,3 +189,26 @@ def means_with_jacobian(
     The derivatives are rows by parameters, or ``weights`` (groups by rows) times that.
     """
     return _means(rows, limit, True, weights)
+
+
+def mean_variances(rows: LatentScale, limit: float, variances: Variances) -> Array:
+    """Return the variances of the means of many rows that differ only in their dense shift terms.
+
+    A row's derivatives mix its covariates and those of a few shifts on a grid. The covariances of
+    these give its variance, without a derivative for every row and parameter.
+    """
+    found, places = np.empty(rows.n_rows), rows.family.layout.columns
+    covariance = np.asarray(variances.matrix)
+    for stratum, members in _batches(rows):
+        batch = rows if members.size == rows.n_rows else rows.take(members)
+        grid, interpolation = _shift_grid(batch)
+        _, jacobian, by_shift = _integrate(grid, stratum, limit, True)
+        if interpolation is None:
+            found[members] = variances(jacobian)
+            continue
+        moved, outer = jacobian @ covariance, batch.covariates.dense * (interpolation @ by_shift)
+        pulls = covariance[np.ix_(places, places)] @ outer
+        pulls += (interpolation @ (2 * moved[:, places])).T
+        of_grid = replace(variances, matrix=moved @ jacobian.T)(interpolation)
+        found[members] = of_grid + np.einsum("cr,cr->r", pulls, outer)
+    return np.maximum(found, 0.0)

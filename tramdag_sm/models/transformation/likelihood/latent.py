@@ -1,8 +1,9 @@
 """The latent value of an outcome in each of some rows, and its derivatives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
+from operator import add
 from typing import TypeVar
 
 import numpy as np
@@ -301,3 +302,18 @@ class LatentScale:
         for _, part, basis in self._grid_bases(at, by_h, strict):
             jacobian += basis.toarray() * part.sum(axis=0)[:, None]
         return jacobian
+
+    def column_jacobians(self, at: Array, by_latent: Mapping[bool, Array], factors: Array) -> Array:
+        """Stack `column_jacobian`, with the rows weighted by each row of ``factors``.
+
+        It is added over ``by_latent``, whose keys are ``strict``.
+        """
+        chains = {strict: self._grid_chain(at, each, strict) for strict, each in by_latent.items()}
+        kinds = zip(*chains.values(), strict=True)  # in the shift, and in any scale
+        totals = [reduce(add, parts).T for parts in kinds if parts[0] is not None]
+        summed = partial(self.family.summed_jacobian, self.covariates)
+        jacobians = np.array([summed(*(total * f for total in totals)) for f in factors])
+        for strict, (by_h, _) in chains.items():
+            for rows, part, basis in self._grid_bases(at, by_h, strict):
+                jacobians += basis.toarray() * (factors[:, rows] @ part)[:, :, None]
+        return jacobians
