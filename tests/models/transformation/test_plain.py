@@ -19,6 +19,8 @@ MODELS = {
     "exact in strata": (Colr, "y | g"),
     "right-censored": (Coxph, "Surv(y, k > 0)"),
     "floor and cap": (BoxCox, "np.clip(y, 0.4, 3)"),
+    "intervals": (Colr, "Interval(0.7 * y, 1.2 * y)"),
+    "intervals in strata, some open": (Coxph, "Interval(0.7 * y, np.where(k > 2, np.inf, y)) | g"),
     "binary": (Polr, "event"),
     "ordinal": (Polr, "k"),
     "a cutpoint per row": (Polr, "y"),

@@ -1,12 +1,14 @@
-"""Sums for plain models: single points of cubic pieces, and levels between cutpoints.
+"""Sums for plain models: points and intervals on cubic pieces, and levels between cutpoints.
 
 Level ``k`` lies between the cutpoints ``k - 1`` and ``k``. Arguments are as in ``kernels.sums``.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tramdag_sm.arrays import Array
-from tramdag_sm.kernels.jit import kernel
+from tramdag_sm.kernels.jit import inlined, kernel
 from tramdag_sm.kernels.vector import LANES, add_to, load, multiply_add, store, times
 from tramdag_sm.models.transformation.kernels.links import FAR
 from tramdag_sm.models.transformation.kernels.pieces import OPEN_ABOVE
@@ -44,13 +46,15 @@ def scatter_open_terms(terms: Array, rows: Array, out: Array) -> None:
 
 @kernel
 def point_moments(
-    n_pieces: int, piece: Array, t: Array, terms: Array, dense: Array, start: int, second: bool
+    n_pieces: int, piece: Array, t: Array, terms: Any, dense: Array, start: int, second: bool
 ) -> Array:
     """Sum each piece's terms times the powers of ``t``, which costs less than times the basis.
 
-    A piece has vectors for the score; and if ``second``, for the curvature in h (powers 0 to 6)
-    and in its slope (4, then 0 to 3), and for the former times each covariate.
+    ``terms`` has the scores of h and of its slope, their curvatures, and that between h and the
+    shift. A piece has vectors for the score; and if ``second``, for the curvature in h (powers 0
+    to 6) and in its slope (4, then 0 to 3), and for that with the shift times each covariate.
     """
+    by_h, by_slope, in_h, in_slope, with_shift = terms
     height = 1 + second * (3 + dense.shape[0])
     sums = np.zeros((n_pieces, height, LANES))
     for place in range(t.size):
@@ -58,18 +62,28 @@ def point_moments(
         at, x = piece[i] * height * LANES, t[i]
         square = x * x
         powers, slopes = (1.0, x, square, square * x), (0.0, 1.0, 2.0 * x, 3.0 * square)
-        score = multiply_add(terms[2, i], slopes, load(sums, at))
-        store(sums, at, multiply_add(terms[1, i], powers, score))
+        score = multiply_add(by_slope[i], slopes, load(sums, at))
+        store(sums, at, multiply_add(by_h[i], powers, score))
         if second:
-            curve = times(terms[3, i], powers)
+            curve = times(in_h[i], powers)
             add_to(sums, at + LANES, 1.0, curve)
             add_to(
-                sums, at + 2 * LANES, square * square, (curve[0], curve[1], curve[2], terms[4, i])
+                sums, at + 2 * LANES, square * square, (curve[0], curve[1], curve[2], in_slope[i])
             )
-            add_to(sums, at + 3 * LANES, terms[4, i], powers)
+            add_to(sums, at + 3 * LANES, in_slope[i], powers)
+            mixed = times(with_shift[i], powers)
             for j in range(dense.shape[0]):
-                add_to(sums, at + (4 + j) * LANES, dense[j, np.uint64(start + place)], curve)
+                add_to(sums, at + (4 + j) * LANES, dense[j, np.uint64(start + place)], mixed)
     return sums
+
+
+@inlined
+def _degree(table: Array) -> int:
+    """The powers that count in a piece. In a straight tail, the high ones may have overflowed."""
+    bends = 0.0
+    for k in range(LANES):
+        bends += abs(table[2, k]) + abs(table[3, k])
+    return 3 if bends else 1
 
 
 @kernel
@@ -79,10 +93,7 @@ def point_sums(basis: Array, moments: Array) -> Array:
     sums = np.zeros((moments.shape[0], moments.shape[1] + second, LANES))
     for piece in range(moments.shape[0]):
         own, found, table = moments[piece], sums[piece], basis[piece]
-        bends = 0.0
-        for k in range(LANES):
-            bends += abs(table[2, k]) + abs(table[3, k])
-        degree = 3 if bends else 1  # in a straight tail, the high powers may have overflowed
+        degree = _degree(table)
         for a in range(degree + 1):
             functions = load(table, a * LANES)
             add_to(found, 0, own[0, a], functions)
@@ -95,6 +106,36 @@ def point_sums(basis: Array, moments: Array) -> Array:
                 for k in range(LANES):
                     add_to(found, (1 + k) * LANES, moment * table[b, k], functions)
     return sums
+
+
+@kernel
+def add_between_ends(
+    basis: Array, first: Array, upper: Any, lower: Any, weight: Array, corner: Array
+) -> None:
+    """Add the information between the two ends of intervals, which are each a piece and a ``t``.
+
+    As in `point_moments`, each pair of pieces sums the products of the powers.
+    """
+    count, size = len(basis), len(corner)
+    moments, is_used = np.zeros((count, count, LANES, LANES)), np.zeros((count, count), np.bool_)
+    for i in range(weight.size):
+        top, bottom, x, y = np.uint32(upper[0][i]), np.uint32(lower[0][i]), upper[1][i], lower[1][i]
+        at, row = (top * count + bottom) * LANES**2, times(weight[i], (1.0, y, y * y, y * y * y))
+        for power, factor in enumerate((1.0, x, x * x, x * x * x)):
+            add_to(moments, at + power * LANES, factor, row)
+        is_used[top, bottom] = True
+    for pair in np.flatnonzero(is_used):
+        p, q, block = pair // count, pair % count, np.zeros((LANES, LANES))
+        for a in range(_degree(basis[p]) + 1):
+            functions = (0.0, 0.0, 0.0, 0.0)
+            for b in range(_degree(basis[q]) + 1):
+                functions = multiply_add(moments[p, q, a, b], load(basis[q], b * LANES), functions)
+            for j in range(LANES):
+                add_to(block, j * LANES, basis[p, a, j], functions)
+        for j in range(min(LANES, size - first[p])):
+            for k in range(min(LANES, size - first[q])):
+                corner[first[p] + j, first[q] + k] += block[j, k]
+                corner[first[q] + k, first[p] + j] += block[j, k]
 
 
 @kernel

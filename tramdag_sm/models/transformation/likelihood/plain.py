@@ -1,7 +1,8 @@
-"""Short cuts to a block's sums for the two commonest models.
+"""Short cuts to a block's sums for the commonest models.
 
 A plain model has dense shift terms alone, and no delayed entry. Its rows are all levels between
-cutpoints, or all at single points of cubic pieces: exact, or censored to one side.
+cutpoints; or all at single points of cubic pieces, exact or censored to one side; or all intervals
+on such pieces.
 """
 
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from tramdag_sm.optimize.sums import Sums
 
 #: Adds the log-likelihood of some rows, and the derivatives that the sums have room for.
 Adder = Callable[[slice, Sums], None]
+_MOST_PAIRED = 128  # pieces, since intervals keep sums for every pair of them
 
 
 class _PlainRows(NamedTuple):
@@ -35,10 +37,18 @@ class _PlainRows(NamedTuple):
             terms *= self.weights[rows]
         sums.loglik += float(np.add.reduce(terms[0]))
 
+    def _add_end(self, points: Points, terms: tuple[Array, ...], rows: slice, sums: Sums) -> None:
+        """Add what one point in each row gives to the baseline's rows of the sums."""
+        transformation, dense = self.family.transformation, self.covariates.dense
+        where = transformation.n_pieces, points.piece[0, rows], points.t[rows], terms, dense
+        moments = kernels.point_moments(*where, rows.start, sums.corner.size > 0)
+        by_piece = kernels.point_sums(transformation.basis, moments)
+        pieces = transformation.first, transformation.width, self.family.layout.columns
+        fold_piece_sums(by_piece, *pieces, sums.score, sums.border, *sums.flat_corner)
+
     def add_points(self, polynomials: Array, points: Points, rows: slice, sums: Sums) -> None:
         family, covariates, events, _, params = self
-        layout, transformation = family.layout, family.transformation
-        end = points.piece[0, rows], points.t[rows]
+        layout, end = family.layout, (points.piece[0, rows], points.t[rows])
         latent = covariates.shift(layout, params, rows)
         kernels.point_values(polynomials, *end, latent, slope := np.empty(latent.size))
         terms = family.link.row_terms(latent, slope, None)
@@ -50,12 +60,29 @@ class _PlainRows(NamedTuple):
         self._add_value(terms, rows, sums)
         if not sums.score.size:
             return
-        second, dense = sums.corner.size > 0, covariates.dense
+        second = sums.corner.size > 0
         add_covariates(layout, covariates, rows, terms[1:2], terms[3 : 3 + second], sums)
-        where = transformation.n_pieces, *end, terms, dense, rows.start
-        by_piece = kernels.point_sums(transformation.basis, kernels.point_moments(*where, second))
-        pieces = transformation.first, transformation.width, layout.columns
-        fold_piece_sums(by_piece, *pieces, sums.score, sums.border, *sums.flat_corner)
+        self._add_end(points, (*terms[1:5], terms[3]), rows, sums)
+
+    def add_intervals(self, polynomials: Array, rows: slice, sums: Sums) -> None:
+        family, covariates, events, _, params = self
+        shift, ends = covariates.shift(family.layout, params, rows), (events.upper, events.lower)
+        upper, lower = (end.evaluate(polynomials, None, rows) + shift for end in ends)
+        self._add_value(terms := family.link.censored_terms(upper, lower), rows, sums)
+        if not sums.score.size:
+            return
+        second, zeros = sums.corner.size > 0, np.zeros(shift.size)
+        with_shift = terms[3:5] + terms[5]
+        slopes, curves = terms[1:2] + terms[2], with_shift[:second] + with_shift[1]
+        add_covariates(family.layout, covariates, rows, slopes, curves, sums)
+        for k, end in enumerate(ends):
+            self._add_end(
+                end, (terms[1 + k], zeros, terms[3 + k], zeros, with_shift[k]), rows, sums
+            )
+        if second:
+            table, places = family.transformation, ((e.piece[0, rows], e.t[rows]) for e in ends)
+            basis = table.basis[: table.n_pieces]
+            kernels.add_between_ends(basis, table.first, *places, terms[5], sums.corner)
 
     def add_levels(self, bounds: Array, levels: Array, rows: slice, sums: Sums) -> None:
         layout, covariates, level = self.family.layout, self.covariates, levels[rows]
@@ -82,6 +109,12 @@ def plain_adder(
     plain, theta = _PlainRows(family, covariates, events, weights, params), params[layout.n_outer :]
     if events.level is not None:
         return partial(plain.add_levels, np.concatenate([[-FAR], theta, [FAR]]), events.level)
-    if transformation.basis.shape[1:] == (4, 4) and events.finite_end is not None:
+    if transformation.basis.shape[1:] != (4, 4):
+        return None
+    if events.finite_end is not None:
         return partial(plain.add_points, transformation.polynomials(theta), events.finite_end)
+    # Within one piece, the general path adds both ends at once, which keeps narrow ones' digits.
+    spans_pieces = np.all(events.censored) and not events.in_one_piece
+    if spans_pieces and transformation.n_pieces <= _MOST_PAIRED:
+        return partial(plain.add_intervals, transformation.polynomials(theta))
     return None
