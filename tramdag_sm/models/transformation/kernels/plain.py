@@ -46,15 +46,24 @@ def scatter_open_terms(terms: Array, rows: Array, out: Array) -> None:
 
 @kernel
 def point_moments(
-    n_pieces: int, piece: Array, t: Array, terms: Any, dense: Array, start: int, second: bool
+    n_pieces: int,
+    piece: Array,
+    t: Array,
+    by_h: Array,
+    by_slope: Array,
+    in_h: Array,
+    in_slope: Array,
+    with_shift: Array,
+    dense: Array,
+    start: int,
+    second: bool,
 ) -> Array:
     """Sum each piece's terms times the powers of ``t``, which costs less than times the basis.
 
-    ``terms`` has the scores of h and of its slope, their curvatures, and that between h and the
+    The terms are the scores of h and of its slope, their curvatures, and that between h and the
     shift. A piece has vectors for the score; and if ``second``, for the curvature in h (powers 0
     to 6) and in its slope (4, then 0 to 3), and for that with the shift times each covariate.
     """
-    by_h, by_slope, in_h, in_slope, with_shift = terms
     height = 1 + second * (3 + dense.shape[0])
     sums = np.zeros((n_pieces, height, LANES))
     for place in range(t.size):

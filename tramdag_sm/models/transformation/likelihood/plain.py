@@ -37,11 +37,11 @@ class _PlainRows(NamedTuple):
             terms *= self.weights[rows]
         sums.loglik += float(np.add.reduce(terms[0]))
 
-    def _add_end(self, points: Points, terms: tuple[Array, ...], rows: slice, sums: Sums) -> None:
-        """Add what one point in each row gives to the baseline's rows of the sums."""
+    def _add_end(self, terms: tuple[Array, ...], rows: slice, sums: Sums) -> None:
+        """Add one point of each row to the baseline's sums; ``terms`` start with where it lies."""
         transformation, dense = self.family.transformation, self.covariates.dense
-        where = transformation.n_pieces, points.piece[0, rows], points.t[rows], terms, dense
-        moments = kernels.point_moments(*where, rows.start, sums.corner.size > 0)
+        second = sums.corner.size > 0
+        moments = kernels.point_moments(transformation.n_pieces, *terms, dense, rows.start, second)
         by_piece = kernels.point_sums(transformation.basis, moments)
         pieces = transformation.first, transformation.width, self.family.layout.columns
         fold_piece_sums(by_piece, *pieces, sums.score, sums.border, *sums.flat_corner)
@@ -62,7 +62,7 @@ class _PlainRows(NamedTuple):
             return
         second = sums.corner.size > 0
         add_covariates(layout, covariates, rows, terms[1:2], terms[3 : 3 + second], sums)
-        self._add_end(points, (*terms[1:5], terms[3]), rows, sums)
+        self._add_end((*end, terms[1], terms[2], terms[3], terms[4], terms[3]), rows, sums)
 
     def add_intervals(self, polynomials: Array, rows: slice, sums: Sums) -> None:
         family, covariates, events, _, params = self
@@ -75,12 +75,12 @@ class _PlainRows(NamedTuple):
         with_shift = terms[3:5] + terms[5]
         slopes, curves = terms[1:2] + terms[2], with_shift[:second] + with_shift[1]
         add_covariates(family.layout, covariates, rows, slopes, curves, sums)
-        for k, end in enumerate(ends):
-            self._add_end(
-                end, (terms[1 + k], zeros, terms[3 + k], zeros, with_shift[k]), rows, sums
-            )
+        places = [(end.piece[0, rows], end.t[rows]) for end in ends]
+        for k, end in enumerate(places):
+            own = terms[1 + k], zeros, terms[3 + k], zeros, with_shift[k]
+            self._add_end((*end, *own), rows, sums)
         if second:
-            table, places = family.transformation, ((e.piece[0, rows], e.t[rows]) for e in ends)
+            table = family.transformation
             basis = table.basis[: table.n_pieces]
             kernels.add_between_ends(basis, table.first, *places, terms[5], sums.corner)
 
