@@ -91,10 +91,14 @@ class Changes:
             if self.multipliers:
                 factors = np.array([table[name] for name in self.multipliers], float)
             values, jacobian = self._predict(rows, table, shares, factors)
-            return (shares[None] if factors is None else factors * shares) @ values, jacobian
+            if factors is None:
+                return shares[None] @ values, jacobian
+            return np.einsum("fr,rk->fk", factors * shares, values), jacobian  # no BLAS threads
 
         slopes, jacobians = [], np.zeros((count, n_averages, width, self.fit.params.size))
-        for block in row_blocks(self.table.n_rows, _CELLS // max(width, n_averages // 8, 1) + 1):
+        # Multipliers take memory too, and larger temporaries would be fresh pages in each block.
+        size = int(_CELLS / max(width, 1) / (1 + len(self.multipliers) / 20)) + 1
+        for block in row_blocks(self.table.n_rows, size):
             found = _on_threads(nudged, list(product([block], range(count), (_NUDGE, -_NUDGE))))
             pairs = list(zip(found[::2], found[1::2], strict=True))
             slopes.append([ahead[0] - behind[0] for ahead, behind in pairs])

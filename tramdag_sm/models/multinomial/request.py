@@ -85,3 +85,16 @@ class MultinomialRequest(Request):
         columns = zip(self.at, np.broadcast_to(weights, values.shape).T, strict=True)
         sums = [rows.odds.summed_jacobian(self._slopes(rows, y) * w) for y, w in columns]
         return sparse.csr_array(np.array(sums))
+
+    def summed_jacobians(
+        self,
+        rows: MultinomialConditional,
+        table: Table,
+        values: Array,
+        weights: Array,
+        factors: Array,
+    ) -> Array:
+        columns = zip(self.at, np.broadcast_to(weights, values.shape).T, strict=True)
+        slopes = (self._slopes(rows, y) * w for y, w in columns)
+        sums = [[rows.odds.summed_jacobian(each * f) for f in factors] for each in slopes]
+        return np.stack(sums, axis=1)

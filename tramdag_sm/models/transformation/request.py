@@ -258,12 +258,12 @@ class TramRequest(Request):
             return super().summed_jacobians(rows, table, values, weights, factors)
         rates = prediction.latent_rates(which, rows.link, discrete, values)
         if rates and self.at is not None:
+            by_latent = (
+                (strict, defined(rate(rows.latent_grid(self.at, strict))) * weights)
+                for strict, rate in rates.items()
+            )
             with np.errstate(all="ignore"):
-                by_latent = {
-                    strict: defined(rate(rows.latent_grid(self.at, strict))) * weights
-                    for strict, rate in rates.items()
-                }
-            return rows.column_jacobians(self.at, by_latent, factors)
+                return rows.column_jacobians(self.at, by_latent, factors)
         columns = zip(self._outcome_grid(table, values).T, values.T, weights.T, strict=True)
         parts = [
             (factors * w) @ prediction.cell_jacobian(which, rows, y, value, discrete)

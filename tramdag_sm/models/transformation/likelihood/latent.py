@@ -1,9 +1,8 @@
 """The latent value of an outcome in each of some rows, and its derivatives."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial, reduce
-from operator import add
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -303,17 +302,22 @@ class LatentScale:
             jacobian += basis.toarray() * part.sum(axis=0)[:, None]
         return jacobian
 
-    def column_jacobians(self, at: Array, by_latent: Mapping[bool, Array], factors: Array) -> Array:
+    def column_jacobians(
+        self, at: Array, by_latent: Iterable[tuple[bool, Array]], factors: Array
+    ) -> Array:
         """Stack `column_jacobian`, with the rows weighted by each row of ``factors``.
 
-        It is added over ``by_latent``, whose keys are ``strict``.
+        It is added over ``by_latent``, which pairs each ``strict`` with its derivatives.
         """
-        chains = {strict: self._grid_chain(at, each, strict) for strict, each in by_latent.items()}
-        kinds = zip(*chains.values(), strict=True)  # in the shift, and in any scale
-        totals = [reduce(add, parts).T for parts in kinds if parts[0] is not None]
-        summed = partial(self.family.summed_jacobian, self.covariates)
-        jacobians = np.array([summed(*(total * f for total in totals)) for f in factors])
-        for strict, (by_h, _) in chains.items():
-            for rows, part, basis in self._grid_bases(at, by_h, strict):
+        jacobians = np.zeros((len(factors), at.size, self.family.n_params))
+        totals = np.zeros((2 if self.family.layout.n_scale else 1, at.size, self.n_rows))
+        for strict, slopes in by_latent:
+            slopes, by_scale = self._grid_chain(at, slopes, strict)
+            totals[0] += slopes.T
+            if by_scale is not None:
+                totals[1] += by_scale.T
+            for rows, part, basis in self._grid_bases(at, slopes, strict):
                 jacobians += basis.toarray() * (factors[:, rows] @ part)[:, :, None]
+        for jacobian, factor in zip(jacobians, factors, strict=True):
+            jacobian += self.family.summed_jacobian(self.covariates, *(totals * factor))
         return jacobians
