@@ -45,7 +45,7 @@ def rows(sizes=(1_000_000, 10_000_000)):
             for n, (seconds, extra, frame) in zip(sizes, results, strict=True)
         ),
         [
-            "PartitionedRows",
+            "Rows",
             "Time",
             "Columns used",
             "Peak memory beyond them",
@@ -62,7 +62,7 @@ def print_growth(what, sizes, make_work, arithmetic):
     print_table(
         [[f"{ROWS:,}", duration(small), duration(large), f"{large / small:.1f}", arithmetic]],
         [
-            "PartitionedRows",
+            "Rows",
             *(f"{size} {what}" for size in sizes),
             "Growth",
             "Growth of the arithmetic",
