@@ -66,7 +66,8 @@ def draw(design, rng):
     effect = r * own + np.sqrt(1 - r**2) * other
     x = rng.normal(size=shape) + r * own / 2
     noise = {"normal": rng.normal, "censored": rng.gumbel}.get(design.outcome, rng.logistic)
-    untreated, gain = x / 2 + effect + noise(size=shape), 0.5 + design.slope_sd * slope
+    sign = -1 if design.outcome == "censored" else 1  # proportional hazards need Gumbel's minimum
+    untreated, gain = x / 2 + effect + sign * noise(size=shape), 0.5 + design.slope_sd * slope
     t, last = np.empty(shape), 0.0
     for k in range(design.size):
         lean = design.spread * own + (x[k] - r * own / 2) / 2 + design.feedback * last
