@@ -47,12 +47,11 @@ def given_effects(
     """Make the ``estimand``, and the outcome's part in the ``censoring``, conditional."""
     assert network.sample is not None
     given, plan = given_groups(network, True, intervals=False), estimand.plan
-    jacobians = {
-        name: sparse.csr_array(
-            sparse.block_diag([fit.source_jacobian for fit in given.fits(name).values()])
-        )
+    blocks = {
+        name: [sparse.csr_array(fit.source_jacobian) for fit in given.fits(name).values()]
         for name in plan.nodes
     }
+    jacobians = {name: sparse.csr_array(sparse.block_diag(own)) for name, own in blocks.items()}
     intervened = replace(plan.intervened, graph=given.graph)
     plan = replace(plan, intervened=intervened, structures=given.structures)
     columns = list(dict.fromkeys([*estimand.table.columns, *plan.variables]))
