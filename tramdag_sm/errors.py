@@ -169,3 +169,8 @@ def check_keywords(owner: str, given: Collection[str], known: Collection[str]) -
 def unordered_error(what: str, name: str, remedy: str) -> ValueError:
     """Word the refusal of something that needs the levels of ``name`` to have an order."""
     return ValueError(f"{what} needs an order, and the levels of {name!r} have none. {remedy}")
+
+
+def first_sentence(error: Exception) -> str:
+    """Return an error's cause, without its full stop or the advice that follows."""
+    return str(error).split(". ")[0].rstrip(".")

@@ -3,7 +3,6 @@
 Run as ``python tests/benchmarks/random_effects.py [section ...]``. Speed needs R with lme4.
 """
 
-import os
 import tracemalloc
 import warnings
 from collections import defaultdict
@@ -17,7 +16,7 @@ from workloads import SHARED, in_r
 
 from tramdag_sm import Colr, Polr
 
-SETS = int(os.environ.get("SETS", 2000))
+SETS = 2000
 FIXED = "x0 + x1 + x2 + x3 + x4 + (1 | g)"
 KINDS = {"binary": Polr, "ordinal": Polr, "continuous": Colr}
 

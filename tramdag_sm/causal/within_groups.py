@@ -1,6 +1,6 @@
 """The g-formula within the groups of random effects, where those may confound a treatment."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.partitioned_population import PartitionedPopulation
 from tramdag_sm.causal.population import Population
 from tramdag_sm.causal.weighting.group_summaries import Groups
-from tramdag_sm.errors import in_words, warn
+from tramdag_sm.errors import first_sentence, in_words, warn
 from tramdag_sm.fit.group_means import GroupMeans
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.rows.blanks import NO_BLANKS
@@ -51,11 +51,10 @@ def _fitted_rows(query: EffectQuery) -> tuple[Network, Population]:
     return network, population
 
 
-def _groupings(query: EffectQuery, network: Network, fits: Iterable[NodeFit]) -> list[Groups]:
+def _groupings(query: EffectQuery, network: Network, fit: NodeFit) -> list[Groups]:
     """List the groupings of random intercepts, within which the query compares some variable."""
     assert network.sample is not None
-    terms = (term for fit in fits for term in fit.structure.predictors.random if term.intercept)
-    every = Groups.each(dict.fromkeys(tuple(term.groups) for term in terms), network.sample)
+    every = Groups.each(fit.structure.predictors.intercept_groupings, network.sample)
     plan = query.estimand.plan
     names = [*plan.needs.assigned, *plan.steps * query.options.mediation]
     return [groups for groups in every if any(map(groups.splits, names))]
@@ -115,7 +114,7 @@ def _may_confound(means: GroupMeans) -> bool:
 
 
 def _cause(error: ValueError) -> str:
-    cause = str(error).split(". ")[0].rstrip(".")
+    cause = first_sentence(error)
     return cause[0].lower() + cause[1:]
 
 
@@ -137,7 +136,7 @@ def _adjusted(query: EffectQuery, network: Network, population: Population) -> A
     fits, means = network.fits(*query.estimand.plan.needs.drawn), {}
     groupings: dict[str, Groups] = {}
     for key, fit in fits.items():
-        if found := _means(query, network, fit, own := _groupings(query, network, [fit])):
+        if found := _means(query, network, fit, own := _groupings(query, network, fit)):
             means[key], groupings = found, groupings | {groups.name: groups for groups in own}
     if not means:
         return Adjustment(query)

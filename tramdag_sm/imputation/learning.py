@@ -102,8 +102,7 @@ class _Learner(FollowUpLearner):
             # The hot deck weakens a parent, for which its mean would make up.
             complete, names = learns & cells.known(predictors.variables), []
             tested = fit if (complete == learns).all() else refitted(complete)
-            groupings = dict.fromkeys(tuple(t.groups) for t in predictors.random if t.intercept)
-            for columns, parent in product(groupings, predictors.variables):
+            for columns, parent in product(predictors.intercept_groupings, predictors.variables):
                 means = cells.group_means(parent, cells.groups.firsts[columns])
                 if means.size and is_needed(tested, means[:, complete], means[:0, complete]):
                     names += self._private(f"{parent} in {columns}", means)

@@ -63,6 +63,11 @@ class Predictors:
         """The columns that define the groups of the random effects."""
         return list(dict.fromkeys(name for term in self.random for name in term.groups))
 
+    @property
+    def intercept_groupings(self) -> list[tuple[str, ...]]:
+        """The columns of each grouping that has a random intercept."""
+        return list(dict.fromkeys(tuple(term.groups) for term in self.random if term.intercept))
+
     @cached_property
     def _shift_names(self) -> list[str]:
         return self.shift.names + [name for term in self.random for name in term.names]

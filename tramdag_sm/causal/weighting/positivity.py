@@ -26,7 +26,7 @@ from tramdag_sm.causal.weighting.propensity import working_treatment
 from tramdag_sm.causal.weighting.support import FEWEST, SMALL_GAP, Gap, negligible_chance
 from tramdag_sm.causal.weighting.widening import reaches, with_errors
 from tramdag_sm.causal.weighting.working import Adjusters, WorkingKinds
-from tramdag_sm.errors import OverlapWarning, literal, warn
+from tramdag_sm.errors import OverlapWarning, first_sentence, literal, warn
 from tramdag_sm.fit.node_fit import NodeFit
 from tramdag_sm.inference.estimates import Estimates
 from tramdag_sm.rows.blanks import NO_BLANKS, Blanks
@@ -189,7 +189,7 @@ def allow_for_gaps(
         network = _with_rows(query)
         every = list(_Check(query, network, kinds).rarities())
     except ValueError as error:
-        return estimates, [f"Overlap was not checked. {str(error).split('. ')[0].rstrip('.')}."]
+        return estimates, [f"Overlap was not checked. {first_sentence(error)}."]
     units = network.fit(query.estimand.plan.outcome).n_clusters or network.counts.nobs
     least = np.clip(FEWEST / units, SMALL_GAP, _MANY_UNDOSED)
     if not (found := [r for r in every if r.share > (least if r.is_level else _MANY_UNDOSED)]):
