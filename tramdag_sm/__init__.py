@@ -33,7 +33,7 @@ from tramdag_sm.errors import (
 )
 from tramdag_sm.threads import get_num_threads, set_num_threads
 
-__version__ = "0.10.0"
+__version__ = "0.10.1"
 
 __all__ = [
     "BoxCox",

@@ -4,6 +4,8 @@ coverage     A curved term of x confounds, the effect varies with z, and censori
              on the arm. A wrong model leaves out the curve, and for the outcome also takes the
              wrong link and a constant effect. The truth comes from four million draws.
 overlap      t = (w > 0), and w has a curved effect. Counts the intervals that miss the truth.
+gaps         Some sites, or some values of a covariate, treat next to nobody. The effect varies
+             with that, by some residual standard deviations, and the model's does not.
 sensitivity  A hidden confounder has the same coefficients as the benchmark.
 """
 
@@ -11,6 +13,7 @@ import argparse
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -123,6 +126,31 @@ def overlap(arguments):
     print(f"treated, the median and a risk: {', '.join(map(str, missed))}")
 
 
+def with_a_gap(n_sites, variation, seed):
+    """With no sites, each of 1,500 rows has its own ``u``, and the model reads it."""
+    random = np.random.default_rng([seed, 5])
+    site = np.repeat(np.arange(n_sites), 50) if n_sites else np.arange(1500)
+    u, (x, noise) = random.normal(size=site[-1] + 1)[site], random.normal(size=(2, site.size))
+    t, effects = 1 * (random.random(site.size) < expit(2 * u + x / 2 - 1)), 1 + variation * u
+    data = pd.DataFrame({"site": site, "u": u, "x": x, "t": t, "y": effects * t + u + x + noise})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", OverlapWarning)
+        effect = Lm(f"y ~ t + x + {'C(site)' if n_sites else 'u'}", data).fit().effect("t")
+    lower, upper = effect.conf_int()
+    return [lower <= effects.mean() <= upper, bool(caught), effect.bse]
+
+
+def gaps(arguments):
+    for n_sites, variation in product((13, 60, 0), (0, 2, 5)):
+        found = each(partial(with_a_gap, n_sites, variation), arguments.sets // 4)
+        covered, warned, bse = found.mean(axis=0)
+        print(
+            f"{n_sites} sites, variation {variation}, {len(found)} sets: covers {covered:.1%}, "
+            f"warned {warned:.1%}, mean error {bse:.3f}",
+            flush=True,
+        )
+
+
 def bounds(in_treatment, seed):
     random, n = np.random.default_rng([seed, 3]), 4000
     age, hidden, z = random.normal(size=(3, n))
@@ -146,7 +174,7 @@ def sensitivity(arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (coverage, overlap, sensitivity)}
+    parts = {part.__name__: part for part in (coverage, overlap, gaps, sensitivity)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--sets", type=int, default=2000)

@@ -231,6 +231,34 @@ def test_sites_that_lack_an_arm_by_chance_raise_no_alarm(data, size, chance):
         assert res.effect("t").bse < 1.5 * res.effect("t", estimator="model").bse
 
 
+def sites_that_seldom_treat(variation, seed):
+    rng, site = np.random.default_rng(seed), np.repeat(range(60), 50)
+    u = rng.normal(size=60)[site]
+    t, effects = 1 * (rng.random(site.size) < expit(2 * u - 1)), 1 + variation * u
+    y = effects * t + u + rng.normal(size=site.size)
+    return pd.DataFrame({"site": site, "t": t, "y": y}), effects.mean()
+
+
+def test_a_gap_errs_as_the_rows_beside_it_do():
+    """The sites that treat nobody have the least effects, which no weight can make up for."""
+    covered = 0
+    warnings.simplefilter("ignore", OverlapWarning)
+    for seed in range(25):
+        d, truth = sites_that_seldom_treat(5, seed)
+        lower, upper = Lm("y ~ t + C(site)", d).fit().effect("t").conf_int()
+        covered += lower < truth < upper
+    assert covered >= 21
+
+
+def test_a_gaps_error_ignores_the_outcomes_units_and_how_copies_are_written():
+    warnings.simplefilter("ignore", OverlapWarning)
+    d = sites_that_seldom_treat(5, 0)[0].assign(copies=lambda d: 1 + d.index % 3)
+    dag = TramDAG(["t ~ C(site)", Lm("y ~ t + C(site)")])
+    rows = d.loc[d.index.repeat(d.copies)].assign(y=lambda d: 1e3 - 10 * d.y)
+    counted = dag.fit(d, freq_weights="copies", ridge=0.01).effect("y", "t")
+    assert dag.fit(rows, ridge=0.01).effect("y", "t").bse == pytest.approx(10 * counted.bse, 1e-3)
+
+
 def test_trials_of_few_clusters_seldom_raise_an_alarm(data):
     alarms, site = 0, data.index // 40
     for seed in range(12):

@@ -110,7 +110,8 @@ class _Passes:
         )
         powers = np.vander(found.weights / copies, 4, increasing=True).T @ copies
         in_arm = part.row_weights[found.rows]
-        residuals = found.values ** np.arange(3)[:, None, None] @ in_arm
+        moments = found.values ** np.arange(3)[:, None, None]
+        residuals, edge = moments @ in_arm, moments @ (found.weights**2 / in_arm)
         tilts = np.array([np.ones(rows.size), tilt, tilt**2 / chance[rows]]) @ weights
         swayed = weighted.leverages[found.rows] @ (found.weights**2 / copies)
         beyond = np.zeros(len(found.values))
@@ -120,7 +121,7 @@ class _Passes:
             beyond += extrapolated(
                 estimator.censoring, self._targets(cell), found, copies, features
             )
-        return powers, residuals, tilts, regions, beyond, swayed
+        return powers, residuals, edge, tilts, regions, beyond, swayed
 
     def sums(self, extents: Mapping[Cell, Extent], part: Sample) -> tuple[Any, Any]:
         """Sum each part's terms and gradients, and the fields of each `ArmSums`."""

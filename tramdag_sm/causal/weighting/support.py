@@ -1,9 +1,9 @@
 """The part of a population that an arm has no rows like, and what that does to an interval.
 
 An arm's *gap* is the part with a lower propensity than all of its rows, or beyond them in some
-covariate. Chance leaves small gaps, in which the outcome's model errs by about a residual. A gap
-is *structural* if it is no matter of chance. The outcome there could be anything in its range,
-as in Manski's bounds.
+covariate. Chance leaves small gaps, in which the outcome's model errs about as it does at the arm's
+*edge*: its rows of low propensity. A gap is *structural* if it is no matter of chance. The outcome
+there could be anything in its range, as in Manski's bounds.
 """
 
 from collections.abc import Sequence
@@ -120,6 +120,8 @@ class ArmSums(NamedTuple):
     powers: Array
     #: Under the fit's weights, the sums of the residuals' powers 0 to 2, by targets.
     residuals: Array
+    #: The same, with each row also counted by the square of its inverse-probability weight.
+    edge: Array
     #: Over the subgroup, the sums of 1, the tilt, and its square over the arm's chance.
     tilts: Array
     regions: tuple[Array, ...]
@@ -138,6 +140,16 @@ class ArmSums(NamedTuple):
         """The variance of each target's residuals."""
         _, mean, square = self.residuals / np.maximum(self.residuals[0], 1e-300)
         return np.maximum(square - mean**2, 0.0)
+
+    @property
+    def edge_variance(self) -> Array:
+        """The residuals' mean square at the edge, about the arm's mean, or their variance if more.
+
+        A model that is wrong where an arm is rare shows it there, and hardly in the whole arm.
+        """
+        centre = self.residuals[1] / np.maximum(self.residuals[0], 1e-300)
+        _, mean, square = self.edge / np.maximum(self.edge[0], 1e-300)
+        return np.maximum(square - 2 * centre * mean + centre**2, self.residual_variance)
 
     def gap(self, design_effect: float) -> Gap:
         """Judge the arm's gap. One row alone shows nothing of its own error."""
@@ -159,9 +171,7 @@ class ArmSums(NamedTuple):
             hidden = max(cubes / total**3 - count**-2.0, 0.0)
             hidden += max(self.swayed - (spent - 1 + 1 / count) * squares, 0.0) / total**2
         # Whole clusters in a gap err as clusters' means do, which is less than a row.
-        of_unit = (
-            np.minimum(residual, np.abs(sampling) * gap.units)
-            if gap.units < count / 2
-            else residual
-        )
+        of_unit = self.edge_variance
+        if gap.units < count / 2:
+            of_unit = np.minimum(of_unit, np.abs(sampling) * gap.units)
         return gap.variance(of_unit, reach) + hidden * residual + self.extrapolated**2
