@@ -259,6 +259,22 @@ def test_a_gaps_error_ignores_the_outcomes_units_and_how_copies_are_written():
     assert dag.fit(rows, ridge=0.01).effect("y", "t").bse == pytest.approx(10 * counted.bse, 1e-3)
 
 
+def test_a_few_heavy_rows_without_an_event_do_not_rule_it_out():
+    """None of 9 is still likely at a risk of 0.15, and they stand for 30% of the population."""
+    cells = {(0, 0): (700, 21), (0, 1): (700, 21), (1, 0): (591, 18), (1, 1): (9, 0)}
+    rows = [(*cell, int(k < events)) for cell, (n, events) in cells.items() for k in range(n)]
+    fit = TramDAG(["t ~ frail", "y ~ t + frail"]).fit(
+        pd.DataFrame(rows, columns=["frail", "t", "y"])
+    )
+    assert 0.3 * (0.15 - 0.03) < fit.effect("y == 1", "t").conf_int()[1] < 0.3 * (3 / 9)
+
+
+def test_one_site_in_25_that_never_treats_is_reported(data):
+    d = data.assign(site=data.index % 25, t=lambda d: d.t * (d.site > 0))
+    with pytest.warns(OverlapWarning, match="about [45]%"):
+        Lm("noise ~ t + C(site)", d).fit().effect("t")
+
+
 def test_trials_of_few_clusters_seldom_raise_an_alarm(data):
     alarms, site = 0, data.index // 40
     for seed in range(12):

@@ -99,8 +99,7 @@ def _unseen_variance(
     for (group, s), arm in found.arms.items():
         place = group, slice(None), s
         unseen[place] = arm.unseen_variance(gaps[group, s], reach[place], sampling[place], spent)
-        if query.question.is_risk:  # with no event, about the rule of three
-            least[place] = 2 / max(arm.effective_rows, 3.0) ** 2
+        least[place] = arm.least_risk_variance * query.question.is_risk
     notes = list(overlap_notes(query, found.arms, gaps, sampling, unseen))
     return np.maximum(unseen, least - sampling).ravel(), notes
 

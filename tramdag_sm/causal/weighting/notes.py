@@ -14,6 +14,7 @@ from tramdag_sm.causal.weighting.support import SMALL_GAP, ArmSums, Gap
 from tramdag_sm.errors import literal
 
 _FEW_EFFECTIVE, _FEW_IN_GAP = 30, 10  # rows
+_TINY_GAP = 0.01
 
 
 def _in_subgroup(query: EffectQuery, group: int) -> str:
@@ -66,8 +67,8 @@ def overlap_notes(
         # The errors are about those of a contrast.
         (share, structural, _), errors = gaps[group, s], 2 * np.abs(sampling[group]).mean(axis=1)
         is_doubled = (unseen[group, :, s] - arm.extrapolated**2 > errors).any()
-        matters = (share > 4 * SMALL_GAP or is_doubled) and share * sizes[group] >= _FEW_IN_GAP
-        if matters or structural > SMALL_GAP:
+        matters = share > 4 * SMALL_GAP or is_doubled or structural > _TINY_GAP
+        if (matters and share * sizes[group] >= _FEW_IN_GAP) or structural > SMALL_GAP:
             large.append((share, group, s))
         size, count = arm.effective_rows, arm.powers[0]
         if size < min(_FEW_EFFECTIVE, count / 4) or (size < count / 10 and not query.among):

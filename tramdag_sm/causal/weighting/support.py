@@ -136,6 +136,17 @@ class ArmSums(NamedTuple):
         return self.powers[1] ** 2 / self.powers[2] if self.powers[0] else 0.0
 
     @property
+    def least_risk_variance(self) -> float:
+        """With no event, about the rule of three; and that of one event in the heaviest rows.
+
+        A few rows may carry much of the arm, and lack an event though the others have many.
+        """
+        count, total, squares, cubes = self.powers
+        # The number and the joint share of equally heavy rows that would give these sums.
+        heavy, share = (squares**3 / cubes**2, squares**2 / cubes / total) if count else (0.0, 0.0)
+        return max(2 / max(self.effective_rows, 3.0) ** 2, (share / max(heavy, 3.0)) ** 2)
+
+    @property
     def residual_variance(self) -> Array:
         """The variance of each target's residuals."""
         _, mean, square = self.residuals / np.maximum(self.residuals[0], 1e-300)
