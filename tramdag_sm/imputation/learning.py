@@ -85,12 +85,13 @@ class _Learner(FollowUpLearner):
             problem.structure.check_imputable([*cells.blank])
             yield key, problem, holders
 
-    def _with_group_means(self, fit: NodeFit, learns: Array) -> NodeFit | None:
+    def _with_group_means(self, fit: NodeFit, cells: Cells, learns: Array) -> NodeFit | None:
         """Add the parents' group means that the outcome depends on, lest imputing hide that."""
-        cells, predictors = self.cells, fit.structure.predictors
-        node = fit.require_problem("").specification
+        node, predictors = fit.require_problem("").specification, fit.structure.predictors
         has_episodes = fit.structure.episodes.parts and self.roles.episodes.subject
-        if has_episodes or node.ridge is not None:  # a mean over episodes would read the outcome
+        if has_episodes:  # a mean over episodes would read the outcome
+            return None
+        if fit.counts.used != learns.sum():  # it borrowed rows, for levels that these lack
             return None
 
         def refitted(flags: Array, names: Sequence[str] = ()) -> NodeFit:
@@ -102,7 +103,8 @@ class _Learner(FollowUpLearner):
             # The hot deck weakens a parent, for which its mean would make up.
             complete, names = learns & cells.known(predictors.variables), []
             tested = fit if (complete == learns).all() else refitted(complete)
-            for columns, parent in product(predictors.intercept_groupings, predictors.variables):
+            parents = [name for name in predictors.variables if name in cells.table.columns]
+            for columns, parent in product(predictors.intercept_groupings, parents):
                 means = cells.group_means(parent, cells.groups.firsts[columns])
                 if means.size and is_needed(tested, means[:, complete], means[:0, complete]):
                     names += self._private(f"{parent} in {columns}", means)
@@ -116,18 +118,20 @@ class _Learner(FollowUpLearner):
         learns = cells.holds(holders) & cells.is_fitted & cells.known(structure.outcome.variables)
         groupings = self.groupings(structure.predictors.factors, holders, learns)
         if node.formula.random:
-            return self._with_group_means(fit, learns)
+            return self._with_group_means(fit, cells, learns)
         if not groupings:
             return None
         found = with_intercepts(node, groupings, cells.sample(self.table, np.flatnonzero(learns)))
-        if found is None and structure.outcome.kind == "plain" and name in cells.blank:
+        if found is not None:
+            return self._with_group_means(found, cells, learns) or found
+        if structure.outcome.kind == "plain" and name in cells.blank:
             terms = ((column,) for column in self.proxies(name, groupings, holders))
             formula = replace(node.formula, shift=(*node.formula.shift, *terms))
             node = replace(node, formula=formula, ridge=node.ridge or MILD_PRIOR)
             with suppress(ValueError):
                 problem = rebind(node, cells.sample(self.table, np.flatnonzero(learns)))
                 return estimate(with_learnt_terms(problem, None))
-        return found
+        return None
 
     def needs_levels(self, structure: Structure, coded: set[str]) -> bool:
         """Whether a continuous model, such as Lm, is the node of a variable with few values."""
@@ -166,7 +170,8 @@ class _Learner(FollowUpLearner):
         fit = working_model(kinds, response, adjusters, cells, self.table, learns, describes)
         if groupings:
             problem = fit.require_problem("")
-            fit = with_intercepts(problem.specification, groupings, problem.sample, proxies) or fit
+            if mixed := with_intercepts(problem.specification, groupings, problem.sample, proxies):
+                fit = self._with_group_means(mixed, cells, learns) or mixed
         return Model(fit, describes, holders)
 
     def require_identified(self, coded: set[str]) -> None:
