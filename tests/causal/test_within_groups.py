@@ -229,6 +229,32 @@ def test_imputed_outcomes_keep_the_confounding_that_is_adjusted_for():
     assert abs(found.estimate - fixed_effects("y ~ t + x", rows.dropna()).params["t"]) < found.bse
 
 
+@pytest.mark.parametrize("nodes", [[], ["t ~ x"]])
+def test_an_imputed_confounder_keeps_its_relation_to_the_treatment_within_groups(nodes):
+    rng, g = np.random.default_rng(0), np.arange(500).repeat(4)
+    u, (x, lean, noise) = rng.normal(size=500)[g], rng.normal(size=(3, g.size))
+    rows = pd.DataFrame({"g": g, "x": u + x, "t": 1 * (2 * u + x + 1.5 * lean > 0)})
+    rows["y"] = rows.t + rows.x + 1.5 * u + noise
+    blanks = rows.assign(x=rows.x.mask(rng.random(g.size) < 0.45))
+    fit = TramDAG([*nodes, Lm(MIXED)]).fit(blanks, missing="impute", imputations=8, rng=0)
+    found = fit.effect("y", "t")
+    assert abs(found.estimate - fixed_effects("y ~ t + x", rows).params["t"]) < found.bse
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("mediator", ["m ~ t + (1 | g)", "m ~ t"])
+def test_a_cluster_trial_has_the_error_of_its_means_through_any_mediator(mediator, sign):
+    """One effect of the group acts on the mediator and the outcome, so their errors correlate."""
+    rng, g = np.random.default_rng(0), np.arange(60).repeat(20)
+    u, t = rng.normal(size=60)[g], g % 2
+    rows = pd.DataFrame({"g": g, "t": t, "m": t + u + rng.normal(size=g.size)})
+    rows["y"] = t / 2 + rows.m + sign * u + rng.normal(size=g.size)
+    effect = TramDAG([Lm(mediator), Lm("y ~ t + m + (1 | g)")]).fit(rows).effect("y", "t")
+    means = smf.ols("y ~ t", rows.groupby("g").mean()).fit(cov_type="HC3")
+    assert_allclose([effect.estimate, effect.bse], [means.params["t"], means.bse["t"]], 0.03)
+    assert "jackknife over the groups" in " ".join(str(effect.summary()).split())
+
+
 def test_a_model_that_has_the_means_is_left_alone():
     rows = ROWS.assign(share=ROWS.groupby("g").t.transform("mean"))
     res = Lm("y ~ t + share + (1 | g)", rows).fit()

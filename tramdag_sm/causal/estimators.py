@@ -1,6 +1,7 @@
 """Choosing the estimator of an effect, and saying why."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +11,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.comparison import OVERLAP, Comparison
 from tramdag_sm.causal.contrasts import EffectOptions, EffectQuery, Levels
 from tramdag_sm.causal.estimand import Estimand, Quantile
+from tramdag_sm.causal.groups import jackknifed
 from tramdag_sm.causal.interventions import is_constant
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.partitioned_population import PartitionedPopulation
@@ -190,27 +192,42 @@ def _model_levels(
     return query, Levels(estimates, "model", [], is_stacked=False)
 
 
+def _jackknifed(query: EffectQuery) -> EffectQuery:
+    """Let the errors of several fits be correlated, as they are if a group affects them all."""
+    network = query.network
+    if network.is_conditional or len(network.fits(*query.estimand.plan.nodes)) == 1:
+        return query
+    with suppress(ModelNeeded):
+        return replace(query, network=jackknifed(query.population.with_scores(network)))
+    return query
+
+
 def _g_formula(
     query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds
 ) -> tuple[EffectQuery, Levels]:
     """As `_model_levels`, but within groups unless the model itself was asked for."""
     if query.options.estimator == "model":
         return _model_levels(query, uncertainty, kinds)
-    adjusted, groups, notes, has_whole_arms = within_groups(query)
+    adjusted, groups, notes, has_whole_arms, compares_groups = within_groups(query)
     if has_whole_arms and type(uncertainty) is not DeltaMethod:
         raise ValueError(
             f"Some arms were given to whole groups of {groups}, whose means the bootstrap would "
             "take as fixed. Use method='delta', or estimator='model'."
         )
+    plain_query = query
+    if compares_groups and type(uncertainty) is DeltaMethod:
+        adjusted, plain_query = _jackknifed(adjusted), _jackknifed(query)
     kept, levels = _model_levels(adjusted, replace(uncertainty, network=adjusted.network), kinds)
     if has_whole_arms:
         # The controls explain part of the groups' variance, which those arms must still bear.
-        ours, plain = levels.estimates, _model_levels(query, uncertainty, kinds)[1].estimates
+        uncertainty = replace(uncertainty, network=plain_query.network)
+        ours, plain = levels.estimates, _model_levels(plain_query, uncertainty, kinds)[1].estimates
         covariance = ours.covariance + positive_part(plain.covariance - ours.covariance)
         levels = replace(levels, estimates=replace(ours, covariance=covariance))
     if query.among:
         query = replace(query, estimand=replace(query.estimand, groups=kept.estimand.groups))
-    return query, replace(levels, notes=notes, within=groups)
+    is_stacked = adjusted.network.is_robust and not query.network.is_robust
+    return query, replace(levels, notes=notes, within=groups, is_stacked=is_stacked)
 
 
 def estimate_levels(query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds) -> Levels:

@@ -34,6 +34,8 @@ class Adjustment(NamedTuple):
     notes: Sequence[str] = ()
     #: As `GroupMeans.has_whole_arms`.
     has_whole_arms: bool = False
+    #: Whether the groups' effects add to the estimate's error, even so.
+    compares_groups: bool = False
 
 
 def _fitted_rows(query: EffectQuery) -> tuple[Network, Population]:
@@ -143,12 +145,12 @@ def _adjusted(query: EffectQuery, network: Network, population: Population) -> A
     groups, treatments = in_words(list(groupings)), in_words(query.comparison.treatments)
     if not any(map(_may_confound, means.values())):
         note = f"Comparing rows within the groups of {groups} would hardly change the estimate."
-        if any(each.share_between > _SLIGHT for each in means.values()):
+        if compares_groups := any(each.share_between > _SLIGHT for each in means.values()):
             note = (
                 f"{treatments} hardly varies within the groups of {groups}, so the estimate "
                 "compares groups, and assumes that they do not confound it."
             )
-        return Adjustment(query, notes=[note])
+        return Adjustment(query, notes=[note], compares_groups=compares_groups)
     plain = {key: fit for key, fit in fits.items() if not fit.structure.predictors.random}
     others = {key: _means(query, network, fit, [*groupings.values()]) for key, fit in plain.items()}
     doubt = f"The groups of {groups} may confound the effect of {treatments}"
@@ -159,7 +161,7 @@ def _adjusted(query: EffectQuery, network: Network, population: Population) -> A
         note = f"{doubt}, and the estimate does not allow for that, because {_cause(error)}."
         if any(each.are_related for each in means.values()):
             warn(f"{note} The data show such confounding.", UserWarning)
-        return Adjustment(query, notes=[note])
+        return Adjustment(query, notes=[note], compares_groups=True)
     note = (
         f"{doubt}, so the estimate compares rows within groups (Mundlak's adjustment) and can "
         "differ from what the coefficients imply. It assumes that no row's treatment responds to "
@@ -167,7 +169,17 @@ def _adjusted(query: EffectQuery, network: Network, population: Population) -> A
     )
     has_whole_arms = any(each.has_whole_arms for each in every.values())
     note += " Arms that were given to whole groups are compared between groups." * has_whole_arms
-    return Adjustment(adjusted, groups, [note], has_whole_arms)
+    return Adjustment(adjusted, groups, [note], has_whole_arms, has_whole_arms)
+
+
+def _has_effects_of_groups(query: EffectQuery, network: Network) -> bool:
+    """Whether a node has random slopes, or a treatment was given to whole groups."""
+    assert network.sample is not None
+    plan = query.estimand.plan
+    terms = [term for name in plan.nodes for term in network.structures[name].predictors.random]
+    every = Groups.each({tuple(term.groups) for term in terms}, network.sample)
+    is_within = all(groups.splits(name) for groups in every for name in plan.needs.assigned)
+    return not is_within or any(term.slopes.blocks for term in terms)
 
 
 def within_groups(query: EffectQuery) -> Adjustment:
@@ -181,4 +193,7 @@ def within_groups(query: EffectQuery) -> Adjustment:
     except ValueError as error:
         note = f"Confounding by the groups was not checked, because {_cause(error)}."
         return Adjustment(query, notes=[note])
-    return found._replace(notes=[*found.notes, *_changing_notes(query, network)])
+    return found._replace(
+        notes=[*found.notes, *_changing_notes(query, network)],
+        compares_groups=found.compares_groups or _has_effects_of_groups(query, network),
+    )
