@@ -255,6 +255,22 @@ def test_a_cluster_trial_has_the_error_of_its_means_through_any_mediator(mediato
     assert "jackknife over the groups" in " ".join(str(effect.summary()).split())
 
 
+@pytest.mark.parametrize("terms", ["t + (t | g)", "whole + (1 | g)"])
+def test_an_effect_that_differs_with_the_groups_size_is_reported(terms):
+    rng, sizes = np.random.default_rng(0), np.resize([60, 60, 6, 6, 6, 6], 120)
+    g = np.arange(120).repeat(sizes)
+    rows = pd.DataFrame({"g": g, "t": rng.integers(2, size=g.size), "whole": g % 2})
+    name, is_large = terms.split()[0], sizes[g] > 6
+    rest = is_large + rng.normal(0, 0.5, 120)[g] + rng.normal(size=g.size)
+    rest += rows[name] * rng.normal(0, 0.3, 120)[g]
+    assert "size" not in str(Lm(f"y ~ {terms}", rows.assign(y=rest)).fit().effect(name).summary())
+    res = Lm(f"y ~ {terms}", rows.assign(y=rest + 1.5 * rows[name] * is_large)).fit()
+    with pytest.warns(UserWarning, match="differs with the size of the groups of g"):
+        res.effect(name)
+    lower, upper = res.effect(name, estimator="augmented").conf_int()
+    assert lower < 1.5 * is_large.mean() < upper
+
+
 def test_a_model_that_has_the_means_is_left_alone():
     rows = ROWS.assign(share=ROWS.groupby("g").t.transform("mean"))
     res = Lm("y ~ t + share + (1 | g)", rows).fit()

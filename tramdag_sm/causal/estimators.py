@@ -214,19 +214,21 @@ def _g_formula(
             f"Some arms were given to whole groups of {groups}, whose means the bootstrap would "
             "take as fixed. Use method='delta', or estimator='model'."
         )
-    plain_query = query
-    if compares_groups and type(uncertainty) is DeltaMethod:
-        adjusted, plain_query = _jackknifed(adjusted), _jackknifed(query)
-    kept, levels = _model_levels(adjusted, replace(uncertainty, network=adjusted.network), kinds)
+
+    def answered(query: EffectQuery) -> tuple[EffectQuery, Levels]:
+        if compares_groups and type(uncertainty) is DeltaMethod:
+            query = _jackknifed(query)
+        return _model_levels(query, replace(uncertainty, network=query.network), kinds)
+
+    kept, levels = answered(adjusted)
     if has_whole_arms:
         # The controls explain part of the groups' variance, which those arms must still bear.
-        uncertainty = replace(uncertainty, network=plain_query.network)
-        ours, plain = levels.estimates, _model_levels(plain_query, uncertainty, kinds)[1].estimates
+        ours, plain = levels.estimates, answered(query)[1].estimates
         covariance = ours.covariance + positive_part(plain.covariance - ours.covariance)
         levels = replace(levels, estimates=replace(ours, covariance=covariance))
     if query.among:
         query = replace(query, estimand=replace(query.estimand, groups=kept.estimand.groups))
-    is_stacked = adjusted.network.is_robust and not query.network.is_robust
+    is_stacked = kept.network.is_robust and not query.network.is_robust
     return query, replace(levels, notes=notes, within=groups, is_stacked=is_stacked)
 
 

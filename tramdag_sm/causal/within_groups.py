@@ -9,6 +9,7 @@ import numpy as np
 from tramdag_sm.arrays import Array
 from tramdag_sm.causal.contrasts import EffectQuery
 from tramdag_sm.causal.graph import graph_of
+from tramdag_sm.causal.group_sizes import size_notes
 from tramdag_sm.causal.groups import given_groups, source_of
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.partitioned_population import PartitionedPopulation
@@ -193,7 +194,8 @@ def within_groups(query: EffectQuery) -> Adjustment:
     except ValueError as error:
         note = f"Confounding by the groups was not checked, because {_cause(error)}."
         return Adjustment(query, notes=[note])
-    return found._replace(
-        notes=[*found.notes, *_changing_notes(query, network)],
-        compares_groups=found.compares_groups or _has_effects_of_groups(query, network),
-    )
+    notes = [*found.notes, *_changing_notes(query, network)]
+    compares_groups = found.compares_groups or _has_effects_of_groups(query, network)
+    if compares_groups and not query.network.is_conditional:
+        notes += size_notes(query, network)
+    return found._replace(notes=notes, compares_groups=compares_groups)

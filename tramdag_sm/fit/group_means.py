@@ -140,6 +140,19 @@ class GroupMeans:
         """Whether some comparison of the exposures can be made only between groups."""
         return bool(self._columns.whole.size)
 
+    def times_size(self) -> Array:
+        """Return the exposures times their groups' sizes, apart from both: rows by columns."""
+        codes = [each[self.places] for each in self.groupings]
+        sizes = np.transpose([np.bincount(each, self._weights)[each] for each in codes])
+        # Between groups, the model counts each about once.
+        weights = self._weights / sizes.min(axis=1)
+        weights /= weights.sum()
+        sizes = (sizes / sizes.max(axis=0)).round(9)  # equal sizes must give a constant
+        columns, sizes = (_standardised(each, weights) for each in (self._design()[0], sizes))
+        products = _standardised(np.hstack([columns * size[:, None] for size in sizes.T]), weights)
+        products -= (known := np.hstack([columns, sizes])) @ _slopes(products, known, weights)
+        return products @ _axes(products, weights)[0]
+
     @cached_property
     def named(self) -> dict[str, Array]:
         """The controls in the fit's rows. The causes of competing risks share them."""
