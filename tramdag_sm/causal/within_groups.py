@@ -35,7 +35,7 @@ class Adjustment(NamedTuple):
     notes: Sequence[str] = ()
     #: As `GroupMeans.has_whole_arms`.
     has_whole_arms: bool = False
-    #: Whether the groups' effects add to the estimate's error, even so.
+    #: Whether the estimate rests on comparing groups, so that their effects add to its error.
     compares_groups: bool = False
 
 

@@ -14,7 +14,7 @@ from tramdag_sm.causal.weighting.support import SMALL_GAP, ArmSums, Gap
 from tramdag_sm.errors import literal
 
 _FEW_EFFECTIVE, _FEW_IN_GAP = 30, 10  # rows
-_TINY_GAP = 0.01
+_TINY_GAP = 0.01  # a larger structural one is always reported
 
 
 def _in_subgroup(query: EffectQuery, group: int) -> str:

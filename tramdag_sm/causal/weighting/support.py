@@ -142,9 +142,12 @@ class ArmSums(NamedTuple):
         A few rows may carry much of the arm, and lack an event though the others have many.
         """
         count, total, squares, cubes = self.powers
-        # The number and the joint share of equally heavy rows that would give these sums.
-        heavy, share = (squares**3 / cubes**2, squares**2 / cubes / total) if count else (0.0, 0.0)
-        return max(2 / max(self.effective_rows, 3.0) ** 2, (share / max(heavy, 3.0)) ** 2)
+        least = 2 / max(self.effective_rows, 3.0) ** 2
+        if not count:
+            return least
+        weight = cubes / squares  # of a heavy row
+        n_heavy = squares / weight**2
+        return max(least, (weight / total * min(n_heavy / 3, 1.0)) ** 2)
 
     @property
     def residual_variance(self) -> Array:
