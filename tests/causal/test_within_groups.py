@@ -15,7 +15,9 @@ from numpy.testing import assert_allclose
 import tramdag_sm
 from tramdag_sm import Colr, Coxph, Lm, Polr, TramDAG
 
-pytestmark = pytest.mark.filterwarnings("ignore::tramdag_sm.OverlapWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::tramdag_sm.OverlapWarning", "error:.*differs with the size"
+)
 MIXED = "y ~ t + x + (1 | g)"
 
 
@@ -253,6 +255,17 @@ def test_a_cluster_trial_has_the_error_of_its_means_through_any_mediator(mediato
     means = smf.ols("y ~ t", rows.groupby("g").mean()).fit(cov_type="HC3")
     assert_allclose([effect.estimate, effect.bse], [means.params["t"], means.bse["t"]], 0.03)
     assert "jackknife over the groups" in " ".join(str(effect.summary()).split())
+
+
+@pytest.mark.parametrize("terms", ["whole", "whole + x"])
+def test_a_saved_trial_has_the_jackknife_once_its_rows_are_back(terms, reload):
+    rows = ROWS.assign(whole=ROWS.g % 2)
+    fit = TramDAG([Lm(f"m ~ {terms} + (1 | g)"), Lm(f"z ~ {terms} + m + (1 | g)")]).fit(rows)
+    again = reload(fit, remove_data=True)
+    found = again.effect("z", "whole", population=rows)
+    assert_allclose(found.conf_int(), fit.effect("z", "whole").conf_int(), 1e-6)
+    notes = again.effect("z", "whole", population=rows.head(50)).summary().notes
+    assert any("random effects are unrelated" in note for note in notes)
 
 
 @pytest.mark.parametrize("terms", ["t + (t | g)", "whole + (1 | g)"])

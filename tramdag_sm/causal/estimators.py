@@ -1,7 +1,6 @@
 """Choosing the estimator of an effect, and saying why."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +10,6 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.comparison import OVERLAP, Comparison
 from tramdag_sm.causal.contrasts import EffectOptions, EffectQuery, Levels
 from tramdag_sm.causal.estimand import Estimand, Quantile
-from tramdag_sm.causal.groups import jackknifed
 from tramdag_sm.causal.interventions import is_constant
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.partitioned_population import PartitionedPopulation
@@ -22,7 +20,7 @@ from tramdag_sm.causal.weighting.levels import weighted_levels
 from tramdag_sm.causal.weighting.positivity import allow_for_gaps
 from tramdag_sm.causal.weighting.widening import with_errors
 from tramdag_sm.causal.weighting.working import WorkingKinds
-from tramdag_sm.causal.within_groups import within_groups
+from tramdag_sm.causal.within_groups import with_jackknife, within_groups
 from tramdag_sm.errors import ModelNeeded, literal, warn
 from tramdag_sm.fit.cohort import weighing
 from tramdag_sm.fit.node_fit import NodeFit
@@ -192,36 +190,26 @@ def _model_levels(
     return query, Levels(estimates, "model", [], is_stacked=False)
 
 
-def _jackknifed(query: EffectQuery) -> EffectQuery:
-    """Let the errors of several fits be correlated, as they are if a group affects them all."""
-    network = query.network
-    if network.is_conditional or len(network.fits(*query.estimand.plan.nodes)) == 1:
-        return query
-    with suppress(ModelNeeded):
-        return replace(query, network=jackknifed(query.population.with_scores(network)))
-    return query
-
-
 def _g_formula(
     query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds
 ) -> tuple[EffectQuery, Levels]:
     """As `_model_levels`, but within groups unless the model itself was asked for."""
     if query.options.estimator == "model":
         return _model_levels(query, uncertainty, kinds)
-    adjusted, groups, notes, has_whole_arms, compares_groups = within_groups(query)
-    if has_whole_arms and type(uncertainty) is not DeltaMethod:
+    found = within_groups(query)
+    if found.has_whole_arms and type(uncertainty) is not DeltaMethod:
         raise ValueError(
-            f"Some arms were given to whole groups of {groups}, whose means the bootstrap would "
-            "take as fixed. Use method='delta', or estimator='model'."
+            f"Some arms were given to whole groups of {found.groups}, whose means the bootstrap "
+            "would take as fixed. Use method='delta', or estimator='model'."
         )
 
     def answered(query: EffectQuery) -> tuple[EffectQuery, Levels]:
-        if compares_groups and type(uncertainty) is DeltaMethod:
-            query = _jackknifed(query)
+        if found.needs_jackknife and type(uncertainty) is DeltaMethod:
+            query = with_jackknife(query)
         return _model_levels(query, replace(uncertainty, network=query.network), kinds)
 
-    kept, levels = answered(adjusted)
-    if has_whole_arms:
+    kept, levels = answered(found.query)
+    if found.has_whole_arms:
         # The controls explain part of the groups' variance, which those arms must still bear.
         ours, plain = levels.estimates, answered(query)[1].estimates
         covariance = ours.covariance + positive_part(plain.covariance - ours.covariance)
@@ -229,7 +217,7 @@ def _g_formula(
     if query.among:
         query = replace(query, estimand=replace(query.estimand, groups=kept.estimand.groups))
     is_stacked = kept.network.is_robust and not query.network.is_robust
-    return query, replace(levels, notes=notes, within=groups, is_stacked=is_stacked)
+    return query, replace(levels, notes=found.notes, within=found.groups, is_stacked=is_stacked)
 
 
 def estimate_levels(query: EffectQuery, uncertainty: Uncertainty, kinds: WorkingKinds) -> Levels:

@@ -10,7 +10,7 @@ from tramdag_sm.arrays import Array
 from tramdag_sm.causal.contrasts import EffectQuery
 from tramdag_sm.causal.graph import graph_of
 from tramdag_sm.causal.group_sizes import size_notes
-from tramdag_sm.causal.groups import given_groups, source_of
+from tramdag_sm.causal.groups import given_groups, jackknifed, source_of
 from tramdag_sm.causal.network import Network
 from tramdag_sm.causal.partitioned_population import PartitionedPopulation
 from tramdag_sm.causal.population import Population
@@ -25,6 +25,7 @@ from tramdag_sm.rows.groups import is_nested
 # the test misses is harmless. Over the second, the treatment is in effect given to whole groups.
 _SLIGHT, _NEARLY_ALL = 0.05, 0.9
 _OTHER_ROWS = "The population is not that of the fit"
+_INDEPENDENT = "The delta method here assumes that the nodes' random effects are unrelated."
 
 
 class Adjustment(NamedTuple):
@@ -37,6 +38,8 @@ class Adjustment(NamedTuple):
     has_whole_arms: bool = False
     #: Whether the estimate rests on comparing groups, so that their effects add to its error.
     compares_groups: bool = False
+    #: Whether it also rests on several fits, whose errors a group's effect may correlate.
+    needs_jackknife: bool = False
 
 
 def _fitted_rows(query: EffectQuery) -> tuple[Network, Population]:
@@ -162,7 +165,7 @@ def _adjusted(query: EffectQuery, network: Network, population: Population) -> A
         note = f"{doubt}, and the estimate does not allow for that, because {_cause(error)}."
         if any(each.are_related for each in means.values()):
             warn(f"{note} The data show such confounding.", UserWarning)
-        return Adjustment(query, notes=[note], compares_groups=True)
+        return Adjustment(query, notes=[note])
     note = (
         f"{doubt}, so the estimate compares rows within groups (Mundlak's adjustment) and can "
         "differ from what the coefficients imply. It assumes that no row's treatment responds to "
@@ -183,19 +186,33 @@ def _has_effects_of_groups(query: EffectQuery, network: Network) -> bool:
     return not is_within or any(term.slopes.blocks for term in terms)
 
 
+def with_jackknife(query: EffectQuery) -> EffectQuery:
+    """Give all the nodes one jackknife over the groups."""
+    network, population = _fitted_rows(query)[0], query.population
+    if not isinstance(population, PartitionedPopulation):
+        population = replace(population, returned=None)
+    return replace(query, network=jackknifed(network), population=population)
+
+
 def within_groups(query: EffectQuery) -> Adjustment:
     """Adjust the nodes on the treatments' paths, if the groups of any may confound it."""
-    fits = source_of(query.network).fits(*query.estimand.plan.needs.drawn).values()
+    source, plan = source_of(query.network), query.estimand.plan
+    fits = source.fits(*plan.needs.drawn).values()
     if query.fixed or not any(fit.structure.predictors.random for fit in fits):
         return Adjustment(query)
+    is_averaged = not query.network.is_conditional
+    are_apart = is_averaged and not source.is_robust and len(source.fits(*plan.nodes)) > 1
     try:
         network, population = _fitted_rows(query)
         found = _adjusted(query, network, population)
     except ValueError as error:
         note = f"Confounding by the groups was not checked, because {_cause(error)}."
-        return Adjustment(query, notes=[note])
+        return Adjustment(query, notes=[note, *[_INDEPENDENT] * are_apart])
     notes = [*found.notes, *_changing_notes(query, network)]
-    compares_groups = found.compares_groups or _has_effects_of_groups(query, network)
-    if compares_groups and not query.network.is_conditional:
-        notes += size_notes(query, network)
-    return found._replace(notes=notes, compares_groups=compares_groups)
+    if not (is_averaged and (found.compares_groups or _has_effects_of_groups(query, network))):
+        return found._replace(notes=notes)
+    # Confounding, unless it is adjusted for, would pass for an effect of size.
+    notes += size_notes(query, found.query.network if found.groups else network)
+    is_uncrossed = network.dependence is not None and network.dependence.has_independent_terms
+    notes += [_INDEPENDENT] * (are_apart and not is_uncrossed)
+    return found._replace(notes=notes, needs_jackknife=are_apart and is_uncrossed)
